@@ -1,0 +1,55 @@
+"""Model cascades: a small model answers first, and only the hard inputs reach a large one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from smallfirst.api.demo import demo
+    from smallfirst.api.exchange import export, import_
+    from smallfirst.api.record import record
+    from smallfirst.api.replay import check, compare, fit
+    from smallfirst.api.run import run
+    from smallfirst.cascade.cascade import Answer, Cascade
+    from smallfirst.core.errors import SmallfirstError
+    from smallfirst.recording.recording import Recording
+
+# Loaded on first use, so that importing smallfirst does no work.
+_HOMES = {
+    "Answer": "cascade.cascade",
+    "Cascade": "cascade.cascade",
+    "Recording": "recording.recording",
+    "SmallfirstError": "core.errors",
+    "check": "api.replay",
+    "compare": "api.replay",
+    "demo": "api.demo",
+    "export": "api.exchange",
+    "fit": "api.replay",
+    "import_": "api.exchange",
+    "record": "api.record",
+    "run": "api.run",
+}
+
+__all__ = [
+    "Answer",
+    "Cascade",
+    "Recording",
+    "SmallfirstError",
+    "check",
+    "compare",
+    "demo",
+    "export",
+    "fit",
+    "import_",
+    "record",
+    "run",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'smallfirst' has no attribute {name!r}")
+    return getattr(import_module(f"smallfirst.{_HOMES[name]}"), name)

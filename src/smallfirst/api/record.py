@@ -1,0 +1,113 @@
+"""`record`."""
+
+from collections.abc import Sequence
+
+from smallfirst.batch.record import Job, check_template, plan_models, run_model, store_examples
+from smallfirst.batch.scoring import score_recording
+from smallfirst.core.errors import SmallfirstError, require_positive
+from smallfirst.core.example import Example
+from smallfirst.core.files import StrPath
+from smallfirst.core.signature import Decoding
+from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
+from smallfirst.data.source import Data
+from smallfirst.data.task import Task, preset
+from smallfirst.data.template import Template
+from smallfirst.engines.base import Hardware
+from smallfirst.engines.spec import read_config
+from smallfirst.metrics.registry import make_metric
+from smallfirst.recording.manifest import Manifest
+from smallfirst.recording.recording import Recording
+from smallfirst.recording.writer import existing_manifest, writing
+
+
+def record(
+    data: Data,
+    models: Sequence[str],
+    out: StrPath,
+    *,
+    task: str | None = None,
+    template: str | None = None,
+    reference: str | None = None,
+    metric: str | None = None,
+    shots: int | None = None,
+    choices: Sequence[str] | None = None,
+    limit: int | None = None,
+    max_new_tokens: int | None = None,
+    beams: int = 1,
+    precision: str | None = None,
+    embeddings: bool = False,
+    config: StrPath | None = None,
+    device: str | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    group: str | None = None,
+    encoding: str | None = None,
+) -> Recording:
+    """Run each model, cheapest first, over `data`. Calling it again finishes what is missing.
+
+    `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats.
+    """
+    require_positive(limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
+    names = _names(models)
+    chosen = _task(task, template=template, reference=reference, metric=metric, shots=shots)
+    decoding = _decoding(max_new_tokens or chosen.max_new_tokens, beams, choices)
+    job = Job(read_config(config), decoding, precision, embeddings, Hardware(device, batch_size))
+
+    # Every mistake that can be found is found before a model runs or the folder changes.
+    before = existing_manifest(out) or Manifest()
+    examples, rendering = _examples(data, chosen, before.template, group, encoding, seed)
+    examples = sample(examples, limit, seed) if limit else examples
+    check_template(before, rendering, str(out))
+    metric = chosen.metric or before.scoring.metric or ("choice" if choices else None)
+    if metric:
+        make_metric(metric, device=device)
+    planned = plan_models(before, names, job)
+
+    with writing(out) as writer:
+        if writer.manifest.models != before.models:  # another writer came and went meanwhile
+            check_template(writer.manifest, rendering, str(out))
+            planned = plan_models(writer.manifest, names, job)
+        store_examples(writer, examples)
+        writer.update(template=rendering, models=planned)
+        for name in names:
+            run_model(writer, writer.model(name), job)
+        score_recording(writer, metric, decoding.choices or chosen.fixed_labels, device)
+    return Recording(out)
+
+
+def _names(models: Sequence[str]) -> list[str]:
+    names = [models] if isinstance(models, str) else [str(model) for model in models]
+    if not names or len(set(names)) < len(names):
+        raise SmallfirstError("Name each model once, cheapest first: -m SMALL -m LARGE.")
+    return names
+
+
+def _task(name: str | None, **flags: str | int | None) -> Task:
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    task = (preset(name) if name else Task()).model_copy(update=given)
+    if task.shots < 0:
+        raise SmallfirstError(f"--shots is {task.shots}. Give a whole number of at least 0.")
+    return task
+
+
+def _decoding(max_new_tokens: int | None, beams: int, choices: Sequence[str] | None) -> Decoding:
+    if choices is None:
+        return Decoding(max_new_tokens=max_new_tokens or Decoding().max_new_tokens, beams=beams)
+    answers = tuple(choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices))
+    if len(answers) < 2 or len(set(answers)) < len(answers) or not all(answers):
+        raise SmallfirstError(f"--choices is {list(answers)}. Give two or more different answers, such as A,B,C.")
+    if beams > 1:
+        raise SmallfirstError("--choices scores every answer, so there is nothing for --beams to search. Drop one.")
+    return Decoding(choices=answers)
+
+
+def _examples(
+    data: Data, task: Task, recorded: Template, group: str | None, encoding: str | None, seed: int
+) -> tuple[list[Example], Template]:
+    template = Template(text=task.template, cut_last_word=task.cut_last_word).check()
+    examples = read_examples(data, template, task, group, encoding)
+    if task.shots:
+        # The shots already recorded are kept, so that the data may grow.
+        shots = recorded.shots if len(recorded.shots) == task.shots else pick_shots(examples, task.shots, seed)
+        template = template.model_copy(update={"shots": shots})
+    return add_shots(examples, template), template

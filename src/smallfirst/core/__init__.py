@@ -1,0 +1,1 @@
+"""The plain types and the errors."""

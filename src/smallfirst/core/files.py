@@ -1,0 +1,104 @@
+"""Atomic writes, single writers, and JSON with a format version."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from smallfirst.core.errors import SmallfirstError, first_line, first_problem
+
+StrPath = str | os.PathLike[str]
+
+
+class Stored(BaseModel):
+    """Settings that are written to a file and read back."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def differences(self, new: "Stored") -> list[str]:
+        """Each field that `new` changes, in words."""
+        found = []
+        for name in type(self).model_fields:
+            before, after = getattr(self, name), getattr(new, name)
+            if isinstance(before, Stored) and isinstance(after, Stored):
+                found += before.differences(after)
+            elif before != after:
+                found.append(f"{name} was {before!r:.300} and is now {after!r:.300}")
+        return found
+
+
+S = TypeVar("S", bound=Stored)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole and on disk."""
+    if path.is_dir():
+        raise SmallfirstError(f"{path} is a folder. Name a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def only_writer(lock: Path, target: Path) -> Iterator[None]:
+    """Refuse a second writer. The system frees the lock when its holder dies."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock).acquire(timeout=0)
+    except Timeout:
+        raise SmallfirstError(f"Another process is writing {target}. Wait for it, or choose another -o.") from None
+    with held:
+        yield
+
+
+def require_own_folder(folder: Path, marker: str, kind: str) -> None:
+    """Refuse to write a `kind` into a file, or among files that are not its own."""
+    if folder.is_file() or (
+        folder.is_dir()
+        and not (folder / marker).exists()
+        and any(not entry.name.startswith(".") for entry in folder.iterdir())
+    ):
+        raise SmallfirstError(f"{folder} exists and is not a {kind}. Choose a new or empty folder for -o.")
+
+
+def write_json(path: Path, stored: Stored) -> None:
+    with replacing(path) as file:
+        file.write(stored.model_dump_json(indent=2).encode() + b"\n")
+
+
+def read_json(path: Path, model: type[S], kind: str, made_by: str) -> S:
+    """Read the JSON file of a recording or a cascade, refusing a format newer than `model`'s."""
+    if not path.is_file():
+        problem = f"has no {path.name}" if path.parent.is_dir() else "is not a folder"
+        raise SmallfirstError(f"There is no {kind} at {path.parent}: it {problem}. Make one with {made_by}.")
+    cure = f"Restore it from a copy, or make the {kind} again with {made_by}."
+    try:
+        content: Any = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise SmallfirstError(f"{path} is damaged: {first_line(error)}. {cure}") from None
+    version = content.get("format_version") if isinstance(content, dict) else None
+    known = model.model_fields["format_version"].default
+    if not isinstance(version, int) or version < 1:
+        raise SmallfirstError(f"{path} has no valid format_version, so it is not a {kind}'s. {cure}")
+    if version > known:
+        raise SmallfirstError(
+            f"{path} has format version {version}, which is newer than this smallfirst reads ({known}). "
+            "Upgrade smallfirst to open it."
+        )
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        raise SmallfirstError(f"{path} is damaged: {first_problem(error)}. {cure}") from None

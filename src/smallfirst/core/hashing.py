@@ -1,0 +1,20 @@
+"""Hashes that stay the same across machines and releases. Stored files depend on them."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+import numpy as np
+
+from smallfirst.core.arrays import Floats
+
+
+def digest(*parts: object) -> str:
+    """32 hex digits for any JSON values."""
+    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def unit_interval(digests: Iterable[str]) -> Floats:
+    """Each digest as a number spread evenly over [0, 1)."""
+    return np.fromiter((int(value[:13], 16) / 16**13 for value in digests), dtype=np.float64)

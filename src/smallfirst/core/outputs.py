@@ -1,0 +1,100 @@
+"""Many outputs as columns: what recordings store and rules score."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.core.output import Output
+from smallfirst.core.ragged import Ragged
+
+SCHEMA = pa.schema(
+    {
+        "text": pa.large_string(),
+        "logprobs": pa.large_list(pa.float64()),
+        "tokens": pa.large_list(pa.large_string()),
+        "runner_up_logprobs": pa.large_list(pa.float64()),
+        "entropies": pa.large_list(pa.float64()),
+        "input_tokens": pa.int64(),
+        "output_tokens": pa.int64(),
+        "seconds": pa.float64(),
+        "cost": pa.float64(),
+        "finish_reason": pa.string(),
+        "tool_calls": pa.large_string(),
+        "error": pa.string(),
+        "decoder_embedding": pa.large_list(pa.float32()),
+        "encoder_embedding": pa.large_list(pa.float32()),
+        "first_embedding": pa.large_list(pa.float32()),
+        "start_seconds": pa.float64(),
+    }
+)
+
+# What a rule may read from the start of the next model, and the column where that model keeps it.
+NEXT_COLUMNS = {"next_first_embedding": "first_embedding", "next_encoder_embedding": "encoder_embedding"}
+
+
+class Outputs:
+    """One model's outputs. Iterate for `Output` objects, or read whole columns."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        self._ragged: dict[str, Ragged] = {}
+
+    @classmethod
+    def of(cls, outputs: Sequence[Output]) -> "Outputs":
+        columns = {name: [getattr(output, name) for output in outputs] for name in SCHEMA.names}
+        columns["tool_calls"] = [calls and json.dumps(calls) or None for calls in columns["tool_calls"]]
+        return cls(pa.table(columns, schema=SCHEMA))
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    def __iter__(self) -> Iterator[Output]:
+        for batch in self.table.select(SCHEMA.names).to_batches(max_chunksize=1024):
+            for row in batch.to_pylist():
+                yield Output(**{**row, "tool_calls": row["tool_calls"] and json.loads(row["tool_calls"])})
+
+    def take(self, rows: Ints | Mask) -> "Outputs":
+        if rows.dtype == np.bool_:
+            return self if rows.all() else Outputs(self.table.filter(rows))
+        return Outputs(self.table.take(rows))
+
+    def with_next(self, following: "Outputs") -> "Outputs":
+        """These outputs beside the embeddings from the start of the next model."""
+        table = self.table
+        for name, source in NEXT_COLUMNS.items():
+            table = table.append_column(name, following.table[source])
+        return Outputs(table)
+
+    def has(self, *names: str) -> Mask:
+        """The rows in which every named column holds something."""
+        found = np.ones(len(self), dtype=bool)
+        for name in names:
+            column = self.table[name]
+            if pa.types.is_large_list(column.type):
+                found &= pc.list_value_length(column).fill_null(0).to_numpy() > 0
+            else:
+                found &= column.is_valid().to_numpy()
+        return found
+
+    def values(self, name: str) -> list[Any]:
+        return list(self.table[name].to_pylist())
+
+    def numbers(self, name: str) -> Floats:
+        """A numeric column, with NaN where it is empty."""
+        return np.asarray(self.table[name].to_numpy(), dtype=np.float64)
+
+    def ragged(self, name: str) -> Ragged:
+        """A column with a value for each token. Every row must have it."""
+        if name not in self._ragged:
+            column = self.table[name]
+            self._ragged[name] = Ragged(pc.list_flatten(column).to_numpy(), pc.list_value_length(column).to_numpy())
+        return self._ragged[name]
+
+    def matrix(self, name: str) -> Floats:
+        """An embedding column. Every row must have it."""
+        return self.ragged(name).values.reshape(len(self), -1)

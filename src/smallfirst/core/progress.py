@@ -1,0 +1,53 @@
+"""Progress and warnings, both on standard error."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+log = logging.getLogger("smallfirst")
+
+SECONDS_BETWEEN_LINES = 30
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+@contextmanager
+def progress(label: str, total: int | None, quiet: bool = False) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts finished work: a bar in a terminal, and now and then a line in a log.
+
+    Quiet work leaves no trace if it is quick.
+    """
+    console = Console(stderr=True)
+    if not console.is_interactive and not console.is_jupyter:
+        yield _Lines(label, total, quiet)
+        return
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()]
+    left = TimeRemainingColumn(elapsed_when_finished=True)
+    with Progress(*columns, left, console=console, transient=quiet, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda done: bar.advance(task, done)
+
+
+class _Lines:
+    def __init__(self, label: str, total: int | None, quiet: bool) -> None:
+        self.label, self.total, self.quiet, self.done = label, total, quiet, 0
+        self.began = self.shown = time.monotonic()
+
+    def __call__(self, done: int) -> None:
+        self.done += done
+        now = time.monotonic()
+        if not done or (now - self.shown < SECONDS_BETWEEN_LINES and (self.quiet or self.done != self.total)):
+            return
+        self.shown = now
+        if self.total is None:
+            log.info(f"{self.label}: {self.done:,} done")
+        else:
+            left = timedelta(seconds=round((now - self.began) * (self.total - self.done) / self.done))
+            log.info(f"{self.label}: {self.done:,}/{self.total:,}, {left} left")

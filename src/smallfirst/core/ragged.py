@@ -1,0 +1,59 @@
+"""Rows of different lengths in one flat array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from smallfirst.core.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Non-empty rows. A row's results never depend on the other rows, so a replay equals a live run."""
+
+    values: Floats
+    lengths: Ints
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def positions(self) -> Ints:
+        """The place of each value in its row."""
+        return np.arange(len(self.values)) - self.starts[self.rows]
+
+    @cached_property
+    def sorted(self) -> "Ragged":
+        return self.like(self.values[np.lexsort((self.values, self.rows))])
+
+    def like(self, values: Floats) -> "Ragged":
+        return Ragged(values, self.lengths)
+
+    def sum(self) -> Floats:
+        return np.asarray(np.bincount(self.rows, self.values, len(self.lengths)), dtype=np.float64)
+
+    def mean(self) -> Floats:
+        return self.sum() / self.lengths
+
+    def quantiles(self, levels: Sequence[float]) -> Floats:
+        """A column for each level, interpolated linearly as NumPy does."""
+        place = np.outer(self.lengths - 1, levels)
+        below = np.floor(place).astype(np.int64)
+        low = self.sorted.values[self.starts[:, None] + below]
+        high = self.sorted.values[self.starts[:, None] + np.ceil(place).astype(np.int64)]
+        return np.asarray(low + (high - low) * (place - below))
+
+    def padded(self, width: int) -> Floats:
+        """The first `width` values of each row, followed by zeros."""
+        matrix = np.zeros((len(self.lengths), width))
+        kept = self.positions < width
+        matrix[self.rows[kept], self.positions[kept]] = self.values[kept]
+        return matrix

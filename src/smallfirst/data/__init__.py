@@ -1,0 +1,1 @@
+"""Users' files, templates and task presets."""

@@ -1,0 +1,123 @@
+"""From rows to examples: ids, splits, shots and samples."""
+
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.hashing import digest
+from smallfirst.data.row import Row, as_text, is_blank
+from smallfirst.data.source import Data, describe, read_rows
+from smallfirst.data.task import Task
+from smallfirst.data.template import Shot, Template, structured
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """A row that cannot become an example."""
+
+    id: str
+    error: str
+
+
+class Ids:
+    """Gives each row its `id` column or else its number, and refuses one that was seen before."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self.rows = 0
+
+    def of(self, row: Row) -> str:
+        self.rows += 1
+        return str(self.rows) if is_blank(row.get("id")) else as_text(row.get("id")).strip()
+
+    def claim(self, row: Row, id: str) -> None:
+        if id in self._seen:
+            raise row.error(f"duplicate id {id!r}. Give each row an id of its own, or remove the id column.")
+        self._seen.add(id)
+
+
+def split_of(value: object) -> str | None:
+    return None if is_blank(value) else as_text(value).strip().casefold()
+
+
+def group_of(row: Row, column: str | None) -> str | None:
+    value = row.require(column, "Name another with --group.") if column else None
+    return None if is_blank(value) else as_text(value)
+
+
+def to_example(row: Row, id: str, template: Template, task: Task | None = None, group: str | None = None) -> Example:
+    """Without a task, references are not read."""
+    if row.problem:
+        raise row.error(row.problem)
+    row = template.extend(row)
+    rendered = template.render(row)
+    chat = not isinstance(rendered, str)
+    return Example(
+        id=id,
+        prompt=template.with_shots(rendered) if isinstance(rendered, str) else None,
+        messages=None if isinstance(rendered, str) else rendered,
+        tools=structured(row, "tools", list) if chat else None,
+        response_format=structured(row, "response_format", dict) if chat else None,
+        references=task.references(row) if task else (),
+        split=split_of(row.get("split")),
+        group=group_of(row, group),
+    )
+
+
+def stream_examples(
+    data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
+) -> Iterator[Example | BadRow]:
+    ids = Ids()
+    for row in read_rows(data, template.columns, template.text_column(), encoding):
+        if task and not task.includes(row):
+            continue
+        id = ids.of(row)
+        try:
+            example = to_example(row, id, template, task, group)
+            ids.claim(row, id)
+        except SmallfirstError as error:
+            yield BadRow(id, str(error))
+        else:
+            yield example
+    if not ids.rows:
+        raise SmallfirstError(f"{describe(data)} is empty: it has no examples. Add at least one row.")
+
+
+def read_examples(
+    data: Data, template: Template, task: Task, group: str | None = None, encoding: str | None = None
+) -> list[Example]:
+    """Every example, or the first bad row's error."""
+    examples = []
+    for example in stream_examples(data, template, task, group, encoding):
+        if isinstance(example, BadRow):
+            raise SmallfirstError(example.error)
+        examples.append(example)
+    return examples
+
+
+def sample(examples: Sequence[Example], limit: int, seed: int | str) -> list[Example]:
+    """A seeded sample in the file's order. A larger limit keeps all that a smaller one took."""
+    rows = heapq.nsmallest(limit, range(len(examples)), key=lambda row: digest(seed, examples[row].id))
+    return [examples[row] for row in sorted(rows)]
+
+
+def pick_shots(examples: Sequence[Example], number: int, seed: int) -> tuple[Shot, ...]:
+    solved = [example for example in examples if example.prompt and example.references and example.split != "test"]
+    if len(solved) < number or len(examples) <= number:
+        raise SmallfirstError(
+            f"{number} shots need as many prompts that have a reference and are not test rows, and more rows to "
+            f"record. The data has {len(solved)} such prompts in {len(examples)} rows. Add rows, or lower --shots."
+        )
+    return tuple(Shot(prompt=item.prompt or "", answer=item.references[0]) for item in sample(solved, number, f"s{seed}"))
+
+
+def add_shots(examples: Sequence[Example], template: Template) -> list[Example]:
+    """Put the shots before each prompt. A row whose answer a shot gives away is left out."""
+    if not template.shots:
+        return list(examples)
+    if chat := next((example for example in examples if example.prompt is None), None):
+        raise SmallfirstError(f"Example {chat.id!r} is a chat, and --shots needs prompts. Put the shots in its messages.")
+    shown = {shot.prompt for shot in template.shots}
+    return [replace(item, prompt=template.with_shots(item.prompt or "")) for item in examples if item.prompt not in shown]

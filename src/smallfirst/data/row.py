@@ -1,0 +1,101 @@
+"""One record of a user's file, and how its columns are found."""
+
+import datetime
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from smallfirst.core.errors import SmallfirstError
+
+MAX_ROW_SIZE = 16 * 2**20  # characters
+MAX_NESTING = 64
+MISSING: Any = object()
+
+# Sets of column names. A file serves if it has every column of one set.
+Wanted = Sequence[Sequence[str]]
+
+
+class WrittenFloat(float):
+    """A JSON number that remembers its spelling, so that a reference of 3.00 stays 3.00."""
+
+    written: str
+
+    def __new__(cls, written: str) -> "WrittenFloat":
+        number = super().__new__(cls, written)
+        number.written = written
+        return number
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Fields by name, or the reason why this record cannot be read."""
+
+    where: str
+    fields: Mapping[str, Any]
+    problem: str | None = None
+
+    def error(self, message: str) -> SmallfirstError:
+        return SmallfirstError(f"{self.where}: {message}")
+
+    def get(self, name: str) -> Any:
+        """The value of a column, or MISSING. A dotted name reaches into nested fields."""
+        return _reach(self.fields, name)
+
+    def require(self, name: str, cure: str) -> Any:
+        value = self.get(name)
+        if value is MISSING:
+            raise self.error(f"there is no column {name!r}. {listed(self.fields)} {cure}")
+        return value
+
+
+def listed(columns: Iterable[str]) -> str:
+    return f"The columns are: {', '.join(repr(name) for name in columns):.400}."
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """A column's name without its letter case and spacing."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _reach(value: Any, name: str) -> Any:
+    if isinstance(value, list):
+        head, _, rest = name.partition(".")
+        if head.isdecimal():
+            item = value[int(head)] if int(head) < len(value) else MISSING
+            return _reach(item, rest) if rest else item
+        items = [_reach(item, name) for item in value]
+        return MISSING if any(item is MISSING for item in items) else items
+    if not isinstance(value, Mapping):
+        return MISSING
+    if name in value:
+        return value[name]
+    for key in value:
+        if plain(key) == plain(name):
+            return value[key]
+    head, dot, rest = name.partition(".")
+    return _reach(_reach(value, head), rest) if dot else MISSING
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is MISSING or value is None or (isinstance(value, float) and value != value)
+
+
+def as_text(value: Any) -> str:
+    """A value as its author would write it."""
+    if isinstance(value, str):
+        return value
+    if is_blank(value):
+        return ""
+    if isinstance(value, WrittenFloat):
+        return value.written
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    return str(value)

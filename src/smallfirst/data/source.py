@@ -1,0 +1,103 @@
+"""From whatever a user gives as DATA to rows."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.files import StrPath
+from smallfirst.core.imports import require_extra
+from smallfirst.data import tables, text_files
+from smallfirst.data.row import Row, Wanted
+
+Item = str | Mapping[str, Any] | list[dict[str, Any]]  # a prompt, a row's fields, or chat messages
+Data = StrPath | Iterable[Item]
+
+
+def describe(data: Data) -> str:
+    return os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
+
+
+def read_rows(data: Data, wanted: Wanted, text_column: str, encoding: str | None = None) -> Iterator[Row]:
+    """Stream the rows of a file, a hub data set or Python values. A bare text goes into `text_column`."""
+    if not isinstance(data, str | os.PathLike):
+        # Iterating over a data frame gives its column names.
+        items = data.to_dict("records") if hasattr(data, "to_dict") and hasattr(data, "iloc") else data
+        return (item_row(f"item {number}", item, text_column) for number, item in enumerate(items, 1))
+    if isinstance(data, str) and data.startswith("hf:"):
+        return _read_hub(data)
+    path = require_file(data)
+    match path.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return text_files.read_json_lines(path, encoding)
+        case ".json":
+            return text_files.read_json(path, encoding)
+        case ".txt":
+            return text_files.read_lines(path, encoding, text_column)
+        case ".csv" | ".tsv":
+            return tables.read_delimited(path, encoding, wanted)
+        case ".xlsx":
+            return tables.read_xlsx(path, wanted)
+        case ".parquet":
+            return _read_parquet(path)
+    raise SmallfirstError(
+        f"Cannot tell the format of {path} from its name. Save it as .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt."
+    )
+
+
+def require_file(name: StrPath) -> Path:
+    path = Path(name)
+    if not path.is_file():
+        problem = "is a folder" if path.is_dir() else "does not exist"
+        raise SmallfirstError(f"{path} {problem}. Give the path of a file of examples.")
+    return path
+
+
+def item_row(where: str, item: Item, text_column: str) -> Row:
+    if isinstance(item, str):
+        return Row(where, {text_column: item})
+    if isinstance(item, list):
+        return Row(where, {"messages": item})
+    if isinstance(item, Mapping):
+        return Row(where, {str(name): value for name, value in item.items()})
+    return Row(where, {}, f"{type(item).__name__} is no input. Give a text, a dict of columns or a list of messages.")
+
+
+def _read_parquet(path: Path) -> Iterator[Row]:
+    try:
+        with pq.ParquetFile(path) as file:
+            records = (record for batch in file.iter_batches(batch_size=1024) for record in batch.to_pylist())
+            for number, record in enumerate(records, 1):
+                yield Row(f"{path}, row {number}", record)
+    except (pa.ArrowException, OSError) as error:
+        raise SmallfirstError(f"{path} is not a whole Parquet file ({first_line(error)}). Save it again.") from None
+
+
+def _read_hub(name: str) -> Iterator[Row]:
+    """`hf:NAME[:CONFIG][@SPLIT]`. With no split named, `train` learns and the held-out split tests."""
+    require_extra("hub", "Reading hf: data")
+    import datasets
+
+    parts = re.fullmatch(r"hf:([^:@]+)(?::([^@]+))?(?:@(.+))?", name)
+    if not parts:
+        raise SmallfirstError(f"Cannot read {name!r}. Write it as hf:NAME, hf:NAME:CONFIG or hf:NAME:CONFIG@SPLIT.")
+    try:
+        loaded = datasets.load_dataset(parts[1], parts[2], split=parts[3])
+    except Exception as error:
+        raise SmallfirstError(f"Cannot load {name}: {first_line(error)}. Check hf:NAME[:CONFIG][@SPLIT].") from error
+    if parts[3] or len(loaded) == 1:
+        splits = {None: loaded if parts[3] else next(iter(loaded.values()))}
+    else:
+        # Validation comes first because many test splits are published without answers.
+        held_out = [split for start in ("validation", "dev", "test") for split in loaded if split.startswith(start)]
+        if "train" not in loaded or not held_out:
+            raise SmallfirstError(f"{name} has the splits {', '.join(loaded)}. Name one, as in {name}@SPLIT.")
+        splits = {"train": loaded["train"], "test": loaded[held_out[0]]}  # type: ignore[dict-item]
+    for split, records in splits.items():
+        for number, record in enumerate(records, 1):
+            yield Row(f"{name}, {split or 'data'} row {number}", {**record, "split": split} if split else record)

@@ -1,0 +1,153 @@
+"""CSV, TSV and xlsx. The header is the first row that names the wanted columns, whatever stands above it."""
+
+import csv
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.data.row import MAX_ROW_SIZE, Row, Wanted, as_text, listed, plain
+from smallfirst.data.text_files import lines
+
+SEPARATORS = ",;\t|"
+NO_SEPARATOR = "\x1f"
+HEADER_WITHIN = 50  # lines
+
+
+def read_delimited(path: Path, encoding: str | None, wanted: Wanted) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_SIZE))
+    top = list(islice(lines(path, encoding), HEADER_WITHIN))
+    splits = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+        for number, line in enumerate(top, 1)
+        for separator in SEPARATORS
+    ]
+    headers = [split for split in splits if _is_header(split[2], wanted)]
+    if not headers:
+        if any(line.strip() for line in top):
+            raise _no_header(path, [cells for _, _, cells in splits], wanted)
+        return
+    # A title can be the name of a wanted column, but it is narrower than the header under it.
+    number, separator, header = max(headers, key=lambda split: _width(split[2]))
+    if len(header) == 1:
+        separator = NO_SEPARATOR  # in a single column, a comma is text
+    yield from _rows(f"{path}, line", header, _records(path, encoding, separator, number), separator)
+
+
+def _records(path: Path, encoding: str | None, separator: str, skip: int) -> Iterator[tuple[int, list[str] | None]]:
+    """Each record with the line that it starts on. None stands for one whose quotes do not pair up."""
+    raw: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in islice(lines(path, encoding), skip, None):
+            raw.append(line)
+            yield line
+
+    reader = csv.reader(remembered(), delimiter=separator, skipinitialspace=True, strict=True)
+    while True:
+        number = skip + reader.line_num + 1
+        raw.clear()
+        try:
+            yield number, next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            if len(raw) > 1:
+                raise SmallfirstError(
+                    f"{path}, line {number}: a quote opens here and is not closed at the end of its cell. "
+                    'Put the cell in quotes, and double each quote inside it ("").'
+                ) from None
+            yield number, _loosely(raw[0], separator)
+
+
+def _loosely(line: str, separator: str) -> list[str] | None:
+    """One line as people type it: spaces after a closing quote, or a quote that only starts a cell."""
+    mark = re.escape(separator)
+    try:
+        trimmed = re.sub(f'" +(?={mark}|$)', '"', line.rstrip("\n"))
+        return next(csv.reader([trimmed], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return line.rstrip("\n").split(separator) if separator in ("\t", NO_SEPARATOR) else None
+
+
+def read_xlsx(path: Path, wanted: Wanted) -> Iterator[Row]:
+    """The first sheet that has the wanted columns."""
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+        raise SmallfirstError(f"{path} is not an xlsx workbook ({first_line(error)}). Save it again.") from None
+    seen: list[list[str]] = []
+    with closing(book):
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs write a size that is too small
+            top = [[_cell_text(cell) for cell in cells] for cells in islice(sheet.iter_rows(), HEADER_WITHIN)]
+            seen += top
+            headers = [(number, cells) for number, cells in enumerate(top, 1) if _is_header(cells, wanted)]
+            if headers:
+                skip, header = max(headers, key=lambda found: _width(found[1]))
+                below = islice(enumerate(sheet.iter_rows(), 1), skip, None)
+                records = ((number, [_cell_text(cell) for cell in cells]) for number, cells in below)
+                yield from _rows(f"{path}, sheet {sheet.title!r}, row", header, records, None)
+                return
+    if any(_width(cells) for cells in seen):
+        raise _no_header(path, seen, wanted)
+
+
+def _cell_text(cell: Any) -> str:
+    """A cell as the sheet shows it, so that 007 and 3.00 keep their zeros."""
+    value = cell.value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        zeros = re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format or "")
+        decimals = len(zeros[2] or "") if zeros else 0
+        if zeros and round(value, decimals) == value:
+            return f"{value:0{len(zeros[0])}.{decimals}f}"
+        return f"{value:.15g}" if isinstance(value, float) else str(value)
+    return as_text(value)
+
+
+def _width(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _is_header(cells: list[str], wanted: Wanted) -> bool:
+    names = {plain(cell) for cell in cells}
+    return any(all(plain(column) in names for column in columns) for columns in wanted)
+
+
+def _no_header(path: Path, candidates: list[list[str]], wanted: Wanted) -> SmallfirstError:
+    first = next((cells for cells in candidates if _width(cells)), [])
+    likely = next((cells for cells in candidates if _width(cells) > 1), first)
+    names = {plain(cell) for cell in likely}
+    missing = next(column for column in wanted[0] if plain(column) not in names)
+    return SmallfirstError(
+        f"{path}: there is no column {missing!r} in a header within the first {HEADER_WITHIN} lines. "
+        f"{listed(cell.strip() for cell in likely if cell.strip())} "
+        "Rename a column, or name yours with --template '{column}' and --reference."
+    )
+
+
+def _rows(
+    place: str, header: list[str], records: Iterable[tuple[int, list[str] | None]], separator: str | None
+) -> Iterator[Row]:
+    names = [cell.strip() for cell in header]
+    named = [plain(name) for name in names if name]
+    if twice := next((name for name in named if named.count(name) > 1), None):
+        raise SmallfirstError(f"{place.rpartition(',')[0]}: two columns are named {twice!r}. Rename one.")
+    for number, cells in records:
+        where = f"{place} {number}"
+        if cells is None:
+            yield Row(where, {}, 'its quotes do not pair up. Put the cell in quotes, and double each one inside ("").')
+        elif not _width(cells) or [plain(cell) for cell in cells if 0 < len(cell) < 200] == named:
+            continue  # an empty row, or the header again where two files were joined
+        elif separator and _width(cells[len(names) :]):
+            problem = f"it has {len(cells)} cells and the header has {len(names)}."
+            yield Row(where, {}, f"{problem} Put a text that contains {separator!r} in quotes.")
+        else:
+            padded = cells + [""] * (len(names) - len(cells))
+            yield Row(where, {name: cell.strip() for name, cell in zip(names, padded, strict=False) if name})

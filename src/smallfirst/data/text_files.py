@@ -1,0 +1,109 @@
+"""Lines of text, JSON Lines and JSON."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.data.row import MAX_NESTING, MAX_ROW_SIZE, Row, WrittenFloat
+
+MAX_JSON_FILE_BYTES = 2**30
+_DECODER = json.JSONDecoder(parse_float=WrittenFloat)
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_TOO_DEEP = f"values are nested more than {MAX_NESTING} levels deep. Flatten them."
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    """Every kind of line end is read as one newline, so that a file from Windows gives the same prompts."""
+    try:
+        file = path.open(encoding=encoding or "utf-8-sig")
+    except LookupError:
+        raise SmallfirstError(f"Unknown --encoding {encoding!r}. Give a name such as cp1252 or utf-16.") from None
+    try:
+        with file:
+            yield file
+    except UnicodeError:
+        raise SmallfirstError(
+            f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding with "
+            "--encoding (such as cp1252 or utf-16)."
+        ) from None
+
+
+def lines(path: Path, encoding: str | None) -> Iterator[str]:
+    with open_text(path, encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_SIZE + 1), ""), 1):
+            if len(line) > MAX_ROW_SIZE:
+                raise SmallfirstError(
+                    f"{path}, line {number}: it has over {MAX_ROW_SIZE:,} characters. Put one example on each line."
+                )
+            if "\0" in line:
+                raise SmallfirstError(
+                    f"{path}, line {number}: it has a NUL character, so this is not plain text. "
+                    "Save it as UTF-8, or name its encoding with --encoding (such as utf-16)."
+                )
+            yield line
+
+
+def read_lines(path: Path, encoding: str | None, column: str) -> Iterator[Row]:
+    for number, line in enumerate(lines(path, encoding), 1):
+        if line.strip():
+            yield Row(f"{path}, line {number}", {column: line.strip()})
+
+
+def read_json_lines(path: Path, encoding: str | None) -> Iterator[Row]:
+    for number, line in enumerate(lines(path, encoding), 1):
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        try:
+            yield _row(where, _DECODER.decode(line), line)
+        except RecursionError:
+            yield Row(where, {}, _TOO_DEEP)
+        except ValueError as error:
+            reason = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            yield Row(where, {}, f"this is not valid JSON ({reason}). Mend it: each line holds one JSON object.")
+
+
+def read_json(path: Path, encoding: str | None) -> Iterator[Row]:
+    """A list of objects, alone or as the only list in an object."""
+    if path.stat().st_size > MAX_JSON_FILE_BYTES:
+        raise SmallfirstError(f"{path} is over 1 GiB, and JSON is read whole. Save it as JSON Lines (.jsonl).")
+    with open_text(path, encoding) as file:
+        text = file.read()
+    try:
+        content = _DECODER.decode(text) if text.strip() else []
+    except RecursionError:
+        raise SmallfirstError(f"{path}: {_TOO_DEEP}") from None
+    except ValueError as error:
+        raise SmallfirstError(
+            f"{path} is not valid JSON: {error}. Mend it or, if it has an object on each line, name it .jsonl."
+        ) from None
+    if isinstance(content, dict):
+        lists = [value for value in content.values() if isinstance(value, list)]
+        content = lists[0] if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]) else None
+    if not isinstance(content, list):
+        raise SmallfirstError(f'{path} holds no list of examples. Write it as [{{"prompt": "..."}}, ...].')
+    for number, item in enumerate(content, 1):
+        yield _row(f"{path}, item {number}", item, json.dumps(item))
+
+
+def _row(where: str, value: Any, source: str) -> Row:
+    if not isinstance(value, dict):
+        return Row(where, {}, 'this is not a JSON object. Write each example as {"prompt": "..."}.')
+    if source.count("{") + source.count("[") > MAX_NESTING and _too_deep(value):
+        return Row(where, {}, _TOO_DEEP)
+    if _SURROGATE_ESCAPE.search(source) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
+        return Row(where, {}, "a text has half of a character (a lone \\ud800 to \\udfff escape). Remove it.")
+    return Row(where, value)
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)

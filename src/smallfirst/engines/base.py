@@ -1,0 +1,64 @@
+"""What every engine offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.output import Output
+from smallfirst.core.signature import Decoding, Signature
+from smallfirst.engines.spec import ModelSpec
+
+Finished = list[tuple[int, Output]]  # outputs made together, each with the position of its example
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Settings that change speed and leave the signature alone."""
+
+    device: str | None = None
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Start:
+    """A model run as far as its first decoder layer."""
+
+    output: Output  # holds the embeddings and seconds so far, or an error
+    state: Any = None  # what the engine needs in order to go on
+
+
+class Unsupported(SmallfirstError):
+    """This engine cannot do the job, though another may."""
+
+
+class Engine(ABC):
+    """One loaded model."""
+
+    gives_embeddings: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
+        """Pin all that `spec` leaves open, or raise `Unsupported`."""
+
+    @abstractmethod
+    def __init__(self, signature: Signature, hardware: Hardware) -> None: ...
+
+    @abstractmethod
+    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+        """Yield outputs as they finish, in any order. An example that cannot run gets an output with an error."""
+
+    def start(self, examples: Sequence[Example]) -> list[Start]:
+        """Run only what Post-Hoc-Embed-1+2 reads."""
+        raise Unsupported("This engine gives no embeddings. Use transformers:.")
+
+    def finish(self, starts: Sequence[Start]) -> Iterator[Finished]:
+        """Go on from `start`. The outputs have embeddings, and their seconds include the start's."""
+        raise Unsupported("This engine gives no embeddings. Use transformers:.")
+
+
+def in_order(batches: Iterator[Finished]) -> list[Output]:
+    return [output for _, output in sorted((pair for batch in batches for pair in batch), key=lambda pair: pair[0])]

@@ -1,0 +1,93 @@
+"""A model's files on this machine, from the hub or from a folder."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+import transformers
+
+from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.hashing import digest
+
+PATTERNS = ["*.json", "*.safetensors", "*.model", "*.spm", "*.txt", "*.jinja"]
+TORCH_WEIGHTS = "pytorch_model*.bin"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`revision` is the hub's commit, or a hash of the folder's files."""
+
+    model: str
+    revision: str
+    folder: Path
+
+
+def fetch(model: str, revision: str | None = None) -> Checkpoint:
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return _from_folder(folder.resolve(), revision)
+    try:
+        folder = _download(model, revision, PATTERNS)
+        if not any(folder.glob("*.safetensors")):
+            folder = _download(model, revision, [*PATTERNS, TORCH_WEIGHTS])
+    except Exception as error:
+        raise SmallfirstError(
+            f"Unknown model {model!r}: it is not a folder, and the hub did not give it ({first_line(error)}). "
+            "Check the name, log in for a gated model, or define the name in a models.toml and pass -c."
+        ) from error
+    return Checkpoint(model, folder.name, folder)
+
+
+def _download(model: str, revision: str | None, patterns: list[str]) -> Path:
+    def snapshot(local: bool) -> Path:
+        return Path(
+            huggingface_hub.snapshot_download(
+                model, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], local_files_only=local
+            )
+        )
+
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        # A commit never changes, so a cascade starts without the network.
+        cached = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
+        if isinstance(cached, str) and any(any(Path(cached).parent.glob(w)) for w in ("*.safetensors", TORCH_WEIGHTS)):
+            return Path(cached).parent
+    return snapshot(local=False)
+
+
+def _from_folder(folder: Path, revision: str | None) -> Checkpoint:
+    if not (folder / "config.json").is_file():
+        raise SmallfirstError(f"{folder} is not a model: it has no config.json. Name a folder from save_pretrained.")
+    hashes = {}
+    for path in {path for pattern in [*PATTERNS, TORCH_WEIGHTS] for path in folder.glob(pattern)}:
+        with path.open("rb") as file:
+            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    if revision not in (None, digest(hashes)):
+        raise SmallfirstError(
+            f"The files in {folder} have changed: revision was {revision} and is now {digest(hashes)}. "
+            "Restore them, or record and fit again in a new folder."
+        )
+    return Checkpoint(str(folder), digest(hashes), folder)
+
+
+@contextmanager
+def loading(checkpoint: Checkpoint) -> Iterator[None]:
+    """Keep transformers' own bars and remarks off the screen, and turn its failures into a message."""
+    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except SmallfirstError:
+        raise
+    except Exception as error:
+        raise SmallfirstError(
+            f"Cannot load {checkpoint.model}: {first_line(error)}. Check that its files are whole and suit this job."
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if bars:
+            transformers.logging.enable_progress_bar()

@@ -1,0 +1,146 @@
+"""CTranslate2: the tuned engine."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+import ctranslate2
+
+from smallfirst.core.example import Example
+from smallfirst.core.signature import Decoding, Signature
+from smallfirst.engines.base import Engine, Finished, Hardware, Unsupported
+from smallfirst.engines.batching import SharedClock, by_tokens, share_seconds
+from smallfirst.engines.checkpoint import fetch, loading
+from smallfirst.engines.ct2_cache import converted
+from smallfirst.engines.devices import cores, pick_device
+from smallfirst.engines.spec import ModelSpec
+from smallfirst.engines.vocabulary import Vocabulary
+
+BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
+MAX_ROWS = {"cpu": 64, "cuda": 512}
+MAX_REPLICAS = 8  # they share weights, but each needs a batch of its own
+
+Tokens = list[str]
+Scored = tuple[list[int], list[float]]  # token ids and their log-probs
+
+
+def _placement(hardware: Hardware, precision: str | None) -> tuple[str, int, str]:
+    device, index = pick_device(hardware.device, ctranslate2.get_cuda_device_count())
+    offered = ctranslate2.get_supported_compute_types(device, index)
+    # Never float16 by default: T5 overflows in it.
+    precision = precision or next(p for p in ("int8" if device == "cpu" else "bfloat16", "float32") if p in offered)
+    if precision not in offered:
+        raise Unsupported(
+            f"CTranslate2 has no precision {precision!r} on this {device}. It has {', '.join(sorted(offered))}."
+        )
+    return device, index, precision
+
+
+class CTranslate2Engine(Engine):
+    """On a CPU, single-thread replicas side by side are faster than one model on all threads."""
+
+    @classmethod
+    def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
+        _, _, precision = _placement(hardware, spec.precision)
+        checkpoint = fetch(spec.model, spec.revision)
+        converted(checkpoint, precision)
+        return Signature(
+            model=checkpoint.model,
+            revision=checkpoint.revision,
+            engine="ct2",
+            precision=precision,
+            decoding=decoding,
+            system=spec.system,
+        )
+
+    def __init__(self, signature: Signature, hardware: Hardware) -> None:
+        device, index, precision = _placement(hardware, signature.precision)
+        checkpoint = fetch(signature.model, signature.revision)
+        self.decoding = signature.decoding
+        self.vocabulary = Vocabulary(checkpoint, signature)
+        self.replicas = min(cores(), MAX_REPLICAS) if device == "cpu" else 1
+        kind = ctranslate2.Translator if self.vocabulary.encoder_decoder else ctranslate2.Generator
+        folder = converted(checkpoint, precision)
+        with loading(checkpoint):
+            self.model = kind(
+                str(folder),
+                device=device,
+                device_index=index,
+                compute_type="int8_float32" if precision == "int8" else precision,
+                inter_threads=self.replicas,
+                intra_threads=cores() // self.replicas if device == "cpu" else 0,
+            )
+        self.max_rows = hardware.batch_size or MAX_ROWS[device]
+        self.max_tokens = BATCH_TOKENS[device]
+        self.clock = SharedClock()
+
+    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+        began = time.perf_counter()
+        inputs, refused = self.vocabulary.encode(examples)
+        encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
+        if refused:
+            yield refused
+
+        def run(batch: list[int]) -> Finished:
+            with self.clock.timing() as elapsed:
+                scored = self._decode([self._tokens(inputs[position]) for position in batch])
+                outputs = [self.vocabulary.output(len(inputs[p]), *s) for p, s in zip(batch, scored, strict=True)]
+            share_seconds(outputs, elapsed.seconds + encoding_seconds * len(batch))
+            return list(zip(batch, outputs, strict=True))
+
+        pool = ThreadPoolExecutor(self.replicas)
+        try:
+            for future in as_completed([pool.submit(run, batch) for batch in self._batches(inputs)]):
+                yield future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _batches(self, inputs: dict[int, list[int]]) -> list[list[int]]:
+        rows = min(self.max_rows, -(-len(inputs) // self.replicas))
+        # Beside a one-token prompt, a Generator hands back the other prompts as if it had written them.
+        longer = {position: len(ids) for position, ids in inputs.items() if len(ids) > 1}
+        single = {position: 1 for position, ids in inputs.items() if len(ids) == 1}
+        return by_tokens(longer, self.max_tokens, rows) + by_tokens(single, self.max_tokens, rows)
+
+    def _tokens(self, ids: Sequence[int]) -> Tokens:
+        return list(self.vocabulary.tokenizer.convert_ids_to_tokens(ids))
+
+    def _decode(self, inputs: list[Tokens]) -> list[Scored]:
+        choices = self.vocabulary.choices
+        if choices:
+            scored = [self._score(inputs, [choice] * len(inputs)) for choice in choices]
+            return [max(options, key=lambda option: sum(option[1])) for options in zip(*scored, strict=True)]
+        if self.decoding.beams > 1:
+            # A beam search gives no per-token values, so the winner is scored in a second pass.
+            winners = [result.hypotheses[0] if self.vocabulary.encoder_decoder else result.sequences[0]
+                       for result in self._search(inputs, beam_size=self.decoding.beams)]
+            return self._score(inputs, [self.vocabulary.tokenizer.convert_tokens_to_ids(w) for w in winners])
+        greedy: list[Scored] = [([], []) for _ in inputs]
+
+        def on_token(step: Any) -> None:
+            ids, logprobs = greedy[step.batch_id]
+            ids.append(step.token_id)
+            logprobs.append(step.log_prob)
+
+        self._search(inputs, beam_size=1, return_scores=True, callback=on_token)
+        return greedy
+
+    def _search(self, inputs: list[Tokens], **options: Any) -> list[Any]:
+        limit = self.decoding.max_new_tokens
+        options |= {"end_token": self.vocabulary.end_ids or None, "return_end_token": True}
+        if self.vocabulary.encoder_decoder:
+            # The defaults would cut the input and mask the end token at the first step.
+            options |= {"max_input_length": 0, "min_decoding_length": 0, "max_decoding_length": limit}
+            return list(self.model.translate_batch(inputs, **options))
+        return list(self.model.generate_batch(inputs, max_length=limit, include_prompt_in_result=False, **options))
+
+    def _score(self, inputs: list[Tokens], answers: list[list[int]]) -> list[Scored]:
+        targets = [self._tokens(answer) for answer in answers]
+        if self.vocabulary.encoder_decoder:
+            # The Translator appends an end token, whose value is dropped where the answer has its own or none.
+            results = self.model.score_batch(inputs, targets, max_input_length=0)
+            return [(ids, result.log_probs[: len(ids)]) for ids, result in zip(answers, results, strict=True)]
+        joined = [prompt + target for prompt, target in zip(inputs, targets, strict=True)]
+        results = self.model.score_batch(joined, max_input_length=0)
+        return [(ids, result.log_probs[-len(ids) :]) for ids, result in zip(answers, results, strict=True)]

@@ -1,0 +1,71 @@
+"""The engines by name, and the choice among them."""
+
+import gc
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from smallfirst.core.errors import SmallfirstError, unknown
+from smallfirst.core.imports import require_extra
+from smallfirst.core.progress import log
+from smallfirst.core.signature import Decoding, Signature
+from smallfirst.engines.base import Engine, Hardware, Unsupported
+from smallfirst.engines.spec import Config, ModelSpec
+
+# Name: (module, class, extra)
+ENGINES: dict[str, tuple[str, str, str | None]] = {
+    "ct2": ("smallfirst.engines.ct2", "CTranslate2Engine", "local"),
+    "transformers": ("smallfirst.engines.transformers", "TransformersEngine", "local"),
+}
+FASTEST_FIRST = ("ct2", "transformers")
+
+
+def engine_class(name: str) -> type[Engine]:
+    if name not in ENGINES:
+        raise unknown("engine", name, ENGINES)
+    module, attribute, extra = ENGINES[name]
+    if extra:
+        require_extra(extra, "Running a local model")
+    found: type[Engine] = getattr(importlib.import_module(module), attribute)
+    return found
+
+
+def find_spec(name: str, config: Config) -> ModelSpec:
+    """The entry of models.toml with this name, or else `[ENGINE:]MODEL`."""
+    spec = config.get(name) or ModelSpec(model=name)
+    prefix, colon, rest = spec.model.partition(":")
+    if not colon or Path(spec.model).is_dir():
+        return spec
+    if prefix not in ENGINES:
+        raise unknown("engine", prefix, ENGINES)
+    return spec.model_copy(update={"engine": prefix, "model": rest})
+
+
+def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bool = False) -> Signature:
+    """The signature under the engine that `spec` names, or else under the fastest that can do the job."""
+    names = [spec.engine] if spec.engine else list(FASTEST_FIRST)
+    able = [name for name in names if not embeddings or engine_class(name).gives_embeddings]
+    if not able:
+        raise SmallfirstError(f"The {spec.engine} engine gives no embeddings. Use transformers:{spec.model}.")
+    for name in able[:-1]:
+        try:
+            return engine_class(name).sign(spec, decoding, hardware)
+        except Unsupported as reason:
+            log.info(f"Not using {name}: {reason}")
+    return engine_class(able[-1]).sign(spec, decoding, hardware)
+
+
+def load(signature: Signature, hardware: Hardware) -> Engine:
+    return engine_class(signature.engine)(signature, hardware)
+
+
+@contextmanager
+def loaded(signature: Signature, hardware: Hardware) -> Iterator[Engine]:
+    """An engine whose memory is given back on leaving."""
+    engine = load(signature, hardware)
+    try:
+        yield engine
+    finally:
+        vars(engine).clear()
+        gc.collect()

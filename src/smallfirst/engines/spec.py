@@ -1,0 +1,43 @@
+"""A model as a user names it: on the command line, or in models.toml."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from smallfirst.core.errors import SmallfirstError, first_problem
+from smallfirst.core.files import Stored, StrPath
+from smallfirst.core.prices import Prices
+
+
+class ModelSpec(Stored):
+    """What is left as None is chosen by the engine, and then pinned by the signature."""
+
+    model: str
+    engine: str | None = None
+    revision: str | None = None
+    precision: str | None = None
+    system: str | None = None
+    prices: Prices | None = None
+
+
+class _Config(Stored):
+    models: dict[str, ModelSpec]
+
+
+Config = Mapping[str, ModelSpec]
+
+
+def read_config(path: StrPath | None) -> Config:
+    if path is None:
+        return {}
+    cure = 'Write each model as a table: [models.NAME] with model = "..." under it.'
+    try:
+        return _Config(**tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))).models
+    except FileNotFoundError:
+        raise SmallfirstError(f"{path} does not exist. Give -c the path of a models.toml.") from None
+    except ValidationError as error:
+        raise SmallfirstError(f"{path}: {first_problem(error)}. {cure}") from None
+    except ValueError as error:
+        raise SmallfirstError(f"{path} is not valid UTF-8 TOML: {error}. {cure}") from None

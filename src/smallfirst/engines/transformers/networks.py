@@ -1,0 +1,177 @@
+"""Encoder-decoder and decoder-only models behind one stepping interface."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+
+@dataclass(frozen=True)
+class Begun:
+    """One input's work so far, without padding, so that it can go on in another batch."""
+
+    ids: list[int]
+    states: Tensor  # the encoder's output, or the first layer's where there is no encoder
+    keys_and_values: tuple[Tensor, Tensor] | None = None  # the first layer's, where there is no encoder
+    in_tuple: bool = False  # whether this architecture's layers return a tuple
+
+
+class _Enough(Exception):
+    """Ends a forward pass after its first layer."""
+
+
+def _first(result: Any) -> Tensor:
+    return result if isinstance(result, Tensor) else result[0]  # type: ignore[no-any-return]
+
+
+class Batch(ABC):
+    """Rows that are decoded together. `hidden` holds the last layer's states from the latest call."""
+
+    hidden: Tensor
+
+    def __init__(self, model: Any, inputs: Sequence[list[int]], padding_side: str) -> None:
+        self.model = model
+        self.decoder = model.get_decoder()
+        self.inputs = inputs
+        self.padding_side = padding_side
+        self.ids = self.pad([torch.tensor(ids) for ids in inputs]).to(model.device)
+        self.mask = self.pad([torch.ones(len(ids), dtype=torch.long) for ids in inputs]).to(model.device)
+        self.cache: Any = None
+
+    @abstractmethod
+    def begin(self) -> tuple[list[Begun], Tensor, Tensor | None]:
+        """Run as far as the first decoder layer. Gives the work, that layer's state, and the encoder's mean."""
+
+    @abstractmethod
+    def open(self, begun: Sequence[Begun] | None) -> Tensor:
+        """Logits for the first output token, shaped [rows, 1, vocabulary]."""
+
+    @abstractmethod
+    def advance(self, tokens: Tensor) -> Tensor:
+        """Logits for what follows each of `tokens`."""
+
+    @abstractmethod
+    def beam_search(self, config: Any) -> Tensor:
+        """The new tokens of each winning beam. Call it after `open`."""
+
+    def keep(self, rows: Tensor) -> None:
+        """Go on with these rows only. A row may be named several times."""
+        self.cache.reorder_cache(rows)
+        self.mask = self.mask[rows]
+
+    def pad(self, rows: list[Tensor]) -> Tensor:
+        return pad_sequence(rows, batch_first=True, padding_side=self.padding_side)
+
+    def _forward(self, **arguments: Any) -> Tensor:
+        def remember(_module: Any, _arguments: Any, result: Any) -> None:
+            self.hidden = _first(result)
+
+        with self.decoder.register_forward_hook(remember):
+            result = self.model(**arguments, attention_mask=self.mask, cache=self.cache, use_cache=True)
+        self.cache = result.cache
+        return result.logits  # type: ignore[no-any-return]
+
+    @property
+    def first_layer(self) -> torch.nn.Module:
+        lists = (module for module in self.decoder.modules() if isinstance(module, torch.nn.ModuleList))
+        return next(lists)[0]
+
+    @contextmanager
+    def _until_first_layer(self) -> Iterator[list[Any]]:
+        caught: list[Any] = []
+
+        def stop(_module: Any, _arguments: Any, result: Any) -> None:
+            caught.append(result)
+            raise _Enough
+
+        with self.first_layer.register_forward_hook(stop), suppress(_Enough):
+            yield caught
+
+
+class EncoderDecoderBatch(Batch):
+    def __init__(self, model: Any, inputs: Sequence[list[int]]) -> None:
+        super().__init__(model, inputs, "right")
+
+    def begin(self) -> tuple[list[Begun], Tensor, Tensor | None]:
+        with self._until_first_layer() as caught:
+            self.open(None)
+        begun = [Begun(ids, states[: len(ids)].clone()) for ids, states in zip(self.inputs, self.encoded, strict=True)]
+        return begun, _first(caught[0])[:, 0], torch.stack([row.states.float().mean(0) for row in begun])
+
+    def open(self, begun: Sequence[Begun] | None) -> Tensor:
+        if begun is None:
+            self.encoded: Tensor = self.model.get_encoder()(input_ids=self.ids, attention_mask=self.mask)[0]
+        else:
+            self.encoded = self.pad([row.states for row in begun])
+        return self.advance(torch.full_like(self.ids[:, :1], self.model.generation_config.decoder_start_token_id))
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        return self._forward(encoder_outputs=(self.encoded,), decoder_input_ids=tokens)
+
+    def keep(self, rows: Tensor) -> None:
+        super().keep(rows)
+        self.encoded = self.encoded[rows]
+
+    def beam_search(self, config: Any) -> Tensor:
+        encoded = transformers.modeling_outputs.BaseModelOutput(last_hidden_state=self.encoded)
+        found: Tensor = self.model.generate(encoder_outputs=encoded, attention_mask=self.mask, generation_config=config)
+        return found[:, 1:]
+
+
+class DecoderOnlyBatch(Batch):
+    def __init__(self, model: Any, inputs: Sequence[list[int]]) -> None:
+        super().__init__(model, inputs, "left")
+        self.accepted = inspect.signature(model.forward).parameters
+
+    def begin(self) -> tuple[list[Begun], Tensor, Tensor | None]:
+        self.cache = transformers.DynamicCache()  # with no config it keeps every position, as resuming needs
+        with self._until_first_layer() as caught:
+            self._read(self.ids, last_only=True)
+        layer, states = self.cache.layers[0], _first(caught[0])
+        begun = []
+        for row, ids in enumerate(self.inputs):
+            keys, values = (part[row].transpose(0, 1)[-len(ids) :].clone() for part in (layer.keys, layer.values))
+            begun.append(Begun(ids, states[row, -len(ids) :].clone(), (keys, values), isinstance(caught[0], tuple)))
+        return begun, states[:, -1], None
+
+    def open(self, begun: Sequence[Begun] | None) -> Tensor:
+        if begun is None:
+            logits = self._read(self.ids, last_only=True)
+        else:
+            self.cache = transformers.DynamicCache(config=self.model.config)
+            overrides = vars(self.first_layer)
+            overrides["forward"] = lambda *_, **__: self._recall(begun)
+            try:
+                logits = self._read(self.ids, last_only=True)
+            finally:
+                del overrides["forward"]
+        self.hidden = self.hidden[:, -1:]
+        return logits[:, -1:]
+
+    def _recall(self, begun: Sequence[Begun]) -> Any:
+        """Stand in for the first layer, with what it computed in `begin`."""
+        pairs = [row.keys_and_values for row in begun if row.keys_and_values]
+        keys, values = (self.pad(list(parts)).transpose(1, 2) for parts in zip(*pairs, strict=True))
+        self.cache.update(keys, values, 0)
+        states = self.pad([row.states for row in begun])
+        return (states, None) if begun[0].in_tuple else states
+
+    def advance(self, tokens: Tensor) -> Tensor:
+        self.mask = torch.cat([self.mask, torch.ones_like(tokens)], dim=1)
+        return self._read(tokens, last_only=False)
+
+    def _read(self, tokens: Tensor, last_only: bool) -> Tensor:
+        positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+        optional = {"position_ids": positions, "logits_to_keep": int(last_only)}
+        return self._forward(input_ids=tokens, **{name: value for name, value in optional.items() if name in self.accepted})
+
+    def beam_search(self, config: Any) -> Tensor:
+        found: Tensor = self.model.generate(input_ids=self.ids, attention_mask=self.mask, generation_config=config)
+        return found[:, self.ids.shape[1] :]

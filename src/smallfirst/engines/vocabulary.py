@@ -1,0 +1,126 @@
+"""Between text and token ids, in the same way for both local engines."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import transformers
+from jinja2 import TemplateError
+
+from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.example import Example, Message
+from smallfirst.core.output import Output
+from smallfirst.core.signature import Signature
+from smallfirst.engines.checkpoint import Checkpoint, loading
+
+# T5's relative positions set no limit, but attention's memory grows with the square of the length.
+MAX_RELATIVE_POSITIONS = 4096
+MAX_CHARACTERS_PER_TOKEN = 100
+
+
+class Vocabulary:
+    """A model's tokenizer, chat template, end tokens and length limit."""
+
+    def __init__(self, checkpoint: Checkpoint, signature: Signature) -> None:
+        self.signature = signature
+        with loading(checkpoint):
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+            config = transformers.AutoConfig.from_pretrained(checkpoint.folder)
+            has_own = (checkpoint.folder / "generation_config.json").exists()
+            generation = transformers.GenerationConfig.from_pretrained(checkpoint.folder) if has_own else config
+        self.encoder_decoder = bool(config.is_encoder_decoder)
+        self.chat = self.tokenizer.chat_template is not None
+        self.positions = getattr(config.get_text_config(), "max_position_embeddings", None) or MAX_RELATIVE_POSITIONS
+        ends = getattr(generation, "eos_token_id", None)
+        ends = [self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        self.end_ids = list(dict.fromkeys(end for end in ends if end is not None))
+        self.choices = [self.answer_ids(choice) for choice in signature.decoding.choices or ()]
+        self.room = max(map(len, self.choices), default=signature.decoding.max_new_tokens)
+        if self.room >= self.positions:
+            raise SmallfirstError(f"{signature.model} takes {self.positions:,} tokens at most. Lower --max-new-tokens.")
+        self._shown: dict[int, str] = {}
+
+    def encode(self, examples: Sequence[Example]) -> tuple[dict[int, list[int]], list[tuple[int, Output]]]:
+        """Token ids by position, and an error for each example that the model cannot take."""
+        limit = self.positions if self.encoder_decoder else self.positions - self.room
+        texts, errors = {}, {}
+        for position, example in enumerate(examples):
+            try:
+                texts[position] = self._text(example)
+            except (SmallfirstError, TemplateError) as error:
+                errors[position] = f"cannot take this chat: {first_line(error)}. Mend its messages"
+                continue
+            if len(texts[position]) > limit * MAX_CHARACTERS_PER_TOKEN:
+                errors[position] = self._too_long(f"{len(texts.pop(position)):,} characters", limit)
+        encoded = self.tokenizer(list(texts.values()) or [""], add_special_tokens=not self.chat, verbose=False)
+        inputs = {}
+        for position, ids in zip(texts, encoded["input_ids"], strict=False):
+            if 0 < len(ids) <= limit:
+                inputs[position] = ids
+            else:
+                errors[position] = self._too_long(f"{len(ids):,} tokens", limit)
+        model = self.signature.model
+        return inputs, [(position, Output(error=f"{model} {why}.", seconds=0.0)) for position, why in errors.items()]
+
+    def _too_long(self, size: str, limit: int) -> str:
+        cure = "Shorten it" if self.encoder_decoder else "Shorten it, or lower --max-new-tokens"
+        return f"takes inputs of 1 to {limit:,} tokens, and this one has {size}. {cure}"
+
+    def _text(self, example: Example) -> str:
+        if example.response_format:
+            raise SmallfirstError("local engines do not enforce a response_format")
+        messages = example.messages or [{"role": "user", "content": example.prompt}]
+        messages = [{**message, "content": _content(message)} for message in messages]
+        if self.signature.system and messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": self.signature.system})
+        if example.tools and "tools" not in str(self.tokenizer.chat_template):
+            raise SmallfirstError("it has no chat template for tools")
+        if self.chat:
+            render = self.tokenizer.apply_chat_template
+            return str(render(messages, tools=example.tools, add_generation_prompt=True, tokenize=False))
+        if [message["role"] for message in messages] in (["user"], ["system", "user"]):
+            return "\n\n".join(message["content"] for message in messages)
+        return "".join(f"{message['role']}: {message['content']}\n" for message in messages) + "assistant:"
+
+    def answer_ids(self, text: str) -> list[int]:
+        """A given answer as the model would write it. A plain language model goes on, and has no end token."""
+        if self.encoder_decoder:
+            return list(self.tokenizer(text_target=text, verbose=False)["input_ids"])
+        ids = self.tokenizer(text if self.chat else f" {text}", add_special_tokens=False, verbose=False)["input_ids"]
+        return [*ids, self.end_ids[0]] if self.chat else list(ids)
+
+    def output(self, input_tokens: int, ids: Sequence[int], logprobs: Sequence[float], **signals: Any) -> Output:
+        """`ids` includes the end token, where the model reached it."""
+        if not all(map(math.isfinite, logprobs)):
+            problem = f"overflowed at {self.signature.precision}. Use --precision bfloat16 or float32."
+            return Output(error=f"{self.signature.model} {problem}", input_tokens=input_tokens, output_tokens=len(ids))
+        ended = ids[-1] in self.end_ids
+        if list(ids) in self.choices:
+            text, ended = (self.signature.decoding.choices or ())[self.choices.index(list(ids))], True
+        else:
+            text = self.tokenizer.decode(ids[:-1] if ended else ids, skip_special_tokens=True).strip()
+        return Output(
+            text=text,
+            logprobs=[min(logprob, 0.0) for logprob in logprobs],
+            tokens=[self._show(token) for token in ids],
+            input_tokens=input_tokens,
+            output_tokens=len(ids),
+            finish_reason="stop" if ended else "length",
+            **signals,
+        )
+
+    def _show(self, token: int) -> str:
+        if token not in self._shown:
+            # Decoding a lone SentencePiece token would drop its space.
+            piece = self.tokenizer.convert_ids_to_tokens(token) or ""
+            self._shown[token] = piece.replace("▁", " ") if "▁" in piece else self.tokenizer.decode([token])
+        return self._shown[token]
+
+
+def _content(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
+        return "\n".join(part["text"] for part in content)
+    raise SmallfirstError("a message holds something other than text")

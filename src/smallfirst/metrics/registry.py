@@ -1,0 +1,56 @@
+"""The metrics by name, and the pick for a user who names none."""
+
+import importlib
+import statistics
+from collections.abc import Sequence
+
+from smallfirst.core.errors import unknown
+from smallfirst.core.imports import is_import_path, require_extra
+from smallfirst.metrics.base import Metric, References
+from smallfirst.metrics.choice import Choice
+from smallfirst.metrics.custom import Custom
+from smallfirst.metrics.number import NUMBER
+
+# Name: (module, class, extra). A metric with an extra runs a model, which `name:MODEL` picks.
+METRICS: dict[str, tuple[str, str, str | None]] = {
+    "exact": ("words", "Exact", None),
+    "f1": ("words", "F1", None),
+    "choice": ("choice", "Choice", None),
+    "number": ("number", "Number", None),
+    "chrf": ("chrf", "Chrf", None),
+    "bertscore": ("bertscore", "BertScore", "local"),
+    "bleurt": ("bleurt", "Bleurt", "local"),
+}
+MAX_LABELS = 30
+
+
+def is_custom(name: str) -> bool:
+    return is_import_path(name) and name.partition(":")[0] not in METRICS
+
+
+def make_metric(name: str, labels: Sequence[str] = (), device: str | None = None) -> Metric:
+    if is_custom(name):
+        return Custom(name)
+    kind, _, model = name.partition(":")
+    if kind not in METRICS or (model and not METRICS[kind][2]):
+        raise unknown("metric", name, [*METRICS, "package.module:function"])
+    module, attribute, extra = METRICS[kind]
+    if extra:
+        require_extra(extra, f"The metric {kind}")
+    found = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
+    metric: Metric = found(labels) if found is Choice else found(model or None, device) if extra else found()
+    return metric
+
+
+def pick_metric(references: Sequence[References]) -> tuple[str, str]:
+    """A metric that suits these references, and the reason."""
+    first = [several[0].strip() for several in references]
+    distinct = len({text.casefold() for text in first})
+    if all(NUMBER.fullmatch(text) for text in first):
+        return "number", "every reference is a number"
+    length = statistics.median(max(len(text.split()), len(text) // 10) for text in first)
+    if distinct <= min(MAX_LABELS, len(first) / 3) and length <= 8:
+        return "choice", f"the references are {distinct} labels"
+    if length <= 3:
+        return "exact", "the references are short answers"
+    return ("f1", "the references are phrases") if length <= 7 else ("chrf", "the references are sentences")

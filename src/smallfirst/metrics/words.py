@@ -1,0 +1,35 @@
+"""`exact` and `f1`, on words normalised as for SQuAD."""
+
+import re
+import unicodedata
+from collections import Counter
+
+from smallfirst.metrics.base import PairMetric
+
+ARTICLES = {"a", "an", "the"}
+# Unlike SQuAD's script, this keeps the marks that tell -5 from 5, 3.5 from 35 and C++ from C.
+_MARK = re.compile(r"(?P<kept>(?<!\w)[-.](?=\d)|(?<=\d)(?:[./:]|,(?!\d{3}\b))(?=\d)|(?<=\w)[+#]+)|[^\w\s]|_")
+
+
+def _unmarked(match: re.Match[str]) -> str:
+    mark = match[0]
+    return mark if match["kept"] or not (mark.isascii() or unicodedata.category(mark).startswith("P")) else ""
+
+
+def words(text: str) -> list[str]:
+    """Lower case, without punctuation or articles, unless that would leave nothing."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    found = _MARK.sub(_unmarked, folded).split() or folded.split()
+    return [word for word in found if word not in ARTICLES] or found
+
+
+class Exact(PairMetric):
+    def pair(self, text: str, reference: str) -> float:
+        return float(words(text) == words(reference))
+
+
+class F1(PairMetric):
+    def pair(self, text: str, reference: str) -> float:
+        ours, theirs = Counter(words(text)), Counter(words(reference))
+        total = ours.total() + theirs.total()
+        return 2 * (ours & theirs).total() / total if total else 1.0

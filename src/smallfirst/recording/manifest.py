@@ -1,0 +1,61 @@
+"""manifest.json: what a recording holds, and which files are part of it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from smallfirst.core.files import Stored, read_json
+from smallfirst.core.prices import Prices
+from smallfirst.core.signature import Signature
+from smallfirst.data.template import Template
+
+MANIFEST = "manifest.json"
+
+# An edited manifest cannot point outside its folder.
+TableName = Annotated[str, Field(pattern=r"^[a-z]+(/\w[\w.-]*)?$")]
+FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+
+
+class Part(Stored):
+    file: Annotated[str, Field(pattern=r"^part-\d+\.parquet$")]
+    rows: int
+
+
+class Model(Stored):
+    """A model whose outputs were imported has no signature."""
+
+    name: str
+    folder: FolderName
+    signature: Signature | None = None
+    prices: Prices | None = None
+
+    @property
+    def outputs(self) -> str:
+        return f"outputs/{self.folder}"
+
+    @property
+    def quality(self) -> str:
+        return f"quality/{self.folder}"
+
+
+class Scoring(Stored):
+    """How the qualities were made. Imported qualities may have no named metric."""
+
+    metric: str | None = None
+    labels: tuple[str, ...] = ()
+    agreement_with: str | None = None  # the model whose outputs stand in for references
+
+
+class Manifest(Stored):
+    format_version: int = 1
+    template: Template = Template()
+    models: tuple[Model, ...] = ()
+    scoring: Scoring = Scoring()
+    imported_from: str | None = None  # a hash of the file
+    tables: dict[TableName, tuple[Part, ...]] = {}
+    parts_written: int = 0
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return read_json(folder / MANIFEST, Manifest, "recording", "`smallfirst record` or `smallfirst import`")

@@ -1,0 +1,90 @@
+"""The Parquet tables of a recording."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.example import Example
+from smallfirst.core.hashing import digest
+from smallfirst.core.output import Output
+from smallfirst.core.outputs import SCHEMA, Outputs
+from smallfirst.recording.manifest import Part
+
+JSON_COLUMNS = ("messages", "tools", "response_format")
+SCHEMAS = {
+    "examples": pa.schema(
+        {
+            "id": pa.string(),
+            "key": pa.string(),  # joins the outputs
+            "case": pa.string(),  # joins the qualities, which also depend on the references
+            "input_hash": pa.string(),
+            "split": pa.string(),
+            "group": pa.string(),
+            "prompt": pa.large_string(),
+            **dict.fromkeys(JSON_COLUMNS, pa.large_string()),
+            "references": pa.large_list(pa.large_string()),
+        }
+    ),
+    "outputs": SCHEMA.insert(0, pa.field("key", pa.string())),
+    "quality": pa.schema({"case": pa.string(), "quality": pa.float64(), "value": pa.float64()}),
+}
+
+
+def schema_of(table: str) -> pa.Schema:
+    return SCHEMAS[table.partition("/")[0]]
+
+
+def read_parts(folder: Path, table: str, parts: Sequence[Part], columns: Sequence[str] | None = None) -> pa.Table:
+    schema = schema_of(table)
+    schema = pa.schema([schema.field(name) for name in columns or schema.names])
+    read = [schema.empty_table()]
+    for part in parts:
+        path = folder / table / part.file
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                read.append(file.read(columns=schema.names).select(schema.names).cast(schema))
+            if read[-1].num_rows != part.rows:
+                raise ValueError(f"it has {read[-1].num_rows} rows, and the manifest says {part.rows}")
+        except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+            raise SmallfirstError(
+                f"{path} is missing or damaged ({first_line(error)}). Restore it from a copy, or record to a new folder."
+            ) from None
+    return pa.concat_tables(read)
+
+
+def aligned(table: pa.Table, column: str, keys: pa.ChunkedArray) -> pa.Table:
+    """A row of `table` for each key: the one written last, or nulls."""
+    from_end = pc.index_in(keys, value_set=table[column].combine_chunks()[::-1])
+    return table.take(pc.subtract(table.num_rows - 1, from_end))
+
+
+def example_row(example: Example, key: str | None = None, input_hash: str | None = None) -> dict[str, Any]:
+    key = key or example.input_hash
+    return {
+        "id": example.id,
+        "key": key,
+        "case": digest(key, example.references),
+        "input_hash": input_hash or example.input_hash,
+        "split": example.split,
+        "group": example.group,
+        "prompt": example.prompt,
+        **{name: None if (value := getattr(example, name)) is None else json.dumps(value) for name in JSON_COLUMNS},
+        "references": example.references,
+    }
+
+
+def examples_of(table: pa.Table) -> Iterator[Example]:
+    for batch in table.drop_columns(["key", "case", "input_hash"]).to_batches(max_chunksize=1024):
+        for row in batch.to_pylist():
+            decoded = {name: row[name] and json.loads(row[name]) for name in JSON_COLUMNS}
+            yield Example(**{**row, **decoded, "references": tuple(row["references"])})
+
+
+def outputs_table(keys: Sequence[str], outputs: Sequence[Output]) -> pa.Table:
+    return Outputs.of(outputs).table.add_column(0, "key", pa.array(keys, pa.string()))

@@ -1,0 +1,86 @@
+"""Writing a recording so that a kill at any moment leaves a whole one.
+
+A part counts only once the manifest lists it, and the manifest is replaced in one step.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from smallfirst.core.files import StrPath, only_writer, replacing, require_own_folder, write_json
+from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Part, read_manifest
+from smallfirst.recording.recording import Reader
+from smallfirst.recording.tables import SCHEMAS, read_parts
+
+FULL_PART_ROWS = 4096
+MERGE_AT = 32  # small parts
+
+
+class Writer(Reader):
+    def update(self, **fields: Any) -> None:
+        """Change the manifest, then remove the parts that it no longer lists."""
+        before, after = self.manifest, self.manifest.model_copy(update=fields)
+        write_json(self.path / MANIFEST, after)
+        self.manifest = after
+        for path in _files(self.path, before) - _files(self.path, after):
+            path.unlink(missing_ok=True)
+
+    def append(self, name: str, table: pa.Table) -> None:
+        if table.num_rows:
+            self._put(name, self.manifest.tables.get(name, ()), table)
+            self.merge(name, MERGE_AT)
+
+    def replace(self, name: str, table: pa.Table) -> None:
+        self._put(name, (), table)
+
+    def merge(self, name: str, at_least: int = 2) -> None:
+        """Join the small parts at a table's end."""
+        parts = self.manifest.tables.get(name, ())
+        keep = max((index + 1 for index, part in enumerate(parts) if part.rows >= FULL_PART_ROWS), default=0)
+        if len(parts) - keep >= at_least:
+            self._put(name, parts[:keep], read_parts(self.path, name, parts[keep:]))
+
+    def without_qualities(self) -> dict[str, tuple[Part, ...]]:
+        return {name: parts for name, parts in self.manifest.tables.items() if not name.startswith("quality/")}
+
+    def _put(self, name: str, kept: tuple[Part, ...], table: pa.Table) -> None:
+        number = self.manifest.parts_written
+        part = Part(file=f"part-{number:06d}.parquet", rows=table.num_rows)
+        with replacing(self.path / name / part.file) as file:
+            pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+        self.update(tables={**self.manifest.tables, name: (*kept, part)}, parts_written=number + 1)
+
+
+def _files(folder: Path, manifest: Manifest) -> set[Path]:
+    return {folder / name / part.file for name, parts in manifest.tables.items() for part in parts}
+
+
+def new_model(name: str, number: int, **fields: Any) -> Model:
+    return Model(name=name, folder=f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-60:].strip('-.')}", **fields)
+
+
+def existing_manifest(path: StrPath) -> Manifest | None:
+    """The manifest at `path`, or None where a new recording may go."""
+    require_own_folder(Path(path), MANIFEST, "recording")
+    return read_manifest(Path(path)) if (Path(path) / MANIFEST).exists() else None
+
+
+@contextmanager
+def writing(path: StrPath) -> Iterator[Writer]:
+    """Open or start a recording as its only writer."""
+    folder = Path(path)
+    existing_manifest(folder)
+    with only_writer(folder / ".lock", folder):
+        writer = Writer(folder, existing_manifest(folder) or Manifest())
+        writer.update()
+        # What a killed writer left behind would show as extra rows to pandas or DuckDB.
+        listed = _files(folder, writer.manifest)
+        for stray in (file for table in SCHEMAS for file in (folder / table).rglob("*part-*.parquet*")):
+            if stray not in listed:
+                stray.unlink()
+        yield writer

@@ -1,0 +1,1 @@
+"""Curves, intervals and bounds on plain arrays."""
