@@ -115,7 +115,9 @@ def test_beams_give_the_log_probs_of_the_winner(engine, kind, device):
     loaded = load(kind, engine, device, beams=3)
     winners = []
     build = loaded.vocabulary.output
-    loaded.vocabulary.output = lambda n, ids, *rest, **more: winners.append((n, list(ids))) or build(n, ids, *rest, **more)
+    loaded.vocabulary.output = lambda n, ids, *rest, **more: (
+        winners.append((n, list(ids))) or build(n, ids, *rest, **more)
+    )
     outputs = in_order(loaded.generate(EXAMPLES))
     reference = plain(kind)
     for prompt, output in zip(PROMPTS, outputs, strict=True):

@@ -27,7 +27,7 @@ def _main(name, file, limit):
 
 MAIN = [
     _main("wmt-de-fr", "wmt19_de_fr.jsonl", 1500),
-    _main("mnli", "mnli.jsonl", 2000),
+    _main("mnli", "mnli.jsonl", 1500),
     _main("triviaqa", "triviaqa.jsonl", 3000),
 ]
 OTHERS = [

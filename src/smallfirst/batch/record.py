@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.progress import count, log, progress
+from smallfirst.core.progress import log, progress
 from smallfirst.core.signature import Decoding
+from smallfirst.core.text import count
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
@@ -41,7 +42,9 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
         pinned = models[name].signature if name in models else None
         if pinned and not (job.embeddings and not registry.engine_class(pinned.engine).gives_embeddings):
             if spec.engine in (None, pinned.engine):
-                spec = spec.model_copy(update={"engine": pinned.engine, "precision": spec.precision or pinned.precision})
+                spec = spec.model_copy(
+                    update={"engine": pinned.engine, "precision": spec.precision or pinned.precision}
+                )
             if spec.model == pinned.model:
                 spec = spec.model_copy(update={"revision": spec.revision or pinned.revision})
         signature = registry.sign(spec, job.decoding, job.hardware, job.embeddings)

@@ -52,7 +52,9 @@ def _references(writer: Writer, examples: pa.Table) -> tuple[list[References], s
     return [() if text is None else (text,) for text in writer.outputs(last, examples).values("text")], last.name
 
 
-def _score_model(writer: Writer, model: Model, examples: pa.Table, references: list[References], metric: Metric) -> None:
+def _score_model(
+    writer: Writer, model: Model, examples: pa.Table, references: list[References], metric: Metric
+) -> None:
     texts = writer.outputs(model, examples).values("text")
     unscored = np.flatnonzero(writer.qualities(model, examples)["case"].is_null().to_numpy())
     rows = [row for row in unscored.tolist() if texts[row] is not None and references[row]]

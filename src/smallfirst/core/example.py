@@ -21,6 +21,7 @@ class Example:
     references: tuple[str, ...] = ()
     split: str | None = None
     group: str | None = None
+    columns: dict[str, str] | None = None  # a hash of each other value in its row, for a later --group
 
     @cached_property
     def input_hash(self) -> str:

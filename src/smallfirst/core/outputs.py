@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.output import Output
+from smallfirst.core.prices import CostUnit, Prices
 from smallfirst.core.ragged import Ragged
 
 SCHEMA = pa.schema(
@@ -47,7 +48,7 @@ class Outputs:
     @classmethod
     def of(cls, outputs: Sequence[Output]) -> "Outputs":
         columns = {name: [getattr(output, name) for output in outputs] for name in SCHEMA.names}
-        columns["tool_calls"] = [calls and json.dumps(calls) or None for calls in columns["tool_calls"]]
+        columns["tool_calls"] = [(calls and json.dumps(calls)) or None for calls in columns["tool_calls"]]
         return cls(pa.table(columns, schema=SCHEMA))
 
     def __len__(self) -> int:
@@ -87,6 +88,14 @@ class Outputs:
     def numbers(self, name: str) -> Floats:
         """A numeric column, with NaN where it is empty."""
         return np.asarray(self.table[name].to_numpy(), dtype=np.float64)
+
+    def costs(self, unit: CostUnit, prices: Prices | None) -> Floats:
+        """Each output's cost, or NaN where it is unknown. A failed call costs what it is known to have used."""
+        costs = self.numbers("seconds" if unit == "seconds" else "cost")
+        if unit == "money" and prices:
+            used = (np.nan_to_num(self.numbers(name)) for name in ("input_tokens", "output_tokens", "seconds"))
+            costs = np.where(np.isnan(costs), prices.of(*used), costs)
+        return np.where(self.has("error"), np.nan_to_num(costs), costs)
 
     def ragged(self, name: str) -> Ragged:
         """A column with a value for each token. Every row must have it."""

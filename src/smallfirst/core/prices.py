@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from smallfirst.core.arrays import Floats
 from smallfirst.core.files import Stored
 
 CostUnit = Literal["money", "seconds"]
@@ -17,7 +18,7 @@ class Prices(Stored):
     per_million_output_tokens: Price = 0.0
     per_hour: Price = 0.0
 
-    def of(self, input_tokens: float, output_tokens: float, seconds: float) -> float:
+    def of(self, input_tokens: Floats, output_tokens: Floats, seconds: Floats) -> Floats:
         tokens = input_tokens * self.per_million_input_tokens + output_tokens * self.per_million_output_tokens
         return tokens / 1e6 + seconds * self.per_hour / 3600
 

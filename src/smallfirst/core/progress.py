@@ -14,10 +14,6 @@ log = logging.getLogger("smallfirst")
 SECONDS_BETWEEN_LINES = 30
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
-
-
 @contextmanager
 def progress(label: str, total: int | None, quiet: bool = False) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts finished work: a bar in a terminal, and now and then a line in a log.

@@ -47,6 +47,12 @@ def group_of(row: Row, column: str | None) -> str | None:
     return None if is_blank(value) else as_text(value)
 
 
+def hashed_columns(row: Row) -> dict[str, str]:
+    """Enough to tell which rows share a value, without keeping data that the user did not name."""
+    plain = ((name, value) for name, value in row.fields.items() if not isinstance(value, list | dict))
+    return {name: digest(as_text(value))[:16] for name, value in plain if not is_blank(value)}
+
+
 def to_example(row: Row, id: str, template: Template, task: Task | None = None, group: str | None = None) -> Example:
     """Without a task, references are not read."""
     if row.problem:
@@ -63,6 +69,7 @@ def to_example(row: Row, id: str, template: Template, task: Task | None = None, 
         references=task.references(row) if task else (),
         split=split_of(row.get("split")),
         group=group_of(row, group),
+        columns=hashed_columns(row) if task else None,
     )
 
 
@@ -110,7 +117,9 @@ def pick_shots(examples: Sequence[Example], number: int, seed: int) -> tuple[Sho
             f"{number} shots need as many prompts that have a reference and are not test rows, and more rows to "
             f"record. The data has {len(solved)} such prompts in {len(examples)} rows. Add rows, or lower --shots."
         )
-    return tuple(Shot(prompt=item.prompt or "", answer=item.references[0]) for item in sample(solved, number, f"s{seed}"))
+    return tuple(
+        Shot(prompt=item.prompt or "", answer=item.references[0]) for item in sample(solved, number, f"s{seed}")
+    )
 
 
 def add_shots(examples: Sequence[Example], template: Template) -> list[Example]:
@@ -118,6 +127,10 @@ def add_shots(examples: Sequence[Example], template: Template) -> list[Example]:
     if not template.shots:
         return list(examples)
     if chat := next((example for example in examples if example.prompt is None), None):
-        raise SmallfirstError(f"Example {chat.id!r} is a chat, and --shots needs prompts. Put the shots in its messages.")
+        raise SmallfirstError(
+            f"Example {chat.id!r} is a chat, and --shots needs prompts. Put the shots in its messages."
+        )
     shown = {shot.prompt for shot in template.shots}
-    return [replace(item, prompt=template.with_shots(item.prompt or "")) for item in examples if item.prompt not in shown]
+    return [
+        replace(item, prompt=template.with_shots(item.prompt or "")) for item in examples if item.prompt not in shown
+    ]

@@ -46,7 +46,8 @@ def read_rows(data: Data, wanted: Wanted, text_column: str, encoding: str | None
         case ".parquet":
             return _read_parquet(path)
     raise SmallfirstError(
-        f"Cannot tell the format of {path} from its name. Save it as .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt."
+        f"Cannot tell the format of {path} from its name. "
+        "Save it as .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt."
     )
 
 

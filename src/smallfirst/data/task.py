@@ -3,7 +3,6 @@
 import tomllib
 from functools import cache
 from importlib import resources
-from typing import Any
 
 from smallfirst.core.errors import unknown
 from smallfirst.core.files import Stored
@@ -38,7 +37,7 @@ class Task(Stored):
             value = row.require(self.reference, "Name the answers' column with --reference.")
         else:
             value = row.get("references") if row.get("reference") is MISSING else row.get("reference")
-        values: list[Any] = value if isinstance(value, list | tuple) else [value]
+        values = value if isinstance(value, list | tuple) else [value]
         texts = [as_text(item) for item in values if not is_blank(item)]
         if self.labels:
             texts = [self._answer(row, text) for text in texts if text != UNLABELLED]

@@ -58,7 +58,9 @@ class Template(Stored):
 
     def check(self) -> "Template":
         if self.text is not None and not fields_of(self.text):
-            raise SmallfirstError(f"The template {self.text!r} names no column. Write one in braces: 'Q: {{question}}'.")
+            raise SmallfirstError(
+                f"The template {self.text!r} names no column. Write one in braces: 'Q: {{question}}'."
+            )
         return self
 
     def extend(self, row: Row) -> Row:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,19 +43,27 @@ def fetch(model: str, revision: str | None = None) -> Checkpoint:
 
 
 def _download(model: str, revision: str | None, patterns: list[str]) -> Path:
-    def snapshot(local: bool) -> Path:
-        return Path(
-            huggingface_hub.snapshot_download(
-                model, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], local_files_only=local
-            )
-        )
-
     if revision and re.fullmatch("[0-9a-f]{40}", revision):
         # A commit never changes, so a cascade starts without the network.
         cached = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
         if isinstance(cached, str) and any(any(Path(cached).parent.glob(w)) for w in ("*.safetensors", TORCH_WEIGHTS)):
             return Path(cached).parent
-    return snapshot(local=False)
+    wanted = {"revision": revision, "allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+    # The hub draws a bar even where every file is here already.
+    here = isinstance(huggingface_hub.try_to_load_from_cache(model, "config.json"), str)
+    with _without_bars() if here else nullcontext():
+        return Path(huggingface_hub.snapshot_download(model, **wanted))  # type: ignore[call-overload]
+
+
+@contextmanager
+def _without_bars() -> Iterator[None]:
+    bars = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if bars:
+            transformers.logging.enable_progress_bar()
 
 
 def _from_folder(folder: Path, revision: str | None) -> Checkpoint:
@@ -76,11 +84,11 @@ def _from_folder(folder: Path, revision: str | None) -> Checkpoint:
 @contextmanager
 def loading(checkpoint: Checkpoint) -> Iterator[None]:
     """Keep transformers' own bars and remarks off the screen, and turn its failures into a message."""
-    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     try:
-        yield
+        with _without_bars():
+            yield
     except SmallfirstError:
         raise
     except Exception as error:
@@ -89,5 +97,3 @@ def loading(checkpoint: Checkpoint) -> Iterator[None]:
         ) from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-        if bars:
-            transformers.logging.enable_progress_bar()

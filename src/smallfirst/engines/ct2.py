@@ -113,8 +113,10 @@ class CTranslate2Engine(Engine):
             return [max(options, key=lambda option: sum(option[1])) for options in zip(*scored, strict=True)]
         if self.decoding.beams > 1:
             # A beam search gives no per-token values, so the winner is scored in a second pass.
-            winners = [result.hypotheses[0] if self.vocabulary.encoder_decoder else result.sequences[0]
-                       for result in self._search(inputs, beam_size=self.decoding.beams)]
+            winners = [
+                result.hypotheses[0] if self.vocabulary.encoder_decoder else result.sequences[0]
+                for result in self._search(inputs, beam_size=self.decoding.beams)
+            ]
             return self._score(inputs, [self.vocabulary.tokenizer.convert_tokens_to_ids(w) for w in winners])
         greedy: list[Scored] = [([], []) for _ in inputs]
 

@@ -16,7 +16,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.outputs import SCHEMA, Outputs
 from smallfirst.recording.manifest import Part
 
-JSON_COLUMNS = ("messages", "tools", "response_format")
+JSON_COLUMNS = ("messages", "tools", "response_format", "columns")
 SCHEMAS = {
     "examples": pa.schema(
         {
@@ -53,7 +53,8 @@ def read_parts(folder: Path, table: str, parts: Sequence[Part], columns: Sequenc
                 raise ValueError(f"it has {read[-1].num_rows} rows, and the manifest says {part.rows}")
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise SmallfirstError(
-                f"{path} is missing or damaged ({first_line(error)}). Restore it from a copy, or record to a new folder."
+                f"{path} is missing or damaged ({first_line(error)}). "
+                "Restore it from a copy, or record to a new folder."
             ) from None
     return pa.concat_tables(read)
 

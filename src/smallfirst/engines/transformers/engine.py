@@ -18,6 +18,7 @@ from smallfirst.engines.devices import pick_device
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.engines.transformers import decoding
 from smallfirst.engines.transformers.networks import Batch, Begun, DecoderOnlyBatch, EncoderDecoderBatch
+from smallfirst.engines.transformers.packing import pack
 from smallfirst.engines.vocabulary import Vocabulary
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -53,17 +54,25 @@ class TransformersEngine(Engine):
         self.vocabulary = Vocabulary(checkpoint, signature)
         two_sided = self.vocabulary.encoder_decoder
         kind = transformers.AutoModelForSeq2SeqLM if two_sided else transformers.AutoModelForCausalLM
+        # On a CPU, torch's fused attention is five times slower for one 16-bit query than plain products.
+        attention = "eager" if self.device == "cpu" and signature.precision != "float32" else None
         with loading(checkpoint):
             model, found = kind.from_pretrained(
-                checkpoint.folder, dtype=PRECISIONS[signature.precision], output_loading_info=True
+                checkpoint.folder,
+                dtype=PRECISIONS[signature.precision],
+                attn_implementation=attention,
+                output_loading_info=True,
             )
             self.model = model.to(f"cuda:{index}" if self.device == "cuda" else "cpu").eval()
         if found["missing_keys"] or not (two_sided or getattr(model.config, "is_decoder", True)):
             raise SmallfirstError(f"{signature.model} is not a whole text-generating model. Name another with -m.")
+        pack(model)
         # A checkpoint's own settings could switch on sampling or penalties.
         own = model.generation_config
         model.generation_config = transformers.GenerationConfig(
-            decoder_start_token_id=own.bos_token_id if own.decoder_start_token_id is None else own.decoder_start_token_id,
+            decoder_start_token_id=own.bos_token_id
+            if own.decoder_start_token_id is None
+            else own.decoder_start_token_id,
             eos_token_id=self.vocabulary.end_ids or None,
             pad_token_id=next(iter(self.vocabulary.end_ids), 0),
             num_beams=self.decoding.beams,
@@ -109,7 +118,7 @@ class TransformersEngine(Engine):
 
     @torch.inference_mode()
     def _start(self, inputs: dict[int, list[int]], encoding_seconds: float) -> dict[int, Start]:
-        starts = {}
+        starts: dict[int, Start] = {}
         for batch in self._batches(inputs, START_TOKENS):
             began = time.perf_counter()
             begun, first, encoder = self._batch([inputs[position] for position in batch]).begin()
@@ -122,7 +131,9 @@ class TransformersEngine(Engine):
                 for index, row in enumerate(begun)
             ]
             share_seconds(outputs, time.perf_counter() - began + encoding_seconds * len(batch))
-            starts |= {position: Start(*pair) for position, *pair in zip(batch, outputs, begun, strict=True)}
+            starts |= {
+                position: Start(output, row) for position, output, row in zip(batch, outputs, begun, strict=True)
+            }
         return starts
 
     def _finish(self, starts: list[Start]) -> list[Output]:

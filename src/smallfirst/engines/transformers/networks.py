@@ -28,7 +28,7 @@ class _Enough(Exception):
 
 
 def _first(result: Any) -> Tensor:
-    return result if isinstance(result, Tensor) else result[0]  # type: ignore[no-any-return]
+    return result if isinstance(result, Tensor) else result[0]
 
 
 class Batch(ABC):
@@ -110,7 +110,11 @@ class EncoderDecoderBatch(Batch):
             self.encoded: Tensor = self.model.get_encoder()(input_ids=self.ids, attention_mask=self.mask)[0]
         else:
             self.encoded = self.pad([row.states for row in begun])
-        return self.advance(torch.full_like(self.ids[:, :1], self.model.generation_config.decoder_start_token_id))
+        logits = self.advance(torch.full_like(self.ids[:, :1], self.model.generation_config.decoder_start_token_id))
+        # Every later step would otherwise copy the input's keys and values into this layout.
+        for layer in self.cache.cross_attention_cache.layers:
+            layer.keys, layer.values = layer.keys.contiguous(), layer.values.contiguous()
+        return logits
 
     def advance(self, tokens: Tensor) -> Tensor:
         return self._forward(encoder_outputs=(self.encoded,), decoder_input_ids=tokens)
@@ -170,7 +174,9 @@ class DecoderOnlyBatch(Batch):
     def _read(self, tokens: Tensor, last_only: bool) -> Tensor:
         positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
         optional = {"position_ids": positions, "logits_to_keep": int(last_only)}
-        return self._forward(input_ids=tokens, **{name: value for name, value in optional.items() if name in self.accepted})
+        return self._forward(
+            input_ids=tokens, **{name: value for name, value in optional.items() if name in self.accepted}
+        )
 
     def beam_search(self, config: Any) -> Tensor:
         found: Tensor = self.model.generate(input_ids=self.ids, attention_mask=self.mask, generation_config=config)

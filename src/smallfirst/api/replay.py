@@ -1,0 +1,89 @@
+"""`compare`, `fit` and `check`, which replay a recording and run no model."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.target import Target
+from smallfirst.core.errors import SmallfirstError, require_positive
+from smallfirst.core.files import StrPath
+from smallfirst.evaluation.check import Check, check_cascade
+from smallfirst.evaluation.compare import compare_rules
+from smallfirst.evaluation.comparison import Comparison
+from smallfirst.fitting.fit import fit_cascade
+from smallfirst.recording.replay import load_replay
+from smallfirst.rules.registry import make_rule
+
+
+def compare(
+    recording: StrPath,
+    *,
+    models: Sequence[str] | None = None,
+    rules: Sequence[str] | None = None,
+    runs: int = 5,
+    recipe: str = "fast",
+    report: StrPath | None = None,
+    seed: int = 0,
+    group: str | None = None,
+) -> Comparison:
+    """Judge deferral rules between two `models`: by default the recording's first and last.
+
+    `report` names an HTML file to write.
+    """
+    require_positive(runs=runs)
+    if models and len(models) != 2:
+        raise SmallfirstError("compare takes two models, or none for the first and the last: -m SMALL -m LARGE.")
+    replay = load_replay(recording, models, group=group)
+    comparison = compare_rules(replay, [rules] if isinstance(rules, str) else rules, runs, recipe, _seed(seed))
+    if report:
+        from smallfirst.report.comparison import write_report
+
+        pair = (
+            load_replay(recording, [comparison.small, comparison.large], group=group)
+            if len(replay.models) > 2
+            else replay
+        )
+        try:
+            answer: Cascade | str = fit_cascade(pair, Target.of(None, None, None, None, 0.9), make_rule("auto"), seed)
+        except SmallfirstError as reason:
+            answer = str(reason)
+        write_report(Path(report), comparison, answer, Path(recording))
+    return comparison
+
+
+def fit(
+    recording: StrPath,
+    *,
+    keep: float | None = None,
+    max_drop: float | None = None,
+    budget: float | None = None,
+    defer: float | None = None,
+    confidence: float = 0.9,
+    rule: str = "auto",
+    recipe: str = "fast",
+    models: Sequence[str] | None = None,
+    seed: int = 0,
+    group: str | None = None,
+) -> Cascade:
+    """The cheapest cascade that keeps a promise (`keep`, `max_drop`), or the best within a limit (`budget`, `defer`).
+
+    With no target it keeps 95% of the last model's quality.
+    """
+    target = Target.of(keep, max_drop, budget, defer, confidence)
+    chosen = make_rule(rule, recipe)
+    return fit_cascade(load_replay(recording, models, group=group), target, chosen, _seed(seed))
+
+
+def check(
+    cascade: Cascade | StrPath, recording: StrPath, *, split: str | None = None, rules: Collection[str] = ()
+) -> Check:
+    """Replay a cascade on one `split`, or on "all". By default that is the test rows, if there are any."""
+    return check_cascade(
+        cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules), recording, split
+    )
+
+
+def _seed(seed: int) -> int:
+    if not 0 <= seed < 2**32:
+        raise SmallfirstError(f"--seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
+    return seed

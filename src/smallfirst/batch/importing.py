@@ -1,0 +1,168 @@
+"""From a file in the exchange format to a recording."""
+
+import graphlib
+import hashlib
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from smallfirst.batch.scoring import score_recording
+from smallfirst.core.errors import SmallfirstError, unknown
+from smallfirst.core.files import only_writer
+from smallfirst.core.progress import progress
+from smallfirst.data.examples import Ids, group_of
+from smallfirst.data.row import Row, as_text, is_blank
+from smallfirst.data.text_files import read_json, read_json_lines
+from smallfirst.metrics.registry import METRICS
+from smallfirst.recording.exchange import Exchanged, parse_line
+from smallfirst.recording.manifest import Model, Scoring
+from smallfirst.recording.tables import SCHEMAS, example_row, outputs_table
+from smallfirst.recording.writer import Writer, existing_manifest, new_model, writing
+
+CHUNK = 16384  # lines
+MAX_MODELS = 256
+
+
+def import_file(
+    file: Path, out: Path, metric: str | None, costs: Mapping[str, float], group: str | None, encoding: str | None
+) -> None:
+    """Build the recording beside `out` and move it there whole, so that a bad line leaves nothing behind."""
+    with file.open("rb") as opened:
+        source = hashlib.file_digest(opened, "sha256").hexdigest()
+    out = out.resolve()
+    staging, replaced = (out.with_name(f".{out.name}.{suffix}") for suffix in ("importing", "replaced"))
+    with only_writer(out.with_name(f".{out.name}.lock"), out):
+        before = existing_manifest(out)
+        if before and before.imported_from != source:
+            raise SmallfirstError(f"{out} already holds another recording. Import to a new folder.")
+        shutil.rmtree(staging, ignore_errors=True)
+        try:
+            with writing(staging) as writer:
+                rows = (read_json if file.suffix.lower() == ".json" else read_json_lines)(file, encoding)
+                _Import(writer, costs, group).run(file, rows, metric)
+                writer.update(imported_from=source)
+            shutil.rmtree(replaced, ignore_errors=True)
+            if out.exists():
+                out.rename(replaced)
+            staging.rename(out)
+        finally:
+            for leftover in (staging, replaced):
+                shutil.rmtree(leftover, ignore_errors=True)
+
+
+class _Import:
+    def __init__(self, writer: Writer, costs: Mapping[str, float], group: str | None) -> None:
+        self.writer, self.costs, self.group = writer, costs, group
+        self.ids = Ids()
+        self.models: dict[str, Model] = {}
+        self.orders: dict[tuple[str, ...], None] = {}
+        self.examples: list[dict[str, Any]] = []
+        self.outputs: dict[str, list[tuple[dict[str, Any], Exchanged]]] = defaultdict(list)
+        self.scoring: Scoring | None = None
+        self.any_quality = self.any_reference = self.unscored = False
+        self.unreferenced: SmallfirstError | None = None
+
+    def run(self, file: Path, rows: Iterator[Row], metric: str | None) -> None:
+        with progress("Importing", None, quiet=True) as advance:
+            for row in rows:
+                self._add(row)
+                if len(self.examples) == CHUNK:
+                    advance(CHUNK)
+                    self._flush()
+        self._flush()
+        if not self.models:
+            raise SmallfirstError(f"{file} is empty: it has no outputs. Add at least one line.")
+        for name in self.costs:
+            if name not in self.models:
+                raise unknown("model in --cost:", name, self.models)
+        # Given qualities cannot be mixed with agreement.
+        if self.unreferenced and self.any_quality and not self.any_reference:
+            raise self.unreferenced
+        scoring = self.scoring or Scoring()
+        self.writer.update(models=tuple(self.models[name] for name in self._order()), scoring=scoring)
+        for name in self.writer.manifest.tables:
+            self.writer.merge(name)
+        if self.unscored:
+            score_recording(self.writer, metric or _built_in(scoring.metric), imported=True)
+
+    def _add(self, row: Row) -> None:
+        id = self.ids.of(row)
+        group = None if row.problem else group_of(row, self.group) if self.group else _text(row, "group")
+        example, outputs = parse_line(row, id, group)
+        self.ids.claim(row, id)
+        input_hash = _text(row, "input_hash")
+        if input_hash and not re.fullmatch("[0-9a-f]{32}", input_hash):
+            raise row.error("'input_hash' is not 32 hex digits. Remove it.")
+        # Each line has outputs of its own, even where two have one input.
+        stored = example_row(example, key=f"id:{id}", input_hash=input_hash)
+        self.examples.append(stored)
+        self.scoring = self.scoring or Scoring(metric=_text(row, "metric"), agreement_with=_text(row, "agreement_with"))
+        self.any_reference |= bool(example.references)
+        self.orders[tuple(outputs)] = None
+        for name, output in outputs.items():
+            self._add_output(row, stored, name, output)
+
+    def _add_output(self, row: Row, example: dict[str, Any], name: str, output: Exchanged) -> None:
+        if name not in self.models:
+            if len(self.models) == MAX_MODELS:
+                raise row.error(f"the file names over {MAX_MODELS} models. The keys of 'outputs' are models' names.")
+            self.models[name] = new_model(name, len(self.models))
+        if output.cost is None:
+            output.cost = self.costs.get(name)
+        if output.quality is not None:
+            self.any_quality = True
+        elif not output.error:
+            if output.text is None and not output.tool_calls:
+                raise row.error(f"the output of {name} has neither a 'text' nor a 'quality'. Give one of them.")
+            self.unscored = True
+            if not example["references"] and not self.unreferenced:
+                self.unreferenced = row.error(
+                    f"the output of {name} has no 'quality' though others do, and there are no 'references' to score "
+                    "it against. Give one of them."
+                )
+        self.outputs[name].append((example, output))
+
+    def _flush(self) -> None:
+        self.writer.append("examples", pa.Table.from_pylist(self.examples, schema=SCHEMAS["examples"]))
+        for name, pairs in self.outputs.items():
+            model = self.models[name]
+            keys, outputs = [example["key"] for example, _ in pairs], [given.output() for _, given in pairs]
+            self.writer.append(model.outputs, outputs_table(keys, outputs))
+            scored = [
+                {
+                    "case": example["case"],
+                    "quality": out.quality,
+                    "value": out.quality if out.value is None else out.value,
+                }
+                for example, out in pairs
+                if out.quality is not None
+            ]
+            self.writer.append(model.quality, pa.Table.from_pylist(scored, schema=SCHEMAS["quality"]))
+        self.examples.clear()
+        self.outputs.clear()
+
+    def _order(self) -> list[str]:
+        """The order that the lines agree on, though some lack a model. Where they disagree, the first line's."""
+        sorter = graphlib.TopologicalSorter[str](dict.fromkeys(self.models, ()))
+        for order in self.orders:
+            for cheaper, dearer in pairwise(order):
+                sorter.add(dearer, cheaper)
+        try:
+            return list(sorter.static_order())
+        except graphlib.CycleError:
+            return list(self.models)
+
+
+def _text(row: Row, name: str) -> str | None:
+    return None if is_blank(row.fields.get(name)) else as_text(row.fields[name])
+
+
+def _built_in(metric: str | None) -> str | None:
+    """A file may name its metric, but never code or a model to load."""
+    return metric if metric in METRICS and not METRICS[metric][2] else None

@@ -1,0 +1,95 @@
+"""A cascade over the models themselves."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from smallfirst.cascade.stage import Stage
+from smallfirst.core.arrays import Floats, Ints
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.hashing import unit_interval
+from smallfirst.core.output import Output
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.prices import CostUnit, Prices
+from smallfirst.core.progress import log
+from smallfirst.core.signature import Decoding, Signature
+from smallfirst.engines import registry
+from smallfirst.engines.base import Engine, Hardware, Start, in_order
+from smallfirst.engines.spec import Config
+from smallfirst.rules.base import scores
+
+
+class Models:
+    """The stages' engines, all loaded before the first input so that a mistake shows at once."""
+
+    def __init__(self, stages: Sequence[Stage], unit: CostUnit, config: Config, hardware: Hardware) -> None:
+        signatures = {stage.model: _signature(stage, config, hardware) for stage in stages}
+        self.engines: dict[str, Engine] = {name: registry.load(one, hardware) for name, one in signatures.items()}
+        self.prices: dict[str, Prices | None] = {
+            stage.model: (stage.model in config and config[stage.model].prices) or stage.prices for stage in stages
+        }
+        self.unit: CostUnit = unit if all(self.prices.values()) else "seconds"
+        if self.unit != unit:
+            log.warning("Costs are in seconds, because a model has no prices. Give them in models.toml.")
+
+
+def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
+    if stage.model not in config:
+        if stage.signature:
+            return stage.signature
+        raise SmallfirstError(
+            f"The outputs of {stage.model} were imported, so the cascade does not know where it runs. "
+            f'Add [models."{stage.model}"] with its model = "..." to a models.toml, and pass it with -c.'
+        )
+    spec = registry.find_spec(stage.model, config)
+    if not stage.signature:
+        log.warning(f"{stage.model} was imported: the promise holds only if it runs as it did for those outputs.")
+        return registry.sign(spec, Decoding(), hardware)
+    pinned = stage.signature.model_dump(include={"engine", "revision", "precision", "system"})
+    found = registry.sign(
+        spec.model_copy(update=pinned | spec.model_dump(include=set(pinned), exclude_none=True)),
+        stage.signature.decoding,
+        hardware,
+    )
+    # A model may move, since its revision vouches for its weights.
+    if changes := stage.signature.differences(found.model_copy(update={"model": stage.signature.model})):
+        raise SmallfirstError(
+            f"models.toml changes the signature of {stage.model}: {'; '.join(changes)}. Undo that, or record again."
+        )
+    return found
+
+
+class Live:
+    """A source that runs one batch of examples."""
+
+    def __init__(self, models: Models, examples: Sequence[Example]) -> None:
+        self.models, self.examples = models, examples
+        self.ties = unit_interval(example.input_hash for example in examples)
+        self.latest: dict[int, Output] = {}
+        self._outputs = Outputs.of([])
+        self._starts: dict[int, Start] = {}
+
+    def run(self, stage: Stage, rows: Ints) -> Floats:
+        engine = self.models.engines[stage.model]
+        if self._starts:
+            made = in_order(engine.finish([self._starts[row] for row in rows]))
+            self._starts = {}
+        else:
+            embeddings = bool(stage.rule and stage.rule.reads_embeddings and engine.gives_embeddings)
+            made = in_order(engine.generate([self.examples[row] for row in rows], embeddings=embeddings))
+        self.latest.update(zip(rows.tolist(), made, strict=True))
+        self._outputs = Outputs.of(made)
+        return self._costs(stage, self._outputs)
+
+    def score(self, stage: Stage, following: Stage, rows: Ints) -> tuple[Floats, Floats]:
+        assert stage.rule
+        if not stage.rule.reads_next_model:
+            return scores(stage.rule, self._outputs), np.zeros(len(rows))
+        starts = self.models.engines[following.model].start([self.examples[row] for row in rows])
+        self._starts = dict(zip(rows.tolist(), starts, strict=True))
+        started = Outputs.of([start.output for start in starts])
+        return scores(stage.rule, self._outputs.with_next(started)), self._costs(following, started)
+
+    def _costs(self, stage: Stage, outputs: Outputs) -> Floats:
+        return outputs.costs(self.models.unit, self.models.prices[stage.model])

@@ -1,0 +1,78 @@
+"""A cascade's saved form: cascade.json and one safetensors file."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from smallfirst.cascade.stage import Stage, Threshold
+from smallfirst.cascade.summary import Summary
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.files import Stored
+from smallfirst.core.imports import is_import_path
+from smallfirst.core.prices import Prices
+from smallfirst.core.signature import Signature
+from smallfirst.core.state import ARRAYS_FILE, Arrays, join_state, split_state
+from smallfirst.data.template import Template
+from smallfirst.rules.registry import make_rule
+
+FILE = "cascade.json"
+
+
+class SavedStage(Stored):
+    model: str
+    rule: str | None = None
+    threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    tie: Annotated[float, Field(ge=0, le=1)] = 0.0
+    signature: Signature | None = None
+    prices: Prices | None = None
+    state: dict[str, Any] = {}
+
+
+class Saved(Stored):
+    format_version: int = 1
+    stages: Annotated[tuple[SavedStage, ...], Field(min_length=1)]
+    template: Template
+    fit: Summary
+    arrays: Annotated[str, Field(pattern=ARRAYS_FILE)]
+
+    @model_validator(mode="after")
+    def _ends_in_an_answer(self) -> Self:
+        gated = [(stage.rule is not None, stage.threshold is not None) for stage in self.stages]
+        if gated != [(True, True)] * (len(gated) - 1) + [(False, False)] or len(gated) != len(self.fit.expected.stages):
+            raise ValueError("every stage but the last needs a rule and a threshold")
+        return self
+
+
+def saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, ...]:
+    return tuple(
+        SavedStage(
+            model=stage.model,
+            rule=stage.rule.name if stage.rule else None,
+            threshold=stage.threshold.score if stage.threshold else None,
+            tie=stage.threshold.tie if stage.threshold else 0.0,
+            signature=stage.signature,
+            prices=stage.prices,
+            state=split_state(stage.rule.state(), str(index), arrays) if stage.rule else {},
+        )
+        for index, stage in enumerate(stages)
+    )
+
+
+def restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str], folder: Path) -> Stage:
+    if saved.rule is None or saved.threshold is None:
+        return Stage(saved.model, saved.signature, saved.prices)
+    if is_import_path(saved.rule) and saved.rule not in allowed:
+        raise SmallfirstError(
+            f"{folder} uses the rule {saved.rule}, and loading it runs that code. If you trust it, say so with "
+            f"--rule {saved.rule} (in Python, rules=[{saved.rule!r}])."
+        )
+    rule = make_rule(saved.rule)
+    try:
+        rule.restore(join_state(saved.state, arrays))
+    except (KeyError, TypeError) as error:
+        raise SmallfirstError(
+            f"{folder / FILE} is damaged: the rule {saved.rule} lacks {error}. Restore it from a copy, or fit again."
+        ) from None
+    return Stage(saved.model, saved.signature, saved.prices, rule, Threshold(saved.threshold, saved.tie))

@@ -1,0 +1,161 @@
+"""What `fit` found and what `check` measures, as JSON and in plain words."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from smallfirst.cascade.replayed import Outcome
+from smallfirst.cascade.stage import Stage
+from smallfirst.cascade.target import Target
+from smallfirst.core.files import Stored
+from smallfirst.core.prices import CostUnit, format_cost
+from smallfirst.core.signature import Signature
+from smallfirst.core.text import count, percent, shown, table
+from smallfirst.recording.replay import Replay
+
+Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows"]
+
+
+class StageShare(Stored):
+    model: str
+    sees: float
+    answers: float
+    cost_share: float | None
+
+
+class Measured(Stored):
+    """Means for each example. "large" is the last model that the cascade was fitted on, alone."""
+
+    rows: int
+    quality: float
+    cost: float | None
+    deferral_rate: float
+    large_model: str
+    large_quality: float
+    large_cost: float | None
+    cost_unit: CostUnit | None
+    metric: str | None
+    agreement_with: str | None
+    missing_signals: int
+    stages: tuple[StageShare, ...]
+
+    @classmethod
+    def of(cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay) -> "Measured":
+        """The replay's last model is the large one."""
+        decisions = outcome.decisions
+        cost = float(decisions.cost.mean()) if replay.unit else None
+        shares = [
+            StageShare(
+                model=stage.model,
+                sees=float(np.mean(decisions.stage >= index)),
+                answers=float(np.mean(decisions.stage == index)),
+                cost_share=float(decisions.costs[index].mean()) / cost if cost else None,
+            )
+            for index, stage in enumerate(stages)
+        ]
+        return cls(
+            rows=len(replay),
+            quality=float(outcome.quality.mean()),
+            cost=cost,
+            deferral_rate=float(np.mean(decisions.stage > 0)),
+            large_model=replay.models[-1].name,
+            large_quality=float(replay.quality[-1].mean()),
+            large_cost=float(replay.cost[-1].mean()) if replay.unit else None,
+            cost_unit=replay.unit,
+            metric=replay.manifest.scoring.metric,
+            agreement_with=replay.manifest.scoring.agreement_with,
+            missing_signals=decisions.missing,
+            stages=tuple(shares),
+        )
+
+    @property
+    def relative_cost(self) -> float | None:
+        return self.cost / self.large_cost if self.cost is not None and self.large_cost else None
+
+    def __str__(self) -> str:
+        measure = ("agreement" if self.agreement_with else "quality") + (f" ({self.metric})" if self.metric else "")
+        kept = self.quality / self.large_quality if self.large_quality else None
+        ours, large = (
+            "-" if cost is None or not self.cost_unit else format_cost(cost, self.cost_unit)
+            for cost in (self.cost, self.large_cost)
+        )
+        rows = [
+            ["this cascade", f"{self.quality:.3f}", ours, f"{self.deferral_rate:.1%}"],
+            [f"{self.large_model} alone", f"{self.large_quality:.3f}", large, ""],
+            ["ratio", shown(kept, ".1%"), shown(self.relative_cost, ".1%"), ""],
+        ]
+        text = table([f"on {count(self.rows, 'row')}", measure, "cost", "deferred"], rows)
+        if self.missing_signals:
+            text += f"\n{count(self.missing_signals, 'output')} deferred for want of a signal."
+        return text
+
+
+class Alternative(Stored):
+    """What another `--keep` would cost, as a share of the last model's cost."""
+
+    keep: float
+    relative_cost: float
+    models: tuple[str, ...]
+
+
+class Summary(Stored):
+    verdict: Verdict
+    target: Target
+    expected: Measured
+    learning_rows: int
+    rows_needed: int | None = None
+    large_signature: Signature | None = None
+    alternatives: tuple[Alternative, ...] = ()
+
+    def headline(self) -> str:
+        expected, target = self.expected, self.target
+        large, first = expected.large_model, expected.stages[0].model
+        relative = expected.relative_cost or 0.0
+        price = f"saves {1 - relative:.0%} of" if relative <= 1 else f"adds {relative - 1:.0%} to"
+        who = "The cascade" if self.verdict == "cascade" else f"{first} alone"
+        if target.confidence is None:
+            limit = f"{percent(target.value)} " + ("deferred" if target.kind == "defer" else f"of the cost of {large}")
+            if self.verdict == "does-not-pay":
+                return f"Nothing within {limit} is as good as {large} alone, so that is what was written."
+            return f"{who} is the best found within {limit}. It {price} the cost of {large}. This is no promise."
+        promise, sure = target.promise(large, expected.agreement_with), percent(target.confidence)
+        if self.verdict == "does-not-pay":
+            return f"No cascade found here keeps {promise} and costs less. {large} alone was written."
+        if self.verdict == "too-few-rows":
+            return (
+                f"{count(expected.rows + self.learning_rows, 'row')} cannot show, with {sure} confidence, that "
+                f"anything cheaper keeps {promise}. About {self.rows_needed:,} would do. {large} alone was written."
+            )
+        learned = f", apart from the {self.learning_rows:,} that it learned from" if self.learning_rows else ""
+        measure = "agreement" if expected.agreement_with else "quality"
+        return (
+            f"{who} keeps {promise}, and {price} its cost. That {measure} is promised with {sure} confidence, "
+            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}."
+        )
+
+    def text(self, stages: Sequence[Stage]) -> str:
+        rows = [
+            [
+                stage.model,
+                stage.rule.name if stage.rule else "",
+                f"{stage.threshold.score:.4g}" if stage.threshold else "",
+                f"{share.sees:.1%}",
+                f"{share.answers:.1%}",
+                shown(share.cost_share, ".1%"),
+            ]
+            for stage, share in zip(stages, self.expected.stages, strict=True)
+        ]
+        parts = [
+            f"Verdict: {self.verdict}\n" + textwrap.fill(self.headline(), 100, break_on_hyphens=False),
+            table(["model", "rule", "defers below", "sees", "answers", "share of cost"], rows, left=2),
+            str(self.expected),
+        ]
+        if self.alternatives:
+            rows = [
+                [f"--keep {one.keep:g}", " > ".join(one.models), f"{one.relative_cost:.1%}"]
+                for one in self.alternatives
+            ]
+            parts.append(table(["other targets", "models", "cost ratio"], rows, left=2))
+        return "\n\n".join(parts)

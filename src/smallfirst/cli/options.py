@@ -1,0 +1,30 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[
+    str, Argument(metavar="DATA", help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, or hf:NAME.")
+]
+RecordingPath = Annotated[Path, Argument(metavar="RECORDING", help="A folder from record or import.")]
+CascadePath = Annotated[Path, Argument(metavar="CASCADE", help="A folder from fit.")]
+NewRecording = Annotated[Path, Option("-o", "--out", metavar="RECORDING", help="The recording's folder.")]
+
+Config = Annotated[
+    Path | None, Option("-c", "--config", metavar="models.toml", help="Models' names, prices and prompts.")
+]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU, if there is one.")]
+BatchSize = Annotated[int | None, Option(help="The most examples in one batch.")]
+Seed = Annotated[int, Option(help="Seeds every random choice.")]
+Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows that share this value stay on one side of each cut.")]
+Encoding = Annotated[str | None, Option(help="The file's encoding, where it is not UTF-8.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Metric = Annotated[
+    str | None, Option(help="exact, f1, choice, number, chrf, bertscore, bleurt:MODEL or package.module:function.")
+]
+Recipe = Annotated[str, Option(help="How post-hoc rules train: fast, or paper for the paper's own recipe.")]
+OwnRules = Annotated[
+    list[str] | None, Option("--rule", metavar="package.module:Class", help="Allow the cascade to import this rule.")
+]

@@ -1,0 +1,81 @@
+"""A cascade replayed on a recording."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.summary import Measured
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.files import StrPath
+from smallfirst.core.progress import log
+from smallfirst.recording.replay import Replay, load_replay
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """Means for each example. "large" is the last model that the cascade was fitted on, alone."""
+
+    quality: float
+    cost: float | None
+    deferral_rate: float
+    large_quality: float
+    large_cost: float | None
+    deferred: list[str]  # ids
+    _measured: Measured
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `smallfirst check --json` prints."""
+        return self._measured.model_dump(mode="json")
+
+    def __repr__(self) -> str:
+        return str(self._measured)
+
+
+def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
+    stages, fitted = cascade._stages, cascade.expected
+    names = [*(stage.model for stage in stages if stage.model != fitted.large_model), fitted.large_model]
+    replay = _rows(load_replay(path, names, fitted.cost_unit), split, path)
+    _require_same_settings(cascade, replay)
+    if np.isin(cascade._fitted_rows, replay.ties).any():
+        log.warning("Some of these rows are ones that the cascade was fitted on, so this is no independent check.")
+    outcome = Replayed(replay).outcome(stages)
+    measured = Measured.of(stages, outcome, replay)
+    means = measured.model_dump(include={"quality", "cost", "deferral_rate", "large_quality", "large_cost"})
+    return Check(
+        **means, deferred=replay.examples["id"].filter(outcome.decisions.stage > 0).to_pylist(), _measured=measured
+    )
+
+
+def _rows(replay: Replay, split: str | None, path: StrPath) -> Replay:
+    name = (split or ("test" if replay.in_split("test").any() else "all")).casefold()
+    if name == "all":
+        return replay
+    if not replay.in_split(name).any():
+        known = sorted(replay.examples["split"].drop_null().unique().to_pylist())
+        raise SmallfirstError(
+            f"No row of {path} has the split {split!r}. Choose --split from: {', '.join([*known, 'all'])}."
+        )
+    if split is None:
+        log.info("Checking the test rows. For every row, give --split all.")
+    return replay.take(replay.in_split(name))
+
+
+def _require_same_settings(cascade: Cascade, replay: Replay) -> None:
+    fitted = {cascade.expected.large_model: cascade._summary.large_signature}
+    fitted |= {stage.model: stage.signature for stage in cascade._stages}
+    for model in replay.models:
+        signature = fitted[model.name]
+        if signature and model.signature and (changes := signature.differences(model.signature)):
+            raise SmallfirstError(
+                f"The signature of {model.name} differs from the one that the cascade was fitted under: "
+                f"{'; '.join(changes)}. Record with the cascade's settings, or fit again."
+            )
+    if (
+        not replay.manifest.imported_from
+        and cascade._stages[0].signature
+        and replay.manifest.template != cascade._template
+    ):
+        log.warning("The recording's template is not the cascade's, so `run` would see other prompts than these.")

@@ -1,0 +1,118 @@
+"""Judging rules on a recording."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from smallfirst.cascade.replayed import lesson
+from smallfirst.core.arrays import Floats, Mask
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.progress import progress
+from smallfirst.evaluation.comparison import Comparison, ModelResult, Ranking, RuleResult
+from smallfirst.recording.replay import Replay
+from smallfirst.rules.base import Rule, scores
+from smallfirst.rules.learning import MIN_GROUPS, can_learn, fitted, out_of_fold
+from smallfirst.rules.registry import ORACLE, lacking, make_rule
+from smallfirst.stats.bootstrap import interval, resampled_areas
+from smallfirst.stats.curves import Curve, auroc
+
+DEFAULT_RULES = (
+    "chow-sum",
+    "chow-average",
+    "chow-quantile-0",
+    "chow-quantile-0.4",
+    "chow-quantile-0.8",
+    "chow-quantile-best",
+    "margin",
+    "entropy",
+    "post-hoc-quantile",
+    "post-hoc-embed-1",
+    "post-hoc-embed-1+2",
+    "auto",
+)
+RATES = np.linspace(0, 1, 101)
+
+
+def compare_rules(replay: Replay, names: Sequence[str] | None, runs: int, recipe: str, seed: int) -> Comparison:
+    """The replay's first and last models are the small and the large. Random and oracle are always there."""
+    if len(replay.models) < 2:
+        raise SmallfirstError("compare needs two models, and there is one. Record another, or name both with -m.")
+    rules = {name: make_rule(name, recipe) for name in names or DEFAULT_RULES if name not in (ORACLE, "random")}
+    split = replay.train_and_test()
+    reported = replay.take(split[1]) if split else replay
+    small, large = reported.quality[0], reported.quality[-1]
+    rankings, left_out = {"random": Ranking([np.zeros(len(reported))])}, {}
+    with progress("Comparing rules", len(rules), quiet=True) as advance:
+        for name, rule in rules.items():
+            found = _rank(rule, replay, split, runs, seed)
+            if isinstance(found, str):
+                left_out[name] = found
+            else:
+                rankings[name] = found
+            advance(1)
+    rankings[ORACLE] = Ranking([small - large])
+
+    areas = resampled_areas([run for one in rankings.values() for run in one.runs], small, large, reported.groups, seed)
+    by_rule = np.split(areas, np.cumsum([len(one.runs) for one in rankings.values()])[:-1])
+    return Comparison(
+        small=replay.models[0].name,
+        large=replay.models[-1].name,
+        rows=len(reported),
+        judged="on the test rows" if split else "out of fold",
+        metric=replay.manifest.scoring.metric,
+        agreement_with=replay.manifest.scoring.agreement_with,
+        cost_unit=replay.unit,
+        models={model.name: _model_result(reported, index) for index, model in enumerate(replay.models)},
+        rules={
+            name: _rule_result(ranking, small, large, resampled.mean(axis=0), areas[0])
+            for (name, ranking), resampled in zip(rankings.items(), by_rule, strict=True)
+        },
+        left_out=left_out,
+        _replay=reported,
+        _rankings=rankings,
+    )
+
+
+def _rank(rule: Rule, replay: Replay, split: tuple[Mask, Mask] | None, runs: int, seed: int) -> Ranking | str:
+    """The rule's scores for the reported rows, or why it has none."""
+    rows = lesson(rule, replay, 0, -1, seed)
+    if reason := lacking(rule, rows.outputs):
+        return reason
+    if not can_learn(rule, rows.take(split[0]) if split else rows):
+        return f"needs {MIN_GROUPS} different inputs or groups to learn from"
+    if split:
+        tested = rows.outputs.take(split[1])
+        parts = [(split[0], seed + run) for run in range(runs if rule.learns else 1)]
+        found = [scores(copy, tested) for copy in fitted(rule, rows, parts)]
+    else:
+        found = out_of_fold(rule, rows, runs)
+    return Ranking(found, rule.learns, rule.reads_next_model)
+
+
+def _model_result(replay: Replay, index: int) -> ModelResult:
+    values = replay.value[index][~np.isnan(replay.value[index])]
+    cost = float(replay.cost[index].mean()) if replay.unit else None
+    return ModelResult(float(replay.quality[index].mean()), cost, float(values.mean()) if len(values) else None)
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _rule_result(ranking: Ranking, small: Floats, large: Floats, resampled: Floats, at_random: Floats) -> RuleResult:
+    curves = [Curve.of(run, small, large) for run in ranking.runs]
+    areas = [curve.area for curve in curves]
+    return RuleResult(
+        auc_df=float(np.mean(areas)),
+        auc_df_interval=interval(resampled),
+        auc_df_deviation=float(np.std(areas, ddof=1)) if len(areas) > 1 else None,
+        over_random=round(float(np.mean(areas) - (small.mean() + large.mean()) / 2), 14) + 0.0,
+        over_random_interval=interval(np.round(resampled - at_random, 14)),
+        apgr=_mean([curve.apgr for curve in curves]),
+        cpt50=_mean([curve.cpt(0.5) for curve in curves]),
+        cpt80=_mean([curve.cpt(0.8) for curve in curves]),
+        auroc=_mean([auroc(-run, large > small) for run in ranking.runs]),
+        missing_signals=int((ranking.runs[0] == -np.inf).sum()),
+        curve=np.mean([curve.at(RATES) for curve in curves], axis=0).round(6).tolist(),
+    )

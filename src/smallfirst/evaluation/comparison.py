@@ -1,0 +1,140 @@
+"""What `compare` returns."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.prices import CostUnit, format_cost
+from smallfirst.core.text import count, shown, table
+from smallfirst.recording.replay import Replay
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    quality: float
+    cost: float | None
+    value: float | None  # the metric on its own scale
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    """Means over the runs. Intervals are 95% bootstrap intervals over the rows."""
+
+    auc_df: float
+    auc_df_interval: tuple[float, float]
+    auc_df_deviation: float | None  # between runs, for a rule that learns
+    over_random: float
+    over_random_interval: tuple[float, float]
+    apgr: float | None
+    cpt50: float | None
+    cpt80: float | None
+    auroc: float | None
+    missing_signals: int
+    curve: list[float]  # quality at the deferral rates 0, 0.01, ... 1
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A rule's scores for the reported rows."""
+
+    runs: list[Floats]
+    learns: bool = False
+    reads_next_model: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Print it for the table."""
+
+    small: str
+    large: str
+    rows: int
+    judged: str  # "on the test rows" or "out of fold"
+    metric: str | None
+    agreement_with: str | None
+    cost_unit: CostUnit | None
+    models: dict[str, ModelResult]
+    rules: dict[str, RuleResult]
+    left_out: dict[str, str]
+    _replay: Replay = field(compare=False)  # the reported rows of the two models
+    _rankings: dict[str, Ranking] = field(compare=False)
+
+    @property
+    def measure(self) -> str:
+        return "agreement" if self.agreement_with else "quality"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `smallfirst compare --json` prints."""
+        plain = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        tables = {name: {key: asdict(result) for key, result in plain[name].items()} for name in ("models", "rules")}
+        return plain | tables | {"measure": self.measure}
+
+    def model_table(self) -> tuple[list[str], list[list[str]]]:
+        scaled = any(
+            abs((result.value or 0) - result.quality) > 1e-9 for result in self.models.values() if result.value
+        )
+        header = ["model", self.measure, *([self.metric or "metric"] if scaled else []), "cost"]
+        return header, [
+            [
+                name,
+                f"{result.quality:.3f}",
+                *([shown(result.value, ".4g")] if scaled else []),
+                "-" if result.cost is None or not self.cost_unit else format_cost(result.cost, self.cost_unit),
+            ]
+            for name, result in self.models.items()
+        ]
+
+    def rule_table(self) -> tuple[list[str], list[list[str]]]:
+        """From the highest AUC-DF down."""
+        header = ["rule", "AUC-DF", "95% interval", "over random", "APGR", "CPT50", "CPT80", "AUROC"]
+        floor = self.rules["random"].auc_df
+        return header, [
+            [
+                name,
+                f"{result.auc_df:.3f}"
+                + (f" ±{result.auc_df_deviation:.3f}" if result.auc_df_deviation is not None else " " * 7),
+                "{:.3f} to {:.3f}".format(*result.auc_df_interval),
+                shown(result.over_random / floor if floor else None, "+.1%")
+                + ("*" if result.over_random_interval[0] > 0 else " "),
+                shown(result.apgr),
+                shown(result.cpt50, ".0%"),
+                shown(result.cpt80, ".0%"),
+                shown(result.auroc),
+            ]
+            for name, result in sorted(self.rules.items(), key=lambda item: -item[1].auc_df)
+        ]
+
+    def scope(self) -> str:
+        measure = f"agreement with {self.agreement_with}" if self.agreement_with else "quality"
+        by = f" by {self.metric}" if self.metric else ""
+        return f"{count(self.rows, 'row')}, {measure}{by}, learned rules judged {self.judged}"
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self.rules["random"].apgr is None:
+            notes.append(f"{self.large} is no better than {self.small} here, so there is no gap for APGR and CPT.")
+        by_note: dict[str, list[str]] = {}
+        for name, result in self.rules.items():
+            if result.missing_signals:
+                by_note.setdefault(
+                    f"{count(result.missing_signals, 'output')} without a signal deferred first: {{}}.", []
+                ).append(name)
+        for name, reason in self.left_out.items():
+            by_note.setdefault(f"Left out {{}}: {reason}.", []).append(name)
+        return notes + [note.replace("{}", ", ".join(names), 1) for note, names in by_note.items()]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            [
+                f"{self.small} > {self.large}\n{self.scope()}",
+                table(*self.model_table()),
+                table(*self.rule_table()),
+                "\n".join([*LEGEND, *self.notes()]),
+            ]
+        )
+
+
+LEGEND = (
+    "AUC-DF is the mean over all deferral rates; ± is its deviation between runs, and * is clearly above random.",
+    "APGR is the share of the gap between the models that it recovers; CPT50 the deferral rate that recovers half.",
+)

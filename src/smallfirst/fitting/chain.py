@@ -1,0 +1,76 @@
+"""Candidate cascades: which models, which rules, and how many rows each rule defers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from smallfirst.cascade.stage import Stage, Threshold
+from smallfirst.core.arrays import Floats, Ints
+from smallfirst.recording.replay import Replay
+from smallfirst.rules.base import Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """Some rows in the order that they are deferred. It turns a number of them into a threshold."""
+
+    scores: Floats
+    ties: Floats
+
+    @cached_property
+    def order(self) -> Ints:
+        return np.lexsort((self.ties, self.scores))
+
+    @cached_property
+    def cuts(self) -> Ints:
+        """The numbers of rows that a threshold can defer. Missing signals always defer, and equal inputs together."""
+        scores, ties = self.scores[self.order], self.ties[self.order]
+        steps = np.r_[True, (scores[1:] != scores[:-1]) | (ties[1:] != ties[:-1])]
+        return np.flatnonzero(steps & (scores > -np.inf))
+
+    def threshold(self, deferred: int) -> Threshold:
+        """Halfway between two rows, where the last bits of a live score cannot matter."""
+        cut = int(self.cuts[max(int(np.searchsorted(self.cuts, deferred, side="right")) - 1, 0)])
+        above, below = self.order[cut], self.order[cut - 1]
+        score = float(self.scores[above])
+        if cut == self.cuts[0]:
+            return Threshold(score - 1e-3 * abs(score))
+        if self.scores[below] == score:
+            return Threshold(score, float(self.ties[below] + self.ties[above]) / 2)
+        middle = float(self.scores[below]) / 2 + score / 2
+        return Threshold(middle if middle > self.scores[below] else score)
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """A fitted rule after `model`, for chains that end at `last`."""
+
+    model: int
+    last: int
+    rule: Rule
+    ladder: Ladder  # the learning rows under this rule
+    honest: Ladder  # the same rows, each under a copy of the rule that never saw it
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A model alone, or a model that defers the lowest `deferred` of a gate's rows to the `rest`."""
+
+    model: int
+    gate: Gate | None = None
+    deferred: int = 0
+    rest: "Chain | None" = None
+
+    @property
+    def models(self) -> tuple[int, ...]:
+        return (self.model, *self.rest.models) if self.rest else (self.model,)
+
+    def stages(self, replay: Replay) -> list[Stage]:
+        model = replay.models[self.model]
+        if not self.gate or not self.rest:
+            return [Stage(model.name, model.signature, model.prices)]
+        stage = Stage(
+            model.name, model.signature, model.prices, self.gate.rule, self.gate.ladder.threshold(self.deferred)
+        )
+        return [stage, *self.rest.stages(replay)]

@@ -1,0 +1,132 @@
+"""From a recording and a target to a cascade."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.replayed import Replayed, seen_by
+from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
+from smallfirst.cascade.target import Target
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.progress import log
+from smallfirst.fitting import promise
+from smallfirst.fitting.chain import Chain
+from smallfirst.fitting.gates import fit_gates
+from smallfirst.fitting.limit import best_within
+from smallfirst.fitting.search import search
+from smallfirst.recording.replay import Replay
+from smallfirst.rules.auto import Auto
+from smallfirst.rules.base import Rule
+from smallfirst.rules.learning import MAX_LEARNING_ROWS
+from smallfirst.rules.registry import lacking
+from smallfirst.stats.folds import portion
+
+LEARNING_SHARE = 1 / 3
+EVERY_CUT_UP_TO = 5000  # rows; testing every cut takes their square
+OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
+REMEMBERED_ROWS = 256
+
+
+def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascade:
+    _require_fittable(replay, rule)
+    split = replay.train_and_test()
+    rows = replay.take(split[0]) if split else replay
+    learning, tested = _cut(rows, target, rule, seed)
+    gates = fit_gates(rule, learning, seed, per_cost=target.kind != "defer")
+    trials, source = search(gates, learning), Replayed(tested)
+    large = Chain(len(rows.models) - 1)
+
+    def line(promised: Target) -> list[Chain]:
+        if learning is not tested or rule.learns:
+            return promise.line_up(trials, learning, promised)
+        # With every cut in the line, the scores have chosen nothing: it is the same as testing all thresholds.
+        return [*(Chain(0, g, cut, large) for g in gates for cut in g.ladder.cuts[::-1].tolist()), Chain(0)]
+
+    def certified(promised: Target) -> Chain | None:
+        return promise.cheapest_that_passes(line(promised), source, promised, seed)
+
+    needed = None
+    alternatives: tuple[Alternative, ...] = ()
+    if target.confidence is None:
+        chain = best_within(trials, learning, source, target)
+    else:
+        chain = certified(target) or large
+        alternatives = _alternatives(certified, target, source)
+        if chain == large:
+            everything = (
+                trials
+                if learning is rows
+                else search(fit_gates(rule, _capped(rows, seed), seed, True), _capped(rows, seed))
+            )
+            needed = promise.rows_needed(everything, _capped(rows, seed), target, len(tested) / len(rows))
+    stages = chain.stages(rows)
+    summary = Summary(
+        verdict=_verdict(chain, large, needed),
+        target=target,
+        expected=Measured.of(stages, source.outcome(stages), tested),
+        learning_rows=len(rows) - len(tested),
+        rows_needed=needed,
+        large_signature=rows.models[-1].signature,
+        alternatives=alternatives,
+    )
+    return Cascade(stages, rows.manifest.template, summary, np.unique(rows.ties)[:REMEMBERED_ROWS])
+
+
+def _capped(rows: Replay, seed: int) -> Replay:
+    return (
+        rows if len(rows) <= MAX_LEARNING_ROWS else rows.take(portion(rows.groups, MAX_LEARNING_ROWS / len(rows), seed))
+    )
+
+
+def _require_fittable(replay: Replay, rule: Rule) -> None:
+    if len(replay.models) < 2:
+        raise SmallfirstError("A cascade needs two models, and there is one. Record another with -m.")
+    if replay.unit is None:
+        raise SmallfirstError(
+            "fit needs the cost of every output, and some have neither a cost nor seconds. "
+            "Import the file again with --cost MODEL=X for each model."
+        )
+    if not replay.cost[-1].any():
+        raise SmallfirstError(f"{replay.models[-1].name} costs nothing, so there is nothing to save. Mend its cost.")
+    reasons = [lacking(rule, seen_by(rule, replay, model, -1)) for model in range(len(replay.models) - 1)]
+    if all(reasons) and not isinstance(rule, Auto):
+        raise SmallfirstError(f"The rule {rule.name} {reasons[0]}, and the recording has none. Choose another --rule.")
+    if all(reasons):
+        log.warning("The recording has no log-probs to defer by, so only single models are candidates.")
+
+
+def _cut(rows: Replay, target: Target, rule: Rule, seed: int) -> tuple[Replay, Replay]:
+    """The rows that learn and the rows that test. They are the same where there is nothing to learn."""
+    share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / len(rows))
+    if len(rows.models) == 2 and not rule.learns:
+        # From the safest end, a line cannot start on a promise so tight that the large model itself would fail it.
+        tight = (
+            target.confidence and len(rows) >= 200 and promise.rows_without_losses(rows, target, 1.0) > len(rows) / 2
+        )
+        if not target.confidence or (len(rows) <= EVERY_CUT_UP_TO and not tight):
+            return rows, rows
+        share = share if tight else min(share, 0.1)
+    learning = portion(rows.groups, share, seed)
+    if not learning.any():
+        raise SmallfirstError("All rows have one input or one group, so none can test a cascade. Record more.")
+    return rows.take(learning), rows.take(~learning)
+
+
+def _verdict(chain: Chain, large: Chain, rows_needed: int | None) -> Verdict:
+    if chain == large:
+        return "too-few-rows" if rows_needed else "does-not-pay"
+    return "cascade" if chain.rest else "single-model"
+
+
+def _alternatives(
+    certified: Callable[[Target], Chain | None], target: Target, source: Replayed
+) -> tuple[Alternative, ...]:
+    replay, found = source.replay, []
+    for keep in OTHER_KEEPS:
+        other = Target(kind="keep", value=keep, confidence=target.confidence)
+        if other != target:
+            stages = (certified(other) or Chain(len(replay.models) - 1)).stages(replay)
+            cost = source.outcome(stages).decisions.cost.mean() / replay.cost[-1].mean()
+            found.append(Alternative(keep=keep, relative_cost=cost, models=tuple(stage.model for stage in stages)))
+    return tuple(found)

@@ -1,0 +1,43 @@
+"""What the metrics that run a model share."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import transformers
+
+from smallfirst.core.progress import log
+from smallfirst.core.text import count
+from smallfirst.engines.batching import by_tokens
+from smallfirst.engines.checkpoint import fetch, loading
+from smallfirst.engines.devices import pick_device
+
+BATCH_TOKENS = 2048
+MAX_TOKENS = 512
+
+
+class Encoder:
+    """A model with its tokenizer, loaded in float32."""
+
+    def __init__(self, name: str, kind: Any, device: str | None, **config: Any) -> None:
+        checkpoint = fetch(name)
+        where, index = pick_device(device, torch.cuda.device_count())
+        self.name = name
+        with loading(checkpoint):
+            self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+            model, found = kind.from_pretrained(
+                checkpoint.folder, dtype=torch.float32, output_loading_info=True, **config
+            )
+        self.model = model.to("cpu" if where == "cpu" else f"cuda:{index}").eval()
+        self.missing = [key for key in found["missing_keys"] if "pooler" not in key]
+        self.limit = min(MAX_TOKENS, self.tokenizer.model_max_length)
+
+    def batches(self, *texts: Sequence[str]) -> Iterator[tuple[list[int], Any]]:
+        """Positions and padded tensors. Like the published metrics, this reads no further than the model's limit."""
+        encoded = self.tokenizer(*map(list, texts), truncation=True, max_length=self.limit)
+        lengths = dict(enumerate(map(len, encoded["input_ids"])))
+        if cut := sum(length == self.limit for length in lengths.values()):
+            log.warning(f"{self.name} scores only the first {self.limit} tokens of {count(cut, 'long text')}.")
+        for rows in by_tokens(lengths, BATCH_TOKENS, len(lengths)):
+            chosen = {name: [values[row] for row in rows] for name, values in encoded.items()}
+            yield rows, self.tokenizer.pad(chosen, padding_side="right", return_tensors="pt").to(self.model.device)

@@ -1,0 +1,164 @@
+"""A recording as aligned arrays, for the models that a command is about."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.files import StrPath
+from smallfirst.core.hashing import unit_interval
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.prices import CostUnit
+from smallfirst.core.progress import log
+from smallfirst.core.text import count
+from smallfirst.data.row import Row, is_blank, listed
+from smallfirst.recording.manifest import Manifest, Model
+from smallfirst.recording.recording import Reader
+from smallfirst.stats.folds import joined
+
+COLUMNS = ["id", "key", "case", "input_hash", "split", "group"]
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Rows that every model has answered. `quality`, `value` and `cost` are shaped [models, rows]."""
+
+    manifest: Manifest
+    models: list[Model]
+    examples: pa.Table
+    outputs: list[Outputs]
+    quality: Floats
+    value: Floats  # the metric on its own scale
+    cost: Floats  # NaN where `unit` is None
+    unit: CostUnit | None
+
+    def __len__(self) -> int:
+        return int(self.examples.num_rows)
+
+    @property
+    def measure(self) -> str:
+        return "agreement" if self.manifest.scoring.agreement_with else "quality"
+
+    @cached_property
+    def ties(self) -> Floats:
+        return unit_interval(self.examples["input_hash"].to_pylist())
+
+    @cached_property
+    def clusters(self) -> Ints:
+        """The independent draws: the user's groups, and single rows where there is none."""
+        named = _codes(self.examples["group"])
+        return np.unique(np.where(named < 0, named.max() + 1 + np.arange(len(self)), named), return_inverse=True)[1]
+
+    @cached_property
+    def groups(self) -> Ints:
+        """Rows that stay on one side of every cut: a user's group, and equal inputs."""
+        inputs = _codes(self.examples["input_hash"])
+        return inputs if self.examples["group"].null_count == len(self) else joined(inputs, self.clusters)
+
+    def in_split(self, name: str) -> Mask:
+        return np.asarray(pc.equal(self.examples["split"], name).fill_null(False).to_numpy())
+
+    def train_and_test(self) -> tuple[Mask, Mask] | None:
+        """None without a split. A row that shares its input or group with a test row does not learn."""
+        test = self.in_split("test")
+        if test.all():
+            log.warning("Every row has the split 'test', so the split is ignored and the rows are cut as if unsplit.")
+        if test.all() or not test.any():
+            return None
+        train = ~np.isin(self.groups, self.groups[test])
+        if not train.any():
+            raise SmallfirstError("Every train row shares its input or group with a test row. Mend the split column.")
+        if leaking := int((~test & ~train).sum()):
+            log.info(f"Leaving out {count(leaking, 'train row')} whose input or group is also in the test rows.")
+        return train, test
+
+    def start_cost(self, model: int) -> Floats:
+        """The part of a model's cost that Post-Hoc-Embed-1+2 pays whether or not it defers."""
+        outputs = self.outputs[model]
+        share = outputs.numbers("start_seconds") / np.maximum(outputs.numbers("seconds"), 1e-12)
+        return np.asarray(self.cost[model] * np.nan_to_num(share))
+
+    def take(self, rows: Mask) -> "Replay":
+        if rows.all():
+            return self
+        return replace(
+            self,
+            examples=self.examples.filter(rows),
+            outputs=[outputs.take(rows) for outputs in self.outputs],
+            quality=self.quality[:, rows],
+            value=self.value[:, rows],
+            cost=self.cost[:, rows],
+        )
+
+
+def _codes(column: pa.ChunkedArray) -> Ints:
+    return np.asarray(column.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy(), dtype=np.int64)
+
+
+def load_replay(
+    path: StrPath, names: Sequence[str] | None = None, unit: CostUnit | None = None, group: str | None = None
+) -> Replay:
+    """The named models, or all. Costs are in `unit` if given, and otherwise in money where every model has it."""
+    reader = Reader(path)
+    if names and len(set(names)) < len(names):
+        raise SmallfirstError("A model is named twice. Name each once, cheapest first.")
+    models = [reader.model(name) for name in names] if names else _scored_models(reader)
+    examples = reader.table("examples", COLUMNS)
+    if group:
+        examples = examples.set_column(COLUMNS.index("group"), "group", _groups(reader, group))
+    outputs = [reader.outputs(model, examples) for model in models]
+    scored = [reader.qualities(model, examples) for model in models]
+    quality, value = (np.stack([table[name].to_numpy() for table in scored]) for name in ("quality", "value"))
+    # An earlier model that fails has answered badly. Where the last one fails, there is nothing to compare with.
+    for index, failed in enumerate(made.has("error") for made in outputs[:-1]):
+        quality[index, failed] = 0
+    complete = ~np.isnan(quality).any(axis=0)
+    cure = "Repeat the record command to finish them, or name other models with -m."
+    if not complete.any():
+        raise SmallfirstError(f"No example in {path} has a scored output from each of the models. {cure}")
+    if not complete.all():
+        log.warning(f"Leaving out {count(int((~complete).sum()), 'example')} that lack an output or a reference.")
+    unknown = np.full_like(quality, np.nan)
+    return _with_costs(
+        Replay(reader.manifest, models, examples, outputs, quality, value, unknown, None).take(complete), unit
+    )
+
+
+def _groups(reader: Reader, column: str) -> pa.Array:
+    """Each example's value in one of the data's other columns."""
+    rows = [json.loads(kept or "{}") for kept in reader.table("examples", ["columns"])["columns"].to_pylist()]
+    values = [Row("", row).get(column) for row in rows]
+    if all(map(is_blank, values)):
+        kept = listed(dict.fromkeys(name for row in rows[:100] for name in row))
+        raise SmallfirstError(f"{reader.path} has no column {column!r} to group by. {kept} Name one of those.")
+    return pa.array([None if is_blank(value) else value for value in values], pa.string())
+
+
+def _scored_models(reader: Reader) -> list[Model]:
+    scored = [model for model in reader.manifest.models if model.quality in reader.manifest.tables]
+    if not scored:
+        raise SmallfirstError(f"{reader.path} is unfinished: nothing in it is scored. Repeat the record command.")
+    for model in reader.manifest.models:
+        if model not in scored:
+            log.warning(f"Leaving out {model.name}, which is unfinished. Repeat the record command to finish it.")
+    return scored
+
+
+def _with_costs(replay: Replay, unit: CostUnit | None) -> Replay:
+    pairs = list(zip(replay.models, replay.outputs, strict=True))
+    money = np.stack([outputs.costs("money", model.prices) for model, outputs in pairs])
+    seconds = np.stack([outputs.costs("seconds", None) for _, outputs in pairs])
+    if unit != "seconds" and not np.isnan(money).any():
+        return replace(replay, cost=money, unit="money")
+    if np.isnan(seconds).any():
+        return replay
+    if unit != "seconds" and not np.isnan(money).all():
+        unpriced = replay.models[int(np.isnan(money).any(axis=1).argmax())].name
+        log.warning(f"Costs are in seconds, because {unpriced} has outputs without a price.")
+    return replace(replay, cost=seconds, unit="seconds")

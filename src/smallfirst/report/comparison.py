@@ -1,0 +1,54 @@
+"""The report of `compare`."""
+
+from pathlib import Path
+
+from smallfirst.cascade.cascade import Cascade
+from smallfirst.evaluation.comparison import LEGEND, Comparison
+from smallfirst.report import plots
+from smallfirst.report.examples import deferred_first
+from smallfirst.report.page import write_page
+
+
+def write_report(path: Path, comparison: Comparison, fitted: Cascade | str, recording: Path) -> None:
+    """`fitted` is the cascade that `fit` finds by default, or why it finds none."""
+    ranked = plots.best_first(comparison)
+    write_page(
+        path,
+        "comparison.html",
+        comparison=comparison,
+        verdict=_verdict(fitted),
+        promise=fitted if isinstance(fitted, str) else fitted._summary.headline().replace(" was written", " remains"),
+        best=_best_rule(comparison, ranked),
+        curves=plots.curves(comparison),
+        legend=LEGEND,
+        length_bias=plots.length_bias(comparison),
+        deferred=deferred_first(comparison, [*ranked, "oracle"], recording),
+    )
+
+
+def _verdict(fitted: Cascade | str) -> str:
+    if isinstance(fitted, str):
+        return "This recording cannot tell whether a cascade pays"
+    saving = 1 - (fitted.expected.relative_cost or 0)
+    rule = fitted._stages[0].rule
+    return {
+        "cascade": f"A cascade pays: it saves {saving:.0%} with the rule {rule.name if rule else ''}",
+        "single-model": f"The small model alone is enough, and saves {saving:.0%}",
+        "does-not-pay": "A cascade does not pay here",
+        "too-few-rows": "There are too few rows to promise that a cascade pays",
+    }[fitted.verdict]
+
+
+def _best_rule(comparison: Comparison, ranked: list[str]) -> str:
+    if not ranked:
+        return "No rule could score these outputs."
+    best = comparison.rules[ranked[0]]
+    text = f"The rule with the highest AUC-DF is {ranked[0]}"
+    if best.over_random_interval[0] <= 0:
+        return f"{text}, but it is not clearly better than deferring at random."
+    if best.cpt50 is None or best.cpt80 is None:
+        return f"{text}."
+    return (
+        f"{text}. It recovers half of the gap between the models by deferring {best.cpt50:.0%} of the inputs, and "
+        f"four fifths by deferring {best.cpt80:.0%}."
+    )

@@ -1,0 +1,52 @@
+"""A user's own rule: `package.module:Class`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.errors import SmallfirstError, first_line, unknown
+from smallfirst.core.imports import import_named
+from smallfirst.core.outputs import SCHEMA, Outputs
+from smallfirst.rules.base import Lesson, Rule
+
+
+class Custom(Rule):
+    """Wraps a class with `score(outputs)`, and optionally `fit(outputs, small_quality, large_quality)` and `needs`."""
+
+    def __init__(self, path: str) -> None:
+        self.name = path
+        kind = import_named(path)
+        if not isinstance(kind, type) or not hasattr(kind, "score"):
+            raise SmallfirstError(f"{path} is not a rule. A rule is a class with a method score(outputs).")
+        with self._calling("__init__()"):
+            self.inner: Any = kind()
+        self.needs = tuple(getattr(self.inner, "needs", Rule.needs))
+        for name in set(self.needs) - set(SCHEMA.names):
+            raise unknown(f"field in {path}.needs:", name, SCHEMA.names)
+        self.learns = hasattr(self.inner, "fit")
+
+    @contextmanager
+    def _calling(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise SmallfirstError(
+                f"The rule {self.name} failed in {method}: {type(error).__name__}: {first_line(error)}. Mend it."
+            ) from error
+
+    def fit(self, lesson: Lesson) -> None:
+        with self._calling("fit(outputs, small_quality, large_quality)"):
+            self.inner.fit(list(lesson.outputs), lesson.small.copy(), lesson.large.copy())
+
+    def score(self, outputs: Outputs) -> Floats:
+        with self._calling("score(outputs), which returns one number for each output"):
+            return np.asarray(self.inner.score(list(outputs)), dtype=np.float64).reshape(len(outputs))
+
+    def state(self) -> dict[str, Any]:
+        return dict(vars(self.inner))
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self.inner).update(state)

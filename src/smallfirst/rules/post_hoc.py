@@ -1,0 +1,88 @@
+"""The learned rules of Language Model Cascades: section 4, and appendices B.1 and B.6."""
+
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.imports import require_extra
+from smallfirst.core.outputs import Outputs
+from smallfirst.rules import fast_recipe
+from smallfirst.rules.base import Lesson, Rule, steady
+from smallfirst.rules.features import probabilities, quantile_features, spread
+from smallfirst.rules.network import Problem, Weights, forward
+
+RECIPES = ("fast", "paper")
+MAX_PADDED_TOKENS = 512
+MAX_DEVIATIONS = 10  # an input unlike any seen must not take a network far outside what it learned
+
+
+class PostHoc(Rule):
+    """A network over the 22 quantile features and any embeddings. It predicts the gain from deferring."""
+
+    learns = True
+    weights: Weights
+    centre: Floats
+    scale: Floats
+
+    def __init__(self, name: str, recipe: str, embeddings: Sequence[str] = ()) -> None:
+        self.name, self.recipe = name, recipe
+        self.needs = ["logprobs", *embeddings]
+
+    def own_features(self, outputs: Outputs) -> Floats:
+        return quantile_features(outputs)
+
+    def _features(self, outputs: Outputs) -> Floats:
+        return np.hstack([self.own_features(outputs), *map(outputs.matrix, self.needs[1:])], dtype=np.float32)
+
+    def _standardised(self, features: Floats) -> Floats:
+        features -= self.centre
+        features /= self.scale
+        return features.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=features)
+
+    def _prepare(self, lesson: Lesson) -> Floats:
+        features = self._features(lesson.outputs)
+        self.centre, self.scale = features.mean(axis=0), spread(features).astype(np.float32)
+        return self._standardised(features)
+
+    def fit(self, lesson: Lesson) -> None:
+        vars(self).update(vars(self.fit_each([lesson])[0]))
+
+    def fit_each(self, lessons: Sequence[Lesson]) -> list[Self]:
+        copies = [copy.copy(self) for _ in lessons]
+        if self.recipe == "paper":
+            require_extra("local", "The paper's recipe")
+            from smallfirst.rules import paper_recipe
+
+            features = [rule._prepare(lesson) for rule, lesson in zip(copies, lessons, strict=True)]
+            trained = paper_recipe.train(features, [Problem.of(lesson) for lesson in lessons], len(self.needs) > 1)
+            for rule, weights in zip(copies, trained, strict=True):
+                rule.weights = weights
+            return copies
+        for rule, lesson in zip(copies, lessons, strict=True):
+            prepared = rule._prepare(lesson)
+            own = prepared.shape[1] - sum(lesson.outputs.matrix(name).shape[1] for name in self.needs[1:])
+            rule.weights = fast_recipe.train(prepared, own, Problem.of(lesson))
+        return copies
+
+    def score(self, outputs: Outputs) -> Floats:
+        return steady(-forward(self.weights, self._standardised(self._features(outputs)).astype(np.float64)))
+
+
+class PostHocProb(PostHoc):
+    """The probabilities themselves, in order or sorted, padded with zeros to the longest output."""
+
+    def __init__(self, name: str, recipe: str, sort: bool) -> None:
+        super().__init__(name, recipe)
+        self.sort, self.width = sort, 1
+
+    def own_features(self, outputs: Outputs) -> Floats:
+        values = probabilities(outputs)
+        return (values.sorted if self.sort else values).padded(self.width)
+
+    def fit_each(self, lessons: Sequence[Lesson]) -> list[Self]:
+        longest = max(int(lesson.outputs.ragged("logprobs").lengths.max()) for lesson in lessons)
+        self.width = min(longest, MAX_PADDED_TOKENS)
+        return super().fit_each(lessons)

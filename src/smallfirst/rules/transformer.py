@@ -1,0 +1,78 @@
+"""A one-layer Transformer over the token sequence, which section 5 of the paper proposes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.core.imports import require_extra
+from smallfirst.core.outputs import Outputs
+from smallfirst.rules.base import Lesson, Rule, steady
+from smallfirst.rules.network import Problem, Weights
+
+WIDTH = 16
+HEADS = 2
+INPUTS = 6
+MAX_TOKENS = 256
+NORM_EPSILON = 1e-5
+
+
+class Sequences:
+    """A few numbers for each of the first tokens of each output."""
+
+    def __init__(self, outputs: Outputs) -> None:
+        logprobs = outputs.ragged("logprobs")
+        values, place, length = logprobs.values, logprobs.positions, logprobs.lengths[logprobs.rows]
+        columns = [np.exp(values), np.log1p(-values), place == 0, place == length - 1, place / length]
+        self.tokens = np.column_stack([*columns, np.log(length) / 3]) * 2 - 1
+        self.starts, self.lengths = logprobs.starts, np.minimum(logprobs.lengths, MAX_TOKENS)
+
+    def batches(self, rows: Ints, size: int) -> Iterator[tuple[Ints, Floats, Mask]]:
+        """Rows of similar length, their padded tokens, and which of those are real."""
+        rows = rows[np.argsort(self.lengths[rows], kind="stable")]
+        for first in range(0, len(rows), size):
+            batch = rows[first : first + size]
+            places = np.arange(self.lengths[batch].max())
+            real = places < self.lengths[batch, None]
+            yield batch, self.tokens[self.starts[batch, None] + places * real], real
+
+
+class PostHocTransformer(Rule):
+    name = "post-hoc-transformer"
+    learns = True
+    weights: Weights
+
+    def fit(self, lesson: Lesson) -> None:
+        require_extra("local", f"Training {self.name}")
+        from smallfirst.rules.transformer_training import train
+
+        self.weights = train(Sequences(lesson.outputs), Problem.of(lesson))
+
+    def score(self, outputs: Outputs) -> Floats:
+        result = np.empty(len(outputs))
+        for rows, tokens, real in Sequences(outputs).batches(np.arange(len(outputs)), 64):
+            result[rows] = -self._forward(tokens, real)
+        return steady(result)
+
+    def _forward(self, tokens: Floats, real: Mask) -> Floats:
+        """torch's pre-norm TransformerEncoderLayer, then a mean over the tokens."""
+        w = self.weights
+
+        def linear(values: Floats, name: str) -> Floats:
+            return np.asarray(values @ w[f"{name}weight"].T + w[f"{name}bias"])
+
+        def norm(values: Floats, name: str) -> Floats:
+            centred = values - values.mean(-1, keepdims=True)
+            unit = centred / np.sqrt(centred.var(-1, keepdims=True) + NORM_EPSILON)
+            return np.asarray(unit * w[f"{name}weight"] + w[f"{name}bias"])
+
+        hidden = linear(tokens, "embed.")
+        projected = linear(norm(hidden, "layer.norm1."), "layer.self_attn.in_proj_")
+        query, key, value = projected.reshape(*real.shape, 3, HEADS, -1).transpose(2, 0, 3, 1, 4)
+        logits = np.where(real[:, None, None], query @ key.swapaxes(-1, -2) / np.sqrt(WIDTH // HEADS), -np.inf)
+        attention = np.exp(logits - logits.max(-1, keepdims=True))
+        mixed = (attention / attention.sum(-1, keepdims=True)) @ value
+        hidden = hidden + linear(mixed.swapaxes(1, 2).reshape(hidden.shape), "layer.self_attn.out_proj.")
+        widened = np.maximum(linear(norm(hidden, "layer.norm2."), "layer.linear1."), 0)
+        hidden = hidden + linear(widened, "layer.linear2.")
+        return linear((hidden * real[..., None]).sum(1) / real.sum(1)[:, None], "head.")[:, 0]

@@ -1,0 +1,53 @@
+import re
+import subprocess
+import sys
+
+from helpers import cli, read_lines, simulated, write_lines
+
+import smallfirst as sf
+
+WITHOUT_EXTRAS = """
+import sys
+sys.modules.update(dict.fromkeys(["transformers", "ctranslate2", "datasets"]))
+class NoTorch:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, NoTorch())
+from smallfirst.cli.main import main
+main()
+"""
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+
+
+def test_importing_does_no_work():
+    loaded = python("-c", "import sys, smallfirst.cli.main; print(*sys.modules)").stdout.split()
+    assert "smallfirst" in loaded
+    assert not {"numpy", "pyarrow", "pydantic", "torch"} & set(loaded)
+    assert all(callable(getattr(sf, name)) for name in sf.__all__)
+
+
+def test_replaying_needs_no_extra_and_gives_the_same_result(tmp_path):
+    recording = sf.import_(write_lines(tmp_path / "in.jsonl", simulated(600)), tmp_path / "r").path
+    for command in (["compare", recording, "--runs", "1"], ["fit", recording, "-o", tmp_path / "c", "--json"]):
+        assert python("-c", WITHOUT_EXTRAS, *command).stdout == cli(*command).out != ""
+
+
+def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    result = cli("record", write_lines(tmp_path / "in.jsonl", [{"prompt": "a"}]), "-m", "any", "-o", tmp_path / "r")
+    assert (result.status, 'pip install ".[local]"' in result.err) == (2, True)
+
+
+def test_the_demo_saves_on_real_models(tmp_path):
+    result = cli("demo", "-o", tmp_path / "demo")
+    assert result.status == 0, result.err
+    assert re.search(r"Verdict: cascade\nThe cascade keeps at least 95%", result.out)
+    checked = sf.check(tmp_path / "demo" / "cascade", tmp_path / "demo" / "recording")
+    assert checked.quality >= 0.92 * checked.large_quality
+    assert [
+        line["id"] for line in read_lines(tmp_path / "demo" / "answers.jsonl") if line["deferred"]
+    ] == checked.deferred
