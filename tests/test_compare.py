@@ -23,7 +23,7 @@ def test_json_matches_an_independent_computation(tmp_path):
         area, gap, found = np.trapezoid(means, dx=1 / 400), large.mean() - small.mean(), result["rules"][rule]
         assert found["auc_df"] == pytest.approx(area)
         assert found["apgr"] == pytest.approx((area - small.mean()) / gap)
-        assert found["cpt80"] == pytest.approx(np.argmax(means >= small.mean() + 0.8 * gap) / 400, abs=1 / 400)
+        assert found["cpt80"] == pytest.approx(np.argmax(means >= small.mean() + 0.8 * gap - 1e-12) / 400, abs=1 / 400)
         assert found["auroc"] == pytest.approx(roc_auc_score(large > small, -scores))
         assert found["auc_df_interval"][0] < area < found["auc_df_interval"][1]
     assert max(result["rules"], key=lambda name: result["rules"][name]["auc_df"]) == "oracle"

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,22 +6,12 @@ import scipy.stats
 from helpers import SHARED, cli, imported, needs_shared_data, simulated
 
 import smallfirst as sf
+from benchmarks.promise import drawn
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.target import Target
 from smallfirst.fitting import fit as fitting
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
-
-
-def drawn(population, rows, seed):
-    """Independent draws, so that the population's own means are the truth."""
-    chosen = np.random.default_rng(seed).integers(len(population), size=rows)
-    return replace(
-        population,
-        examples=population.examples.take(chosen),
-        outputs=[outputs.take(chosen) for outputs in population.outputs],
-        **{name: getattr(population, name)[:, chosen] for name in ("quality", "value", "cost")},
-    )
 
 
 def resampled(population, target, rule, rows, samples):
@@ -213,7 +202,7 @@ def test_a_damaged_or_newer_cascade_gets_a_message(tmp_path):
     for change, message in [
         ({"format_version": 9}, "format version 9, which is newer"),
         ({"stages": saved["stages"][:1]}, "every stage but the last"),
-        ({"stages": stateless}, "is damaged"),
+        ({"stages": stateless}, "stages have been edited"),
         ({"arrays": "../other"}, "is damaged: arrays"),
         ({"arrays": f"arrays-{'0' * 16}.safetensors"}, "missing or damaged"),
     ]:

@@ -97,7 +97,7 @@ def test_the_estimate_of_rows_is_enough_and_not_wasteful():
 
     mean = 0.96 * 0.07 - 0.04
     rows = round(betting.rows_to_pass(mean, 0.04 + 0.96 * 0.07**2 - mean**2, 0.1))
-    assert power(rows) > 0.75 > power(rows // 2)
+    assert power(rows) > 0.7 > power(rows // 2)
 
 
 @seeds

@@ -80,7 +80,13 @@ class Cascade:
         require_own_folder(folder, storage.FILE, "cascade")
         with only_writer(folder / ".lock", folder):
             name = write_arrays(folder, arrays)
-            saved = storage.Saved(stages=stages, template=self._template, fit=self._summary, arrays=name)
+            saved = storage.Saved(
+                stages=stages,
+                template=self._template,
+                fit=self._summary,
+                arrays=name,
+                checksum=storage.checksum(stages),
+            )
             write_json(folder / storage.FILE, saved)
             remove_other_arrays(folder, name)
 
@@ -137,7 +143,7 @@ class Cascade:
     def _fingerprint(self) -> str:
         """Equal for cascades that give the same answers."""
         arrays: Arrays = {}
-        stages = [stage.model_dump(mode="json") for stage in storage.saved_stages(self._stages, arrays)]
+        stages = storage.checksum(storage.saved_stages(self._stages, arrays))
         located = [
             self._config[s.model].model_dump() for s in self._stages if not s.signature and s.model in self._config
         ]

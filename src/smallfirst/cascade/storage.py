@@ -10,6 +10,7 @@ from smallfirst.cascade.stage import Stage, Threshold
 from smallfirst.cascade.summary import Summary
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import Stored
+from smallfirst.core.hashing import digest
 from smallfirst.core.imports import is_import_path
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
@@ -36,13 +37,21 @@ class Saved(Stored):
     template: Template
     fit: Summary
     arrays: Annotated[str, Field(pattern=ARRAYS_FILE)]
+    checksum: str  # of the stages, since an edit to them would void the promise unnoticed
 
     @model_validator(mode="after")
     def _ends_in_an_answer(self) -> Self:
         gated = [(stage.rule is not None, stage.threshold is not None) for stage in self.stages]
         if gated != [(True, True)] * (len(gated) - 1) + [(False, False)] or len(gated) != len(self.fit.expected.stages):
             raise ValueError("every stage but the last needs a rule and a threshold")
+        if self.checksum != checksum(self.stages):
+            raise ValueError("its stages have been edited")
         return self
+
+
+def checksum(stages: Sequence[SavedStage]) -> str:
+    # Defaults are left out, so that a field added later does not change it.
+    return digest([stage.model_dump(mode="json", exclude_defaults=True) for stage in stages])
 
 
 def saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, ...]:
@@ -69,10 +78,5 @@ def restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str], 
             f"--rule {saved.rule} (in Python, rules=[{saved.rule!r}])."
         )
     rule = make_rule(saved.rule)
-    try:
-        rule.restore(join_state(saved.state, arrays))
-    except (KeyError, TypeError) as error:
-        raise SmallfirstError(
-            f"{folder / FILE} is damaged: the rule {saved.rule} lacks {error}. Restore it from a copy, or fit again."
-        ) from None
+    rule.restore(join_state(saved.state, arrays))
     return Stage(saved.model, saved.signature, saved.prices, rule, Threshold(saved.threshold, saved.tie))

@@ -18,11 +18,13 @@ from smallfirst.fitting.search import search
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
+from smallfirst.rules.fixed import ChowSum
 from smallfirst.rules.learning import MAX_LEARNING_ROWS
 from smallfirst.rules.registry import lacking
 from smallfirst.stats.folds import portion
 
 LEARNING_SHARE = 1 / 3
+AUTO_LEARNS_FROM = 150  # rows; fewer are better spent on testing a simple rule
 EVERY_CUT_UP_TO = 5000  # rows; testing every cut takes their square
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
@@ -32,34 +34,33 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascad
     _require_fittable(replay, rule)
     split = replay.train_and_test()
     rows = replay.take(split[0]) if split else replay
+    if isinstance(rule, Auto) and len(rows) < AUTO_LEARNS_FROM:
+        rule = ChowSum()
     learning, tested = _cut(rows, target, rule, seed)
     gates = fit_gates(rule, learning, seed, per_cost=target.kind != "defer")
+    if not gates:
+        log.warning("There are no log-probs to defer by, or too few rows to learn from: only single models are tried.")
     trials, source = search(gates, learning), Replayed(tested)
     large = Chain(len(rows.models) - 1)
 
-    def line(promised: Target) -> list[Chain]:
-        if learning is not tested or rule.learns:
-            return promise.line_up(trials, learning, promised)
-        # With every cut in the line, the scores have chosen nothing: it is the same as testing all thresholds.
-        return [*(Chain(0, g, cut, large) for g in gates for cut in g.ladder.cuts[::-1].tolist()), Chain(0)]
+    def certified(promised: Target) -> Chain:
+        if learning is not tested:
+            line = promise.line_up(trials, learning, promised)
+        else:
+            line = promise.every_cut(gates, large) if _nothing_to_learn(rows, rule) else []
+        return promise.cheapest_that_passes(line, source, promised, seed) or large
 
-    def certified(promised: Target) -> Chain | None:
-        return promise.cheapest_that_passes(line(promised), source, promised, seed)
-
+    chain = certified(target) if target.confidence else best_within(trials, learning, source, target)
     needed = None
-    alternatives: tuple[Alternative, ...] = ()
-    if target.confidence is None:
-        chain = best_within(trials, learning, source, target)
-    else:
-        chain = certified(target) or large
-        alternatives = _alternatives(certified, target, source)
-        if chain == large:
-            everything = (
-                trials
-                if learning is rows
-                else search(fit_gates(rule, _capped(rows, seed), seed, True), _capped(rows, seed))
-            )
-            needed = promise.rows_needed(everything, _capped(rows, seed), target, len(tested) / len(rows))
+    if target.confidence and chain == large:
+        # Nothing is certified from here on, so every row may inform the estimate.
+        seen = (
+            rows.take(portion(rows.groups, MAX_LEARNING_ROWS / len(rows), seed))
+            if len(rows) > MAX_LEARNING_ROWS
+            else rows
+        )
+        hopes = trials if learning is seen else search(fit_gates(rule, seen, seed, per_cost=True), seen)
+        needed = promise.rows_needed(hopes, seen, target, len(tested) / len(rows), len(rows))
     stages = chain.stages(rows)
     summary = Summary(
         verdict=_verdict(chain, large, needed),
@@ -68,15 +69,13 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascad
         learning_rows=len(rows) - len(tested),
         rows_needed=needed,
         large_signature=rows.models[-1].signature,
-        alternatives=alternatives,
+        alternatives=_alternatives(certified, target, source) if target.confidence else (),
     )
     return Cascade(stages, rows.manifest.template, summary, np.unique(rows.ties)[:REMEMBERED_ROWS])
 
 
-def _capped(rows: Replay, seed: int) -> Replay:
-    return (
-        rows if len(rows) <= MAX_LEARNING_ROWS else rows.take(portion(rows.groups, MAX_LEARNING_ROWS / len(rows), seed))
-    )
+def _nothing_to_learn(rows: Replay, rule: Rule) -> bool:
+    return len(rows.models) == 2 and not rule.learns
 
 
 def _require_fittable(replay: Replay, rule: Rule) -> None:
@@ -92,14 +91,12 @@ def _require_fittable(replay: Replay, rule: Rule) -> None:
     reasons = [lacking(rule, seen_by(rule, replay, model, -1)) for model in range(len(replay.models) - 1)]
     if all(reasons) and not isinstance(rule, Auto):
         raise SmallfirstError(f"The rule {rule.name} {reasons[0]}, and the recording has none. Choose another --rule.")
-    if all(reasons):
-        log.warning("The recording has no log-probs to defer by, so only single models are candidates.")
 
 
 def _cut(rows: Replay, target: Target, rule: Rule, seed: int) -> tuple[Replay, Replay]:
     """The rows that learn and the rows that test. They are the same where there is nothing to learn."""
     share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / len(rows))
-    if len(rows.models) == 2 and not rule.learns:
+    if _nothing_to_learn(rows, rule):
         # From the safest end, a line cannot start on a promise so tight that the large model itself would fail it.
         tight = (
             target.confidence and len(rows) >= 200 and promise.rows_without_losses(rows, target, 1.0) > len(rows) / 2
@@ -108,9 +105,7 @@ def _cut(rows: Replay, target: Target, rule: Rule, seed: int) -> tuple[Replay, R
             return rows, rows
         share = share if tight else min(share, 0.1)
     learning = portion(rows.groups, share, seed)
-    if not learning.any():
-        raise SmallfirstError("All rows have one input or one group, so none can test a cascade. Record more.")
-    return rows.take(learning), rows.take(~learning)
+    return (rows.take(learning), rows.take(~learning)) if learning.any() else (rows, rows)
 
 
 def _verdict(chain: Chain, large: Chain, rows_needed: int | None) -> Verdict:
@@ -119,14 +114,12 @@ def _verdict(chain: Chain, large: Chain, rows_needed: int | None) -> Verdict:
     return "cascade" if chain.rest else "single-model"
 
 
-def _alternatives(
-    certified: Callable[[Target], Chain | None], target: Target, source: Replayed
-) -> tuple[Alternative, ...]:
+def _alternatives(certified: Callable[[Target], Chain], target: Target, source: Replayed) -> tuple[Alternative, ...]:
     replay, found = source.replay, []
     for keep in OTHER_KEEPS:
         other = Target(kind="keep", value=keep, confidence=target.confidence)
         if other != target:
-            stages = (certified(other) or Chain(len(replay.models) - 1)).stages(replay)
+            stages = certified(other).stages(replay)
             cost = source.outcome(stages).decisions.cost.mean() / replay.cost[-1].mean()
             found.append(Alternative(keep=keep, relative_cost=cost, models=tuple(stage.model for stage in stages)))
     return tuple(found)

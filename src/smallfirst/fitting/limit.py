@@ -55,7 +55,7 @@ def _at_limit(chain: Chain, learning: Replay, source: Replayed, target: Target) 
     # The learning rows' peak is mostly noise, so the whole limit is used unless that clearly gains nothing.
     scale = len(learning) / len(ladder.scores)
     further = row_results(replace(chain, deferred=round(most * scale)), learning)[0] - row_results(chain, learning)[0]
-    wasted = (
-        further.sum() <= -CLEARLY * np.sqrt(further @ further) and most * scale - chain.deferred > len(learning) / 50
+    wasted = further.sum() <= -CLEARLY * np.sqrt(further @ further) and most * scale - chain.deferred > max(
+        len(learning) / 20, 30
     )
     return replace(moved, deferred=min(most, round(chain.deferred / scale)) if wasted else most)

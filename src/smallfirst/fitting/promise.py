@@ -12,7 +12,7 @@ import numpy as np
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats
-from smallfirst.fitting.chain import Chain
+from smallfirst.fitting.chain import Chain, Gate
 from smallfirst.fitting.search import Trials, frontier
 from smallfirst.recording.replay import Replay
 from smallfirst.stats.betting import above_zero, rows_to_pass
@@ -52,6 +52,15 @@ def line_up(trials: Trials, learning: Replay, target: Target) -> list[Chain]:
     return [trials.chains[index] for index in cheaper[frontier(safety[cheaper], trials.cost[cheaper])]]
 
 
+def every_cut(gates: Sequence[Gate], large: Chain) -> list[Chain]:
+    """The line for a fixed rule on two models.
+
+    A test's result changes only where a threshold passes a row, so this equals testing every possible threshold in
+    turn, and the rows have chosen nothing.
+    """
+    return [*(Chain(0, gate, cut, large) for gate in gates for cut in gate.ladder.cuts[::-1].tolist()), Chain(0)]
+
+
 def _typical_loss(replay: Replay) -> float:
     differences = np.abs(replay.quality[:-1] - replay.quality[-1])
     return float(differences[differences > 0].mean()) if differences.any() else 1.0
@@ -75,7 +84,7 @@ def cheapest_that_passes(line: Sequence[Chain], source: Replayed, target: Target
         for chain, cost, passed in zip(chains, costs, above_zero(np.stack(draws), _alpha(target)), strict=True):
             if not passed:
                 return best
-            if cost < lowest:
+            if cost <= lowest:
                 best, lowest = chain, cost
     return best
 
@@ -86,7 +95,7 @@ def rows_without_losses(replay: Replay, target: Target, large_quality: float) ->
     return rows_to_pass(margin, 0, _alpha(target)) * float(np.bincount(replay.clusters).max())
 
 
-def rows_needed(trials: Trials, replay: Replay, target: Target, tested_share: float) -> int | None:
+def rows_needed(trials: Trials, replay: Replay, target: Target, tested_share: float, rows: int) -> int | None:
     """About how many rows would certify half of the saving that these suggest. None where they suggest none."""
     mean, variance = _moments(trials, replay, target)
     saving = 1 - trials.cost / replay.cost[-1].mean()
@@ -101,5 +110,5 @@ def rows_needed(trials: Trials, replay: Replay, target: Target, tested_share: fl
         needed = 4 * least  # so few rows can show neither that it pays nor that it does not
     else:
         return None
-    needed = max(needed / tested_share, 1.5 * len(replay))
-    return int(float(f"{needed:.2g}")) if needed <= max(MAX_ROWS_NEEDED, 2 * len(replay)) else None
+    needed = max(needed / tested_share, 1.5 * rows)
+    return int(float(f"{needed:.2g}")) if needed <= max(MAX_ROWS_NEEDED, 2 * rows) else None

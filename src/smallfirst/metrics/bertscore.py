@@ -42,8 +42,8 @@ class BertScore(Metric):
         found = []
         for first in range(0, len(texts), CHUNK):
             pairs = list(zip(texts[first : first + CHUNK], references[first : first + CHUNK], strict=True))
-            states = self._states(list(dict.fromkeys(one for text, several in pairs for one in (text, *several))))
-            found += [max(_f1(states[text], states[one]) for one in several) for text, several in pairs]
+            states = self._states(list({one: 0 for text, several in pairs for one in (text, *several) if one.strip()}))
+            found += [max(_f1(states.get(text), states.get(one)) for one in several) for text, several in pairs]
         return found
 
     @torch.inference_mode()
@@ -52,15 +52,15 @@ class BertScore(Metric):
         # RoBERTa's first word must carry a space like any other, and its tokenizer ignores being asked for one.
         space = " " if self.encoder.model.config.model_type == "roberta" else ""
         states: dict[str, Tensor] = {}
-        for rows, inputs in self.encoder.batches([space + text.strip() if text.strip() else "" for text in texts]):
+        for rows, inputs in self.encoder.batches([space + text.strip() for text in texts]):
             hidden = torch.nn.functional.normalize(self.encoder.model(**inputs).last_hidden_state, dim=-1)
             lengths = inputs["attention_mask"].sum(1).tolist()
             states |= {texts[row]: own[:length] for row, own, length in zip(rows, hidden, lengths, strict=True)}
         return states
 
 
-def _f1(text: Tensor, reference: Tensor) -> float:
-    if len(text) <= 2 or len(reference) <= 2:
+def _f1(text: Tensor | None, reference: Tensor | None) -> float:
+    if text is None or reference is None or len(text) <= 2 or len(reference) <= 2:
         return 0.0
     # The boundary tokens can be matched against, but weigh nothing.
     similarity = text @ reference.T

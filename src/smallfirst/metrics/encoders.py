@@ -34,6 +34,8 @@ class Encoder:
 
     def batches(self, *texts: Sequence[str]) -> Iterator[tuple[list[int], Any]]:
         """Positions and padded tensors. Like the published metrics, this reads no further than the model's limit."""
+        if not texts[0]:
+            return
         encoded = self.tokenizer(*map(list, texts), truncation=True, max_length=self.limit)
         lengths = dict(enumerate(map(len, encoded["input_ids"])))
         if cut := sum(length == self.limit for length in lengths.values()):

@@ -13,7 +13,7 @@ import numpy as np
 from smallfirst.core.arrays import Floats, Mask
 
 MAX_STAKE = 0.9
-PRIOR_SQUARE = 0.25  # counts as one row in the running second moment
+PRIOR_SQUARE = 1.0  # one worst loss, counted in the running second moment before any row
 MAX_ROUNDS = 400  # stakes are resized this often at most
 POWER = 0.8
 
@@ -35,7 +35,7 @@ def above_zero(values: Floats, alpha: float) -> Mask:
 
 
 def rows_to_pass(mean: float, variance: float, alpha: float) -> float:
-    """About how many draws let a quantity with this mean and variance pass four times in five."""
+    """About how many draws let a quantity with this mean and variance pass about three times in four."""
     if mean <= 0:
         return math.inf
     normal = NormalDist()
