@@ -132,7 +132,7 @@ def test_a_sample_is_seeded_and_grows_by_adding():
 
 def test_shots_come_from_train_rows_and_are_never_scored():
     rows = [
-        {"prompt": f"p{n % 10}", "reference": f"r{n % 10}", "split": "Test" if n % 10 > 1 else ""} for n in range(20)
+        {"prompt": f"p{n % 10}", "reference": f"r{n % 10}", "split": " Test." if n % 10 > 1 else ""} for n in range(20)
     ]
     examples = read_examples(rows[:10], Template(), Task())
     template = Template(shots=pick_shots(examples, 2, 0))

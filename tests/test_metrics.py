@@ -54,6 +54,8 @@ def test_every_metric_stays_in_range_and_takes_the_best_reference(name):
         ("number", "So she makes $1,250.00.", "9 * 2 = <<9*2=18>>18\n#### 1250", 1),
         ("number", "3,5", "3.50", 1),
         ("number", "1.234,5", "1234.5", 1),
+        ("number", "65739", "65\u00a0739", 1),
+        ("exact", "65739", "\uff16\uff15\u202f739", 1),
         ("number", "0,125", "1/8", 1),
         ("number", "-$4", "-4", 1),
         ("number", "pages 3-4", "4", 1),

@@ -1,5 +1,6 @@
 """The command line. Each command is one call into the library, which is imported only then."""
 
+import io
 import json
 import logging
 import sys
@@ -226,6 +227,8 @@ class _ToStandardError(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character still gets its table
     log = logging.getLogger("smallfirst")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)

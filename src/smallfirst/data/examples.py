@@ -1,6 +1,7 @@
 """From rows to examples: ids, splits, shots and samples."""
 
 import heapq
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -39,7 +40,8 @@ class Ids:
 
 
 def split_of(value: object) -> str | None:
-    return None if is_blank(value) else as_text(value).strip().casefold()
+    """A test row that was typed as "Test." must not learn."""
+    return unicodedata.normalize("NFKC", as_text(value)).strip(" \t\n.'\"").casefold() or None
 
 
 def group_of(row: Row, column: str | None) -> str | None:

@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 
 from smallfirst.metrics.base import PairMetric
-from smallfirst.metrics.words import words
+from smallfirst.metrics.words import plain_digits, words
 
 NUMBER = re.compile(
     r"""(?P<minus>(?<![\w)])[-−][$€£]?)?
@@ -18,7 +18,7 @@ NUMBER = re.compile(
 
 def last_number(text: str) -> Fraction | None:
     """A comma before exactly three digits separates thousands. Any other is a decimal comma."""
-    matches = list(NUMBER.finditer(text))
+    matches = list(NUMBER.finditer(plain_digits(text)))
     if not matches:
         return None
     match = matches[-1]

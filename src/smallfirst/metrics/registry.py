@@ -10,6 +10,7 @@ from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.choice import Choice
 from smallfirst.metrics.custom import Custom
 from smallfirst.metrics.number import NUMBER
+from smallfirst.metrics.words import plain_digits
 
 # Name: (module, class, extra). A metric with an extra runs a model, which `name:MODEL` picks.
 METRICS: dict[str, tuple[str, str, str | None]] = {
@@ -46,7 +47,7 @@ def pick_metric(references: Sequence[References]) -> tuple[str, str]:
     """A metric that suits these references, and the reason."""
     first = [several[0].strip() for several in references]
     distinct = len({text.casefold() for text in first})
-    if all(NUMBER.fullmatch(text) for text in first):
+    if all(NUMBER.fullmatch(plain_digits(text)) for text in first):
         return "number", "every reference is a number"
     length = statistics.median(max(len(text.split()), len(text) // 10) for text in first)
     if distinct <= min(MAX_LABELS, len(first) / 3) and length <= 8:

@@ -16,9 +16,14 @@ def _unmarked(match: re.Match[str]) -> str:
     return mark if match["kept"] or not (mark.isascii() or unicodedata.category(mark).startswith("P")) else ""
 
 
+def plain_digits(text: str) -> str:
+    """Compatibility forms folded, and the non-breaking spaces that group thousands removed."""
+    return unicodedata.normalize("NFKC", re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3}\b)", "", text))
+
+
 def words(text: str) -> list[str]:
     """Lower case, without punctuation or articles, unless that would leave nothing."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
+    folded = plain_digits(text).casefold()
     found = _MARK.sub(_unmarked, folded).split() or folded.split()
     return [word for word in found if word not in ARTICLES] or found
 

@@ -48,9 +48,12 @@ def read_parts(folder: Path, table: str, parts: Sequence[Part], columns: Sequenc
         path = folder / table / part.file
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
-                read.append(file.read(columns=schema.names).select(schema.names).cast(schema))
-            if read[-1].num_rows != part.rows:
-                raise ValueError(f"it has {read[-1].num_rows} rows, and the manifest says {part.rows}")
+                found = file.read(columns=[name for name in schema.names if name in file.schema_arrow.names])
+                if schema_of(table).names[0] not in file.schema_arrow.names or file.metadata.num_rows != part.rows:
+                    raise ValueError("it is not the table that the manifest lists")
+            # A part written before a column existed has nothing in it.
+            filled = [found[f.name] if f.name in found.column_names else pa.nulls(part.rows, f.type) for f in schema]
+            read.append(pa.table(filled, schema=schema))
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise SmallfirstError(
                 f"{path} is missing or damaged ({first_line(error)}). "
