@@ -31,7 +31,7 @@ DARK = Theme(
     "#30363d",
     ("#4da6e8", "#ff8a47", "#2fcf9f", "#e6c14a", "#ee9bc9", "#a5dcfb", "#b392f0", "#c9998e"),
 )
-DASHES = ("-", "-", "-", "-", "-.", "-.", "--", "--")
+DASHES = ("-", "-", "-", "-", "-.", "-.", "--", "--", "-.", "--", "-.", "--")
 
 Draw = Callable[[list[Any], Theme], None]
 
@@ -56,7 +56,7 @@ def picture(name: str, caption: str, draw: Draw, panels: int = 1) -> Picture:
 def line_style(theme: Theme, rule: str, index: int) -> dict[str, Any]:
     if rule in ("random", "oracle"):
         return {"label": rule, "color": theme.faint, "linestyle": ":" if rule == "random" else "--", "linewidth": 1.3}
-    return {"label": rule, "color": theme.colours[index % 8], "linestyle": DASHES[index % 8], "linewidth": 1.6}
+    return {"label": rule, "color": theme.colours[index % 8], "linestyle": DASHES[index % 12], "linewidth": 1.6}
 
 
 def _render(draw: Draw, panels: int, theme: Theme, formats: tuple[Literal["svg", "pdf"], ...]) -> list[str]:

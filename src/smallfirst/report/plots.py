@@ -13,6 +13,7 @@ from smallfirst.report.figure import Picture, Theme, line_style, picture
 from smallfirst.rules.features import LEVELS
 
 MAX_LINES = 7
+LENGTH_LINES = 5
 FIRST_DRAWN = ("chow-sum", "chow-average", "auto", "post-hoc-quantile", "post-hoc-embed-1", "post-hoc-embed-1+2")
 LENGTH_RULES = ("chow-sum", "chow-average", "chow-quantile-0", "chow-quantile-0.8")  # as in the paper's Figure 4
 DEFERRAL_RATES = (0.1, 0.3, 0.5)
@@ -30,13 +31,19 @@ def _drawn(comparison: Comparison, first: tuple[str, ...], most: int) -> list[st
     return list(dict.fromkeys([*preferred, *ranked]))[:most]
 
 
+def _style(comparison: Comparison, theme: Theme, rule: str) -> dict[str, Any]:
+    """A rule keeps its colour from figure to figure."""
+    drawn = [*_drawn(comparison, FIRST_DRAWN, MAX_LINES), *_drawn(comparison, LENGTH_RULES, LENGTH_LINES), rule]
+    return line_style(theme, rule, list(dict.fromkeys(drawn)).index(rule))
+
+
 def curves(comparison: Comparison) -> Picture:
     replay = comparison._replay
     priced = bool(replay.unit and replay.cost[-1].any())
 
     def draw(axes: list[Any], theme: Theme) -> None:
-        for index, rule in enumerate([*_drawn(comparison, FIRST_DRAWN, MAX_LINES), "random", "oracle"]):
-            style = line_style(theme, rule, index)
+        for rule in [*_drawn(comparison, FIRST_DRAWN, MAX_LINES), "random", "oracle"]:
+            style = _style(comparison, theme, rule)
             axes[0].plot(RATES, comparison.rules[rule].curve, **style)
             if priced:
                 axes[1].plot(relative_costs(comparison, rule), comparison.rules[rule].curve, **style)
@@ -57,11 +64,11 @@ def length_bias(comparison: Comparison) -> list[Picture]:
     bias = LengthBias(comparison)
     if not bias.varies:
         return []
-    rules = [*_drawn(comparison, LENGTH_RULES, len(LENGTH_RULES) + 1), "oracle"]
+    rules = [*_drawn(comparison, LENGTH_RULES, LENGTH_LINES), "oracle"]
 
     def by_score(axes: list[Any], theme: Theme) -> None:
-        for index, rule in enumerate(rules):
-            axes[0].plot(*bias.by_score_quantile(rule), marker=".", **line_style(theme, rule, index))
+        for rule in rules:
+            axes[0].plot(*bias.by_score_quantile(rule), marker=".", **_style(comparison, theme, rule))
         axes[0].set(xlabel="score quantile (deferred first at the left)", ylabel="mean output length in tokens")
         means = bias.probability_by_position()
         axes[1].plot(np.arange(1, len(means) + 1), means, color=theme.ink, marker="." if len(means) < 30 else "")
@@ -70,8 +77,8 @@ def length_bias(comparison: Comparison) -> list[Picture]:
 
     def of_deferred(axes: list[Any], theme: Theme) -> None:
         for axis, rate in zip(axes, DEFERRAL_RATES, strict=True):
-            for index, rule in enumerate(rules):
-                axis.ecdf(bias.of_deferred(rule, rate), **line_style(theme, rule, index))
+            for rule in rules:
+                axis.ecdf(bias.of_deferred(rule, rate), **_style(comparison, theme, rule))
             axis.set(title=f"{rate:.0%} deferred", xlabel="output length in tokens", ylim=(0, 1.02))
             axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes[0].set(ylabel="share of the deferred, up to that length")
