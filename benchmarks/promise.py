@@ -27,6 +27,7 @@ def drawn(population, rows, seed):
     return replace(
         population,
         examples=population.examples.take(chosen),
+        weight=population.weight[chosen],
         outputs=[outputs.take(chosen) for outputs in population.outputs],
         **{name: getattr(population, name)[:, chosen] for name in ("quality", "value", "cost")},
     )

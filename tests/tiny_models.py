@@ -54,6 +54,7 @@ def tiny_model(kind):
     elif kind == "olmo":
         model = transformers.OlmoForCausalLM(transformers.OlmoConfig(**common, **sizes, pad_token_id=None))
     else:
+        common["initializer_range"] = 0.02  # so that a state still tells its token
         model = transformers.BertForSequenceClassification(transformers.BertConfig(**common, **sizes, num_labels=1))
     folder = tempfile.mkdtemp(prefix=f"{kind}-")
     atexit.register(shutil.rmtree, folder)

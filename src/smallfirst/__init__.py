@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from smallfirst.api.demo import demo
     from smallfirst.api.exchange import export, import_
+    from smallfirst.api.proxy import Proxy
     from smallfirst.api.record import record
     from smallfirst.api.replay import check, compare, fit
     from smallfirst.api.run import run
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "cascade.cascade",
     "Cascade": "cascade.cascade",
+    "Proxy": "api.proxy",
     "Recording": "recording.recording",
     "SmallfirstError": "core.errors",
     "check": "api.replay",
@@ -32,6 +34,7 @@ _HOMES = {
 __all__ = [
     "Answer",
     "Cascade",
+    "Proxy",
     "Recording",
     "SmallfirstError",
     "check",

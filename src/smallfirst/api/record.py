@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
-from smallfirst.batch.record import Job, check_template, plan_models, run_model, store_examples
+from smallfirst.batch.forcing import force_model
+from smallfirst.batch.record import Job, check_template, plan_models, run_model, store_examples, store_models
 from smallfirst.batch.scoring import score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
+from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
+from smallfirst.data import audio
 from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
 from smallfirst.data.source import Data
 from smallfirst.data.task import Task, preset
@@ -35,7 +38,10 @@ def record(
     max_new_tokens: int | None = None,
     beams: int = 1,
     precision: str | None = None,
+    language: str | None = None,
     embeddings: bool = False,
+    teacher_force: bool = False,
+    ensemble: Sequence[str] = (),
     config: StrPath | None = None,
     device: str | None = None,
     batch_size: int | None = None,
@@ -50,15 +56,29 @@ def record(
     require_positive(limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     names = _names(models)
     chosen = _task(task, template=template, reference=reference, metric=metric, shots=shots)
-    decoding = _decoding(max_new_tokens or chosen.max_new_tokens, beams, choices)
-    job = Job(read_config(config), decoding, precision, embeddings, Hardware(device, batch_size))
 
     # Every mistake that can be found is found before a model runs or the folder changes.
     before = existing_manifest(out) or Manifest()
     examples, rendering = _examples(data, chosen, before.template, group, encoding, seed)
     examples = sample(examples, limit, seed) if limit else examples
     check_template(before, rendering, str(out))
-    metric = chosen.metric or before.scoring.metric or ("choice" if choices else None)
+    if teacher_force and not any(example.references for example in examples):
+        raise SmallfirstError("--teacher-force needs references. Name their column with --reference.")
+    length = max_new_tokens or chosen.max_new_tokens or (audio.MAX_NEW_TOKENS if rendering.audio else None)
+    decoding = _decoding(length, beams, choices).model_copy(update={"language": language and language.casefold()})
+    job = Job(
+        read_config(config), decoding, precision, embeddings, Hardware(device, batch_size), teacher_force, ensemble
+    )
+    implied = (
+        (f"wer:{language}" if language not in (None, "en") else "wer")
+        if rendering.audio
+        else "choice"
+        if choices
+        else None
+    )
+    metric = chosen.metric or before.scoring.metric or implied
+    if metric and metric != (chosen.metric or before.scoring.metric):
+        log.info(f"Scoring with the metric {metric}. Choose another with --metric.")
     if metric:
         make_metric(metric, device=device)
     planned = plan_models(before, names, job)
@@ -68,10 +88,13 @@ def record(
             check_template(writer.manifest, rendering, str(out))
             planned = plan_models(writer.manifest, names, job)
         store_examples(writer, examples)
-        writer.update(template=rendering, models=planned)
+        store_models(writer, rendering, planned)
         for name in names:
             run_model(writer, writer.model(name), job)
         score_recording(writer, metric, decoding.choices or chosen.fixed_labels, device)
+        for model in map(writer.model, names):
+            if model.forcing:
+                force_model(writer, model, job.hardware)
     return Recording(out)
 
 
@@ -106,6 +129,7 @@ def _examples(
 ) -> tuple[list[Example], Template]:
     template = Template(text=task.template, cut_last_word=task.cut_last_word).check()
     examples = read_examples(data, template, task, group, encoding)
+    template = template.model_copy(update={"audio": all(example.audio for example in examples)})
     if task.shots:
         # The shots already recorded are kept, so that the data may grow.
         shots = recorded.shots if len(recorded.shots) == task.shots else pick_shots(examples, task.shots, seed)

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from smallfirst.api.proxy import Proxy
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.target import Target
-from smallfirst.core.errors import SmallfirstError, require_positive
+from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
 from smallfirst.core.files import StrPath
 from smallfirst.evaluation.check import Check, check_cascade
 from smallfirst.evaluation.compare import compare_rules
@@ -22,6 +23,7 @@ def compare(
     rules: Sequence[str] | None = None,
     runs: int = 5,
     recipe: str = "fast",
+    proxy: Proxy | StrPath | None = None,
     report: StrPath | None = None,
     seed: int = 0,
     group: str | None = None,
@@ -33,8 +35,14 @@ def compare(
     require_positive(runs=runs)
     if models and len(models) != 2:
         raise SmallfirstError("compare takes two models, or none for the first and the last: -m SMALL -m LARGE.")
-    replay = load_replay(recording, models, group=group)
-    comparison = compare_rules(replay, [rules] if isinstance(rules, str) else rules, runs, recipe, _seed(seed))
+    replay, router = load_replay(recording, models, group=group), None
+    if proxy is not None:
+        from smallfirst.evaluation.routing import route
+
+        router = route((proxy if isinstance(proxy, Proxy) else Proxy.load(proxy))._predictor, recording, replay)
+    comparison = compare_rules(
+        replay, [rules] if isinstance(rules, str) else rules, runs, recipe, require_seed(seed), router
+    )
     if report:
         from smallfirst.report.comparison import write_report
 
@@ -71,7 +79,7 @@ def fit(
     """
     target = Target.of(keep, max_drop, budget, defer, confidence)
     chosen = make_rule(rule, recipe)
-    return fit_cascade(load_replay(recording, models, group=group), target, chosen, _seed(seed))
+    return fit_cascade(load_replay(recording, models, group=group), target, chosen, require_seed(seed))
 
 
 def check(
@@ -81,9 +89,3 @@ def check(
     return check_cascade(
         cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules), recording, split
     )
-
-
-def _seed(seed: int) -> int:
-    if not 0 <= seed < 2**32:
-        raise SmallfirstError(f"--seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
-    return seed

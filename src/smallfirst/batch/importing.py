@@ -45,7 +45,7 @@ def import_file(
         try:
             with writing(staging) as writer:
                 rows = (read_json if file.suffix.lower() == ".json" else read_json_lines)(file, encoding)
-                _Import(writer, costs, group).run(file, rows, metric)
+                _Import(writer, costs, group, file.parent).run(file, rows, metric)
                 writer.update(imported_from=source)
             shutil.rmtree(replaced, ignore_errors=True)
             if out.exists():
@@ -57,8 +57,8 @@ def import_file(
 
 
 class _Import:
-    def __init__(self, writer: Writer, costs: Mapping[str, float], group: str | None) -> None:
-        self.writer, self.costs, self.group = writer, costs, group
+    def __init__(self, writer: Writer, costs: Mapping[str, float], group: str | None, folder: Path) -> None:
+        self.writer, self.costs, self.group, self.folder = writer, costs, group, folder
         self.ids = Ids()
         self.models: dict[str, Model] = {}
         self.orders: dict[tuple[str, ...], None] = {}
@@ -94,7 +94,7 @@ class _Import:
     def _add(self, row: Row) -> None:
         id = self.ids.of(row)
         group = None if row.problem else group_of(row, self.group) if self.group else _text(row, "group")
-        example, outputs = parse_line(row, id, group)
+        example, outputs = parse_line(row, id, group, self.folder)
         self.ids.claim(row, id)
         input_hash = _text(row, "input_hash")
         if input_hash and not re.fullmatch("[0-9a-f]{32}", input_hash):
@@ -139,6 +139,7 @@ class _Import:
                     "case": example["case"],
                     "quality": out.quality,
                     "value": out.quality if out.value is None else out.value,
+                    "weight": out.weight,
                 }
                 for example, out in pairs
                 if out.quality is not None

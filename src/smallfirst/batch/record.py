@@ -14,8 +14,8 @@ from smallfirst.core.text import count
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
-from smallfirst.engines.spec import Config
-from smallfirst.recording.manifest import Manifest, Model
+from smallfirst.engines.spec import Config, ModelSpec
+from smallfirst.recording.manifest import Forcing, Manifest, Model
 from smallfirst.recording.tables import SCHEMAS, example_row, examples_of, outputs_table
 from smallfirst.recording.writer import Writer, new_model
 
@@ -31,6 +31,8 @@ class Job:
     precision: str | None
     embeddings: bool
     hardware: Hardware
+    teacher_force: bool = False
+    ensemble: Sequence[str] = ()
 
 
 def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Model, ...]:
@@ -54,8 +56,33 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
                 "would not be comparable. Repeat the earlier settings, or record to a new folder."
             )
         model = models.get(name) or new_model(name, len(models), signature=signature)
-        models[name] = model.model_copy(update={"prices": spec.prices or model.prices})
+        models[name] = model.model_copy(update={"prices": spec.prices or model.prices, "forcing": _forcing(model, job)})
     return tuple(models[name] for name in (names if set(names) == set(models) else models))
+
+
+def _forcing(model: Model, job: Job) -> Forcing | None:
+    if not job.teacher_force and not job.ensemble:
+        return model.forcing
+    assert model.signature
+    like = (model.forcing.members[0] if model.forcing else None) or model.signature
+    specs = [
+        ModelSpec(model=like.model, revision=like.revision),
+        *(registry.find_spec(n, job.config) for n in job.ensemble),
+    ]
+    members = {member.revision: member for member in (registry.sign_for_forcing(s, like, job.hardware) for s in specs)}
+    return Forcing(along="reference" if job.teacher_force else "output", members=tuple(members.values()))
+
+
+def store_models(writer: Writer, template: Template, models: tuple[Model, ...]) -> None:
+    """Uncertainties from another ensemble or along other answers are dropped, to be made again."""
+    stale = {
+        old.uncertainty
+        for old in writer.manifest.models
+        for new in models
+        if new.name == old.name and new.forcing != old.forcing
+    }
+    tables = {name: parts for name, parts in writer.manifest.tables.items() if name not in stale}
+    writer.update(template=template, models=models, tables=tables)
 
 
 def check_template(manifest: Manifest, template: Template, where: str) -> None:
@@ -94,7 +121,9 @@ def run_model(writer: Writer, model: Model, job: Job) -> None:
     done = recorded.has("text", "decoder_embedding") if job.embeddings else recorded.has("text")
     if (recorded.has("text") & ~done).any():
         writer.update(tables=writer.without_qualities())  # a second run may not give the very same texts
-    missing = list({example.input_hash: example for example in examples_of(examples.filter(~done))}.values())
+    left = examples.filter(~done)
+    by_key = dict(zip(left["key"].to_pylist(), examples_of(left), strict=True))
+    all_keys, missing = list(by_key), list(by_key.values())
     if not missing:
         return
     errors = []
@@ -102,7 +131,7 @@ def run_model(writer: Writer, model: Model, job: Job) -> None:
         for start in range(0, len(missing), WINDOW):
             window = missing[start : start + WINDOW]
             for finished in engine.generate(window, embeddings=job.embeddings):
-                keys = [window[position].input_hash for position, _ in finished]
+                keys = [all_keys[start + position] for position, _ in finished]
                 writer.append(model.outputs, outputs_table(keys, [output for _, output in finished]))
                 errors += [f"example {window[position].id}: {out.error}" for position, out in finished if out.error]
                 advance(len(finished))

@@ -64,7 +64,8 @@ def _score_model(
         for start in range(0, len(rows), CHUNK):
             chunk = rows[start : start + CHUNK]
             values = metric.score([texts[row] for row in chunk], [references[row] for row in chunk])
-            columns = [examples["case"].take(chunk), metric.quality(values), values]
+            weights = metric.weights([references[row] for row in chunk])
+            columns = [examples["case"].take(chunk), metric.quality(values), values, weights]
             writer.append(model.quality, pa.table(columns, schema=SCHEMAS["quality"]))
             advance(len(chunk))
     writer.merge(model.quality)

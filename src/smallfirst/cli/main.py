@@ -1,17 +1,18 @@
 """The command line. Each command is one call into the library, which is imported only then."""
 
 import io
-import json
 import logging
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import smallfirst as sf
 from smallfirst.cli import options as o
+from smallfirst.cli import proxy as proxy_commands
+from smallfirst.cli.printing import show, show_job
 
 app = typer.Typer(
     help="Model cascades: a small model answers first, and only the hard inputs reach a large one.",
@@ -23,8 +24,7 @@ app = typer.Typer(
 )
 
 
-def _show(result: Any, as_json: bool) -> None:
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+app.add_typer(proxy_commands.app, name="proxy")
 
 
 def _print_version(asked: bool) -> None:
@@ -66,7 +66,10 @@ def record(
     max_new_tokens: Annotated[int | None, Option(help="The longest output. By default 128, or the task's.")] = None,
     beams: Annotated[int, Option(help="The width of the beam search.")] = 1,
     precision: Annotated[str | None, Option(help="int8, float32, bfloat16 or float16.")] = None,
+    language: Annotated[str | None, Option(help="The language of speech, such as en. By default detected.")] = None,
     embeddings: Annotated[bool, Option("--embeddings", help="Keep the states that post-hoc-embed rules read.")] = False,
+    teacher_force: Annotated[bool, Option("--teacher-force", help="Keep uncertainty along the references.")] = False,
+    ensemble: Annotated[list[str] | None, Option(metavar="MODEL", help="A member for mutual information.")] = None,
     config: o.Config = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
@@ -89,7 +92,10 @@ def record(
         max_new_tokens=max_new_tokens,
         beams=beams,
         precision=precision,
+        language=language,
         embeddings=embeddings,
+        teacher_force=teacher_force,
+        ensemble=ensemble or (),
         config=config,
         device=device,
         batch_size=batch_size,
@@ -141,16 +147,25 @@ def compare(
     rules: Annotated[list[str] | None, Option("--rule", help="A rule to judge. Repeat it for several.")] = None,
     runs: Annotated[int, Option(help="How often each learned rule is trained.")] = 5,
     recipe: o.Recipe = "fast",
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report with figures.")] = None,
+    proxy: Annotated[Path | None, Option(help="Also judge this proxy, on the rows that it never learned from.")] = None,
+    report: o.Report = None,
     as_json: o.Json = False,
     seed: o.Seed = 0,
     group: o.Group = None,
 ) -> None:
     """Judge the deferral rules on a recording."""
     result = sf.compare(
-        recording, models=models, rules=rules, runs=runs, recipe=recipe, report=report, seed=seed, group=group
+        recording,
+        models=models,
+        rules=rules,
+        runs=runs,
+        recipe=recipe,
+        proxy=proxy,
+        report=report,
+        seed=seed,
+        group=group,
     )
-    _show(result, as_json)
+    show(result, as_json)
 
 
 @app.command()
@@ -184,7 +199,7 @@ def fit(
         group=group,
     )
     cascade.save(out)
-    _show(cascade, as_json)
+    show(cascade, as_json)
 
 
 @app.command()
@@ -196,7 +211,7 @@ def check(
     rules: o.OwnRules = None,
 ) -> None:
     """Replay a cascade on a recording, without running a model."""
-    _show(sf.check(cascade, recording, split=split, rules=rules or ()), as_json)
+    show(sf.check(cascade, recording, split=split, rules=rules or ()), as_json)
 
 
 @app.command()
@@ -214,9 +229,7 @@ def run(
     summary = sf.run(
         cascade, data, out, config=config, device=device, batch_size=batch_size, encoding=encoding, rules=rules or ()
     )
-    print(summary)
-    if summary.errors:
-        raise sf.SmallfirstError(f"{summary.errors:,} of the rows failed. The first is {summary.first_error}")
+    show_job(summary)
 
 
 class _ToStandardError(logging.Handler):

@@ -6,7 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, or hf:NAME.")
+    str,
+    Argument(
+        metavar="DATA", help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, a folder of audio, or hf:NAME."
+    ),
 ]
 RecordingPath = Annotated[Path, Argument(metavar="RECORDING", help="A folder from record or import.")]
 CascadePath = Annotated[Path, Argument(metavar="CASCADE", help="A folder from fit.")]
@@ -21,8 +24,9 @@ Seed = Annotated[int, Option(help="Seeds every random choice.")]
 Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows that share this value stay on one side of each cut.")]
 Encoding = Annotated[str | None, Option(help="The file's encoding, where it is not UTF-8.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report with figures.")]
 Metric = Annotated[
-    str | None, Option(help="exact, f1, choice, number, chrf, bertscore, bleurt:MODEL or package.module:function.")
+    str | None, Option(help="exact, f1, choice, number, chrf, wer, bertscore, bleurt:MODEL or package.module:function.")
 ]
 Recipe = Annotated[str, Option(help="How post-hoc rules train: fast, or paper for the paper's own recipe.")]
 OwnRules = Annotated[

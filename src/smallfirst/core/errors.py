@@ -36,3 +36,9 @@ def require_positive(**flags: int | None) -> None:
     for name, value in flags.items():
         if value is not None and value < 1:
             raise SmallfirstError(f"--{name.replace('_', '-')} is {value}. Give a whole number of at least 1.")
+
+
+def require_seed(seed: int) -> int:
+    if not 0 <= seed < 2**32:
+        raise SmallfirstError(f"--seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
+    return seed

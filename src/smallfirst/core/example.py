@@ -1,7 +1,9 @@
 """One input, with its references."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from smallfirst.core.hashing import digest
@@ -11,11 +13,12 @@ Message = dict[str, Any]
 
 @dataclass(frozen=True)
 class Example:
-    """A rendered input: a prompt, or chat messages."""
+    """A rendered input: a prompt, chat messages, or the path of an audio file."""
 
     id: str
     prompt: str | None = None
     messages: list[Message] | None = None
+    audio: str | None = None
     tools: list[dict[str, Any]] | None = None
     response_format: dict[str, Any] | None = None
     references: tuple[str, ...] = ()
@@ -23,9 +26,27 @@ class Example:
     group: str | None = None
     columns: dict[str, str] | None = None  # a hash of each other value in its row, for a later --group
 
+    def as_text(self) -> str:
+        """The input as one text, with a line for each turn of a chat."""
+        turns = (f"{message['role']}: {message.get('content') or ''}" for message in self.messages or ())
+        return self.prompt or self.audio or "\n".join(turns)
+
     @cached_property
     def input_hash(self) -> str:
         """Equal for equal inputs. An example imported without its input is known by its id."""
+        if self.audio:
+            return digest({"audio": _content_hash(self.audio)})
         parts = {name: getattr(self, name) for name in ("prompt", "messages", "tools", "response_format")}
         given = {name: value for name, value in parts.items() if value is not None}
         return digest(given or {"id": self.id})
+
+
+def _content_hash(path: str) -> str:
+    """A file may move and keep its outputs. One that cannot be read becomes that row's error later."""
+    try:
+        if not Path(path).is_file():
+            return path
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return path

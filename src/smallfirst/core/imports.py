@@ -9,7 +9,7 @@ from typing import Any
 
 from smallfirst.core.errors import SmallfirstError, first_line
 
-EXTRAS = {"local": ("torch", "transformers", "ctranslate2"), "hub": ("datasets",)}
+EXTRAS = {"local": ("torch", "transformers", "ctranslate2", "av"), "hub": ("datasets",)}
 
 
 def require_extra(extra: str, purpose: str) -> None:

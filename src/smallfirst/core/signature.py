@@ -11,6 +11,7 @@ class Decoding(Stored):
     max_new_tokens: int = 128
     beams: int = 1
     choices: tuple[str, ...] | None = None
+    language: str | None = None  # of speech; None detects it in each segment
 
 
 class Signature(Stored):

@@ -4,12 +4,13 @@ import heapq
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.data.row import Row, as_text, is_blank
-from smallfirst.data.source import Data, describe, read_rows
+from smallfirst.data.source import Data, describe, folder_of, read_rows
 from smallfirst.data.task import Task
 from smallfirst.data.template import Shot, Template, structured
 
@@ -55,17 +56,21 @@ def hashed_columns(row: Row) -> dict[str, str]:
     return {name: digest(as_text(value))[:16] for name, value in plain if not is_blank(value)}
 
 
-def to_example(row: Row, id: str, template: Template, task: Task | None = None, group: str | None = None) -> Example:
+def to_example(
+    row: Row, id: str, template: Template, task: Task | None = None, group: str | None = None, folder: Path = Path()
+) -> Example:
     """Without a task, references are not read."""
     if row.problem:
         raise row.error(row.problem)
     row = template.extend(row)
-    rendered = template.render(row)
-    chat = not isinstance(rendered, str)
+    audio = template.audio_path(row, folder)
+    rendered = None if audio else template.render(row)
+    chat = isinstance(rendered, list)
     return Example(
         id=id,
         prompt=template.with_shots(rendered) if isinstance(rendered, str) else None,
-        messages=None if isinstance(rendered, str) else rendered,
+        messages=rendered if isinstance(rendered, list) else None,
+        audio=audio,
         tools=structured(row, "tools", list) if chat else None,
         response_format=structured(row, "response_format", dict) if chat else None,
         references=task.references(row) if task else (),
@@ -84,7 +89,7 @@ def stream_examples(
             continue
         id = ids.of(row)
         try:
-            example = to_example(row, id, template, task, group)
+            example = to_example(row, id, template, task, group, folder_of(data))
             ids.claim(row, id)
         except SmallfirstError as error:
             yield BadRow(id, str(error))
@@ -129,9 +134,7 @@ def add_shots(examples: Sequence[Example], template: Template) -> list[Example]:
     if not template.shots:
         return list(examples)
     if chat := next((example for example in examples if example.prompt is None), None):
-        raise SmallfirstError(
-            f"Example {chat.id!r} is a chat, and --shots needs prompts. Put the shots in its messages."
-        )
+        raise SmallfirstError(f"Example {chat.id!r} is a chat or audio, and --shots needs prompts. Drop it.")
     shown = {shot.prompt for shot in template.shots}
     return [
         replace(item, prompt=template.with_shots(item.prompt or "")) for item in examples if item.prompt not in shown

@@ -12,15 +12,20 @@ import pyarrow.parquet as pq
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.files import StrPath
 from smallfirst.core.imports import require_extra
-from smallfirst.data import tables, text_files
+from smallfirst.data import audio, tables, text_files
 from smallfirst.data.row import Row, Wanted
 
-Item = str | Mapping[str, Any] | list[dict[str, Any]]  # a prompt, a row's fields, or chat messages
+Item = StrPath | Mapping[str, Any] | list[dict[str, Any]]  # a prompt or an audio file, a row, or a chat
 Data = StrPath | Iterable[Item]
 
 
 def describe(data: Data) -> str:
     return os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
+
+
+def folder_of(data: Data) -> Path:
+    """Where the relative paths of audio files start."""
+    return Path(data).parent if isinstance(data, str | os.PathLike) else Path()
 
 
 def read_rows(data: Data, wanted: Wanted, text_column: str, encoding: str | None = None) -> Iterator[Row]:
@@ -31,6 +36,8 @@ def read_rows(data: Data, wanted: Wanted, text_column: str, encoding: str | None
         return (item_row(f"item {number}", item, text_column) for number, item in enumerate(items, 1))
     if isinstance(data, str) and data.startswith("hf:"):
         return _read_hub(data)
+    if Path(data).is_dir():
+        return audio.read_folder(Path(data))
     path = require_file(data)
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
@@ -60,8 +67,8 @@ def require_file(name: StrPath) -> Path:
 
 
 def item_row(where: str, item: Item, text_column: str) -> Row:
-    if isinstance(item, str):
-        return Row(where, {text_column: item})
+    if isinstance(item, str | os.PathLike):
+        return Row(where, {text_column: os.fspath(item)})
     if isinstance(item, list):
         return Row(where, {"messages": item})
     if isinstance(item, Mapping):

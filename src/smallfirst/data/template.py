@@ -2,12 +2,13 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Message
 from smallfirst.core.files import Stored
-from smallfirst.data.row import Row, Wanted, as_text, is_blank, listed
+from smallfirst.data.row import MISSING, Row, Wanted, as_text, is_blank, listed
 
 _FIELD = r"\{(\w[\w .-]*)\}"
 _NAME_A_COLUMN = "Rename a column, or name yours with --template '{column}'."
@@ -40,17 +41,20 @@ class Shot(Stored):
 
 
 class Template(Stored):
-    """Without a text, the input is the column `prompt` or `messages` as it stands."""
+    """Without a text, the input is the column `prompt`, `messages` or `audio` as it stands."""
 
     text: str | None = None
     cut_last_word: str | None = None  # a column that is offered as {start} and {last_word}
     shots: tuple[Shot, ...] = ()
+    audio: bool = False
 
     @property
     def columns(self) -> Wanted:
+        if self.audio:
+            return [["audio"]]
         if self.cut_last_word:
             return [[self.cut_last_word]]
-        return [fields_of(self.text)] if self.text else [["prompt"], ["messages"]]
+        return [fields_of(self.text)] if self.text else [["prompt"], ["messages"], ["audio"]]
 
     def text_column(self) -> str:
         """The column that a bare text stands for. With several to fill, the missing one is named later."""
@@ -70,6 +74,17 @@ class Template(Stored):
         start, _, last = as_text(row.require(self.cut_last_word, "Add it.")).strip().rpartition(" ")
         return Row(row.where, {**row.fields, "start": start, "last_word": last})
 
+    def audio_path(self, row: Row, folder: Path) -> str | None:
+        """The row's audio file, where that is its input."""
+        if not self.audio and (self.text or row.get("audio") is MISSING or not is_blank(row.get("prompt"))):
+            return None
+        value = row.require("audio", "Add it, with the path of each file.")
+        value = value.get("path") if isinstance(value, dict) else value
+        if is_blank(value) or "\0" in as_text(value):
+            raise row.error("'audio' is empty. Give the path of a file, or remove the row.")
+        # A manifest written on Windows names the same files.
+        return str((folder / as_text(value).replace("\\", "/")).resolve())
+
     def render(self, row: Row) -> str | list[Message]:
         """A prompt or chat messages, without the shots."""
         if self.text:
@@ -83,7 +98,7 @@ class Template(Stored):
             return checked_messages(row, structured(row, "messages", list))
         if any(name.casefold() in ("prompt", "messages") for name in row.fields):
             raise row.error("the prompt is empty. Fill or remove the row.")
-        raise row.error(f"there is no column 'prompt' or 'messages'. {listed(row.fields)} {_NAME_A_COLUMN}")
+        raise row.error(f"there is no column 'prompt', 'messages' or 'audio'. {listed(row.fields)} {_NAME_A_COLUMN}")
 
     def with_shots(self, prompt: str) -> str:
         return "".join(f"{shot.prompt} {shot.answer}\n\n" for shot in self.shots) + prompt

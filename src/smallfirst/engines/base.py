@@ -29,6 +29,13 @@ class Start:
     output: Output  # holds the embeddings and seconds so far, or an error
     state: Any = None  # what the engine needs in order to go on
 
+    def continued(self, output: Output) -> Output:
+        """`output`, which went on from here, with this start's embeddings and seconds."""
+        output.first_embedding, output.encoder_embedding = self.output.first_embedding, self.output.encoder_embedding
+        output.start_seconds = self.output.seconds
+        output.seconds = (output.seconds or 0.0) + (self.output.seconds or 0.0)
+        return output
+
 
 class Unsupported(SmallfirstError):
     """This engine cannot do the job, though another may."""
@@ -43,6 +50,10 @@ class Engine(ABC):
     @abstractmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         """Pin all that `spec` leaves open, or raise `Unsupported`."""
+
+    @classmethod
+    def load(cls, signature: Signature, hardware: Hardware) -> "Engine":
+        return cls(signature, hardware)
 
     @abstractmethod
     def __init__(self, signature: Signature, hardware: Hardware) -> None: ...

@@ -2,11 +2,15 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from smallfirst.core.output import Output
+
+T = TypeVar("T")
 
 
 def by_tokens(lengths: Mapping[int, int], max_tokens: int, max_rows: int) -> list[list[int]]:
@@ -59,3 +63,13 @@ class SharedClock:
             yield elapsed
         finally:
             elapsed.seconds = self._change(-1) - began
+
+
+def side_by_side(run: Callable[[list[int]], T], batches: Sequence[list[int]], threads: int) -> Iterator[T]:
+    """Each batch's result as it finishes. Leaving early cancels the batches that have not begun."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for future in as_completed([pool.submit(run, batch) for batch in batches]):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 import ctranslate2
@@ -10,11 +9,12 @@ import ctranslate2
 from smallfirst.core.example import Example
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Unsupported
-from smallfirst.engines.batching import SharedClock, by_tokens, share_seconds
-from smallfirst.engines.checkpoint import fetch, loading
+from smallfirst.engines.batching import SharedClock, by_tokens, share_seconds, side_by_side
+from smallfirst.engines.checkpoint import Checkpoint, fetch, loading
 from smallfirst.engines.ct2_cache import converted
 from smallfirst.engines.devices import cores, pick_device
 from smallfirst.engines.spec import ModelSpec
+from smallfirst.engines.speech import check_decoding, is_whisper
 from smallfirst.engines.vocabulary import Vocabulary
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
@@ -37,13 +37,30 @@ def _placement(hardware: Hardware, precision: str | None) -> tuple[str, int, str
     return device, index, precision
 
 
-class CTranslate2Engine(Engine):
+def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware: Hardware) -> Any:
     """On a CPU, single-thread replicas side by side are faster than one model on all threads."""
+    device, index, precision = _placement(hardware, signature.precision)
+    replicas = min(cores(), MAX_REPLICAS) if device == "cpu" else 1
+    folder = converted(checkpoint, precision)
+    with loading(checkpoint):
+        return kind(
+            str(folder),
+            device=device,
+            device_index=index,
+            compute_type="int8_float32" if precision == "int8" else precision,
+            inter_threads=replicas,
+            intra_threads=cores() // replicas if device == "cpu" else 0,
+        )
 
+
+class CTranslate2Engine(Engine):
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         _, _, precision = _placement(hardware, spec.precision)
         checkpoint = fetch(spec.model, spec.revision)
+        check_decoding(checkpoint, decoding)
+        if decoding.beams > 1 and is_whisper(checkpoint):
+            raise Unsupported(f"CTranslate2 gives no log-probs for Whisper's beams. Use transformers:{spec.model}.")
         converted(checkpoint, precision)
         return Signature(
             model=checkpoint.model,
@@ -54,25 +71,22 @@ class CTranslate2Engine(Engine):
             system=spec.system,
         )
 
+    @classmethod
+    def load(cls, signature: Signature, hardware: Hardware) -> Engine:
+        from smallfirst.engines.ct2_whisper import CTranslate2Whisper
+
+        speech = is_whisper(fetch(signature.model, signature.revision))
+        return (CTranslate2Whisper if speech else cls)(signature, hardware)
+
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
-        device, index, precision = _placement(hardware, signature.precision)
         checkpoint = fetch(signature.model, signature.revision)
         self.decoding = signature.decoding
         self.vocabulary = Vocabulary(checkpoint, signature)
-        self.replicas = min(cores(), MAX_REPLICAS) if device == "cpu" else 1
         kind = ctranslate2.Translator if self.vocabulary.encoder_decoder else ctranslate2.Generator
-        folder = converted(checkpoint, precision)
-        with loading(checkpoint):
-            self.model = kind(
-                str(folder),
-                device=device,
-                device_index=index,
-                compute_type="int8_float32" if precision == "int8" else precision,
-                inter_threads=self.replicas,
-                intra_threads=cores() // self.replicas if device == "cpu" else 0,
-            )
-        self.max_rows = hardware.batch_size or MAX_ROWS[device]
-        self.max_tokens = BATCH_TOKENS[device]
+        self.model = load_model(kind, checkpoint, signature, hardware)
+        self.replicas = self.model.num_translators if self.vocabulary.encoder_decoder else self.model.num_generators
+        self.max_rows = hardware.batch_size or MAX_ROWS[self.model.device]
+        self.max_tokens = BATCH_TOKENS[self.model.device]
         self.clock = SharedClock()
 
     def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
@@ -89,12 +103,7 @@ class CTranslate2Engine(Engine):
             share_seconds(outputs, elapsed.seconds + encoding_seconds * len(batch))
             return list(zip(batch, outputs, strict=True))
 
-        pool = ThreadPoolExecutor(self.replicas)
-        try:
-            for future in as_completed([pool.submit(run, batch) for batch in self._batches(inputs)]):
-                yield future.result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        yield from side_by_side(run, self._batches(inputs), self.replicas)
 
     def _batches(self, inputs: dict[int, list[int]]) -> list[list[int]]:
         rows = min(self.max_rows, -(-len(inputs) // self.replicas))

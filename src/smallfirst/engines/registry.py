@@ -56,8 +56,17 @@ def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bo
     return engine_class(able[-1]).sign(spec, decoding, hardware)
 
 
+def sign_for_forcing(spec: ModelSpec, like: Signature, hardware: Hardware) -> Signature:
+    """Teacher forcing needs whole distributions, so it runs on transformers, at the precision nearest to `like`'s."""
+    require_extra("local", "Teacher forcing")
+    from smallfirst.engines.transformers.engine import nearest_precision
+
+    update = {"engine": "transformers", "precision": nearest_precision(like.precision, hardware), "system": like.system}
+    return sign(spec.model_copy(update=update), Decoding(language=like.decoding.language), hardware)
+
+
 def load(signature: Signature, hardware: Hardware) -> Engine:
-    return engine_class(signature.engine)(signature, hardware)
+    return engine_class(signature.engine).load(signature, hardware)
 
 
 @contextmanager

@@ -48,7 +48,7 @@ class Vocabulary:
             try:
                 texts[position] = self._text(example)
             except (SmallfirstError, TemplateError) as error:
-                errors[position] = f"cannot take this chat: {first_line(error)}. Mend its messages"
+                errors[position] = f"cannot take this input: {first_line(error)}. Mend it, or name another model"
                 continue
             if len(texts[position]) > limit * MAX_CHARACTERS_PER_TOKEN:
                 errors[position] = self._too_long(f"{len(texts.pop(position)):,} characters", limit)
@@ -67,6 +67,8 @@ class Vocabulary:
         return f"takes inputs of 1 to {limit:,} tokens, and this one has {size}. {cure}"
 
     def _text(self, example: Example) -> str:
+        if example.audio:
+            raise SmallfirstError("it is audio, and this model reads text")
         if example.response_format:
             raise SmallfirstError("local engines do not enforce a response_format")
         messages = example.messages or [{"role": "user", "content": example.prompt}]

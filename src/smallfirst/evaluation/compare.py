@@ -1,6 +1,7 @@
 """Judging rules on a recording."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from smallfirst.evaluation.comparison import Comparison, ModelResult, Ranking, R
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.base import Rule, scores
 from smallfirst.rules.learning import MIN_GROUPS, can_learn, fitted, out_of_fold
-from smallfirst.rules.registry import ORACLE, lacking, make_rule
+from smallfirst.rules.registry import ORACLE, PROXY, lacking, make_rule
 from smallfirst.stats.bootstrap import interval, resampled_areas
 from smallfirst.stats.curves import Curve, auroc
 
@@ -33,12 +34,24 @@ DEFAULT_RULES = (
 RATES = np.linspace(0, 1, 101)
 
 
-def compare_rules(replay: Replay, names: Sequence[str] | None, runs: int, recipe: str, seed: int) -> Comparison:
+@dataclass(frozen=True)
+class Router:
+    """A proxy's ranking, and the split that keeps its learning rows out of the report."""
+
+    split: tuple[Mask, Mask] | None
+    ranking: Ranking
+
+
+def compare_rules(
+    replay: Replay, names: Sequence[str] | None, runs: int, recipe: str, seed: int, router: Router | None = None
+) -> Comparison:
     """The replay's first and last models are the small and the large. Random and oracle are always there."""
     if len(replay.models) < 2:
         raise SmallfirstError("compare needs two models, and there is one. Record another, or name both with -m.")
-    rules = {name: make_rule(name, recipe) for name in names or DEFAULT_RULES if name not in (ORACLE, "random")}
-    split = replay.train_and_test()
+    rules = {name: make_rule(name, recipe) for name in names or DEFAULT_RULES if name not in (ORACLE, PROXY, "random")}
+    if PROXY in (names or ()) and not router:
+        raise SmallfirstError("The rule proxy needs a proxy. Give one with --proxy.")
+    split = router.split if router else replay.train_and_test()
     reported = replay.take(split[1]) if split else replay
     small, large = reported.quality[0], reported.quality[-1]
     rankings, left_out = {"random": Ranking([np.zeros(len(reported))])}, {}
@@ -50,6 +63,8 @@ def compare_rules(replay: Replay, names: Sequence[str] | None, runs: int, recipe
             else:
                 rankings[name] = found
             advance(1)
+    if router:
+        rankings[PROXY] = router.ranking
     rankings[ORACLE] = Ranking([small - large])
 
     areas = resampled_areas([run for one in rankings.values() for run in one.runs], small, large, reported.groups, seed)
@@ -64,7 +79,7 @@ def compare_rules(replay: Replay, names: Sequence[str] | None, runs: int, recipe
         cost_unit=replay.unit,
         models={model.name: _model_result(reported, index) for index, model in enumerate(replay.models)},
         rules={
-            name: _rule_result(ranking, small, large, resampled.mean(axis=0), areas[0])
+            name: _rule_result(ranking, reported, resampled.mean(axis=0), areas[0])
             for (name, ranking), resampled in zip(rankings.items(), by_rule, strict=True)
         },
         left_out=left_out,
@@ -90,9 +105,13 @@ def _rank(rule: Rule, replay: Replay, split: tuple[Mask, Mask] | None, runs: int
 
 
 def _model_result(replay: Replay, index: int) -> ModelResult:
-    values = replay.value[index][~np.isnan(replay.value[index])]
+    known = ~np.isnan(replay.value[index])
     cost = float(replay.cost[index].mean()) if replay.unit else None
-    return ModelResult(float(replay.quality[index].mean()), cost, float(values.mean()) if len(values) else None)
+    return ModelResult(
+        float(replay.quality[index].mean()),
+        cost,
+        float(np.average(replay.value[index][known], weights=replay.weight[known])) if known.any() else None,
+    )
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
@@ -100,7 +119,9 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def _rule_result(ranking: Ranking, small: Floats, large: Floats, resampled: Floats, at_random: Floats) -> RuleResult:
+def _rule_result(ranking: Ranking, replay: Replay, resampled: Floats, at_random: Floats) -> RuleResult:
+    small, large = replay.quality[0], replay.quality[-1]
+    in_corpus = [Curve.of(run, -replay.totals(0), -replay.totals(-1)) for run in ranking.runs if replay.weighted]
     curves = [Curve.of(run, small, large) for run in ranking.runs]
     areas = [curve.area for curve in curves]
     return RuleResult(
@@ -110,6 +131,7 @@ def _rule_result(ranking: Ranking, small: Floats, large: Floats, resampled: Floa
         over_random=round(float(np.mean(areas) - (small.mean() + large.mean()) / 2), 14) + 0.0,
         over_random_interval=interval(np.round(resampled - at_random, 14)),
         apgr=_mean([curve.apgr for curve in curves]),
+        corpus_apgr=_mean([curve.apgr for curve in in_corpus]),
         cpt50=_mean([curve.cpt(0.5) for curve in curves]),
         cpt80=_mean([curve.cpt(0.8) for curve in curves]),
         auroc=_mean([auroc(-run, large > small) for run in ranking.runs]),

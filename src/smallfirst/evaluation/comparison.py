@@ -26,6 +26,7 @@ class RuleResult:
     over_random: float
     over_random_interval: tuple[float, float]
     apgr: float | None
+    corpus_apgr: float | None  # in corpus WER, for the metric wer
     cpt50: float | None
     cpt80: float | None
     auroc: float | None
@@ -40,6 +41,7 @@ class Ranking:
     runs: list[Floats]
     learns: bool = False
     reads_next_model: bool = False
+    seconds_before: float | None = None  # a proxy's, which decides before the small model runs
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +89,8 @@ class Comparison:
     def rule_table(self) -> tuple[list[str], list[list[str]]]:
         """From the highest AUC-DF down."""
         header = ["rule", "AUC-DF", "95% interval", "over random", "APGR", "CPT50", "CPT80", "AUROC"]
+        in_corpus = self._replay.weighted
+        header += ["APGR in corpus WER"] if in_corpus else []
         floor = self.rules["random"].auc_df
         return header, [
             [
@@ -100,6 +104,7 @@ class Comparison:
                 shown(result.cpt50, ".0%"),
                 shown(result.cpt80, ".0%"),
                 shown(result.auroc),
+                *([shown(result.corpus_apgr)] if in_corpus else []),
             ]
             for name, result in sorted(self.rules.items(), key=lambda item: -item[1].auc_df)
         ]

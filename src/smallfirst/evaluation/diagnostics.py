@@ -23,7 +23,12 @@ def relative_costs(comparison: Comparison, rule: str) -> Floats:
     replay, ranking = comparison._replay, comparison._rankings[rule]
     small, large = replay.cost[0], replay.cost[-1]
     kept = small + replay.start_cost(-1) if ranking.reads_next_model else small
-    curves = [Curve.of(run, kept, small + large).at(RATES) for run in ranking.runs]
+    deferred = small + large
+    if ranking.seconds_before is not None:
+        # A proxy's time has no price, so it has no place on an axis of money.
+        own = ranking.seconds_before if replay.unit == "seconds" else np.nan
+        kept, deferred = own + small, own + large
+    curves = [Curve.of(run, kept, deferred).at(RATES) for run in ranking.runs]
     return np.asarray(np.mean(curves, axis=0) / large.mean())
 
 

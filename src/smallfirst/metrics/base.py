@@ -20,6 +20,10 @@ class Metric(ABC):
     def score(self, texts: Sequence[str], references: Sequence[References]) -> list[float]:
         """The metric's own value for each text."""
 
+    def weights(self, references: Sequence[References]) -> list[float | None]:
+        """Each example's weight in the metric's mean over a corpus, where they are not equal."""
+        return [None] * len(references)
+
     def quality(self, values: Sequence[float]) -> Floats:
         """Values mapped to [0, 1], which the promise's bound relies on."""
         return np.clip((np.asarray(values, dtype=np.float64) - self.worst) / (self.best - self.worst), 0, 1)
@@ -32,4 +36,5 @@ class PairMetric(Metric):
     def pair(self, text: str, reference: str) -> float: ...
 
     def score(self, texts: Sequence[str], references: Sequence[References]) -> list[float]:
-        return [max(self.pair(text, one) for one in several) for text, several in zip(texts, references, strict=True)]
+        best = max if self.best > self.worst else min
+        return [best(self.pair(text, one) for one in several) for text, several in zip(texts, references, strict=True)]

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 import transformers
 
 from smallfirst.core.progress import log
 from smallfirst.core.text import count
 from smallfirst.engines.batching import by_tokens
 from smallfirst.engines.checkpoint import fetch, loading
-from smallfirst.engines.devices import pick_device
+from smallfirst.engines.transformers.weights import load_weights
 
 BATCH_TOKENS = 2048
 MAX_TOKENS = 512
@@ -21,15 +20,10 @@ class Encoder:
 
     def __init__(self, name: str, kind: Any, device: str | None, **config: Any) -> None:
         checkpoint = fetch(name)
-        where, index = pick_device(device, torch.cuda.device_count())
         self.name = name
         with loading(checkpoint):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
-            model, found = kind.from_pretrained(
-                checkpoint.folder, dtype=torch.float32, output_loading_info=True, **config
-            )
-        self.model = model.to("cpu" if where == "cpu" else f"cuda:{index}").eval()
-        self.missing = [key for key in found["missing_keys"] if "pooler" not in key]
+        self.model, self.missing = load_weights(kind, checkpoint, device, **config)
         self.limit = min(MAX_TOKENS, self.tokenizer.model_max_length)
 
     def batches(self, *texts: Sequence[str]) -> Iterator[tuple[list[int], Any]]:

@@ -12,13 +12,14 @@ from smallfirst.metrics.custom import Custom
 from smallfirst.metrics.number import NUMBER
 from smallfirst.metrics.words import plain_digits
 
-# Name: (module, class, extra). A metric with an extra runs a model, which `name:MODEL` picks.
+# Name: (module, class, extra). A metric with an extra takes an argument, as `name:ARGUMENT`.
 METRICS: dict[str, tuple[str, str, str | None]] = {
     "exact": ("words", "Exact", None),
     "f1": ("words", "F1", None),
     "choice": ("choice", "Choice", None),
     "number": ("number", "Number", None),
     "chrf": ("chrf", "Chrf", None),
+    "wer": ("wer", "Wer", "local"),
     "bertscore": ("bertscore", "BertScore", "local"),
     "bleurt": ("bleurt", "Bleurt", "local"),
 }

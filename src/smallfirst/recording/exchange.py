@@ -1,6 +1,7 @@
 """The exchange format: one example on each line, with every model's output."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
@@ -18,6 +19,7 @@ from smallfirst.recording.tables import examples_of
 ROUNDING = 1e-5  # servers report log-probs this far above zero for a certain token
 MARKER = -9999.0  # and this, or less, for a token that they did not measure
 FLOOR = -100.0
+SCORED = ("quality", "value", "weight")
 
 
 def _logprob(value: Any) -> float:
@@ -42,6 +44,7 @@ class Exchanged(BaseModel):
     entropies: list[Annotated[float, Field(ge=-ROUNDING, allow_inf_nan=False)]] | None = None
     quality: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] | None = None
     value: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     cost: Amount | None = None
     input_tokens: Count | None = None
     output_tokens: Count | None = None
@@ -62,10 +65,10 @@ class Exchanged(BaseModel):
         return Output(**{name: getattr(self, name) for name in OUTPUT_KEYS})
 
 
-OUTPUT_KEYS = [name for name in Exchanged.model_fields if name not in ("quality", "value")]
+OUTPUT_KEYS = [name for name in Exchanged.model_fields if name not in SCORED]
 
 
-def parse_line(row: Row, id: str, group: str | None) -> tuple[Example, dict[str, Exchanged]]:
+def parse_line(row: Row, id: str, group: str | None, folder: Path) -> tuple[Example, dict[str, Exchanged]]:
     if row.problem:
         raise row.error(row.problem)
     shape = 'Write it as "outputs": {"MODEL": {"text": "...", "logprobs": [...]}}.'
@@ -84,6 +87,7 @@ def parse_line(row: Row, id: str, group: str | None) -> tuple[Example, dict[str,
         id=id,
         prompt=None if is_blank(row.get("prompt")) else as_text(row.get("prompt")),
         messages=messages and checked_messages(row, messages),
+        audio=None if is_blank(row.get("audio")) else str((folder / as_text(row.get("audio"))).resolve()),
         tools=structured(row, "tools", list),
         response_format=structured(row, "response_format", dict),
         references=Task().references(row),
@@ -107,7 +111,7 @@ def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
                 outputs.has("key"),
                 outputs,
                 costs.tolist(),
-                *(scored[n].to_pylist() for n in ("quality", "value")),
+                *(scored[n].to_pylist() for n in SCORED),
                 strict=True,
             )
         )
@@ -116,9 +120,11 @@ def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
     ):
         line: dict[str, Any] = {"id": example.id, "split": example.split, "group": example.group}
         if inputs:
-            line |= {name: getattr(example, name) for name in ("prompt", "messages", "tools", "response_format")}
+            line |= {
+                name: getattr(example, name) for name in ("prompt", "messages", "audio", "tools", "response_format")
+            }
             line["references"] = list(example.references) or None
-        if not inputs or input_hash != example.input_hash:
+        if not inputs or example.audio or input_hash != example.input_hash:
             line["input_hash"] = input_hash  # keeps equal inputs together, and ties broken as before
         line |= {"metric": scoring.metric, "agreement_with": scoring.agreement_with}
         line["outputs"] = {
@@ -128,9 +134,11 @@ def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
             yield _given(line)
 
 
-def _fields(output: Output, cost: float, quality: float | None, value: float | None) -> dict[str, Any]:
+def _fields(
+    output: Output, cost: float, quality: float | None, value: float | None, weight: float | None
+) -> dict[str, Any]:
     fields = {name: getattr(output, name) for name in OUTPUT_KEYS}
-    scored = {"quality": quality, "value": None if value == quality else value}
+    scored = {"quality": quality, "value": None if value == quality else value, "weight": weight}
     return _given(fields | {"cost": None if is_blank(cost) else cost} | scored)
 
 

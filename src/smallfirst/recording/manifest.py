@@ -1,7 +1,7 @@
 """manifest.json: what a recording holds, and which files are part of it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -22,6 +22,13 @@ class Part(Stored):
     rows: int
 
 
+class Forcing(Stored):
+    """A pass along given answers, by the model and then the other members of its ensemble."""
+
+    along: Literal["reference", "output"]
+    members: tuple[Signature, ...]
+
+
 class Model(Stored):
     """A model whose outputs were imported has no signature."""
 
@@ -29,10 +36,15 @@ class Model(Stored):
     folder: FolderName
     signature: Signature | None = None
     prices: Prices | None = None
+    forcing: Forcing | None = None
 
     @property
     def outputs(self) -> str:
         return f"outputs/{self.folder}"
+
+    @property
+    def uncertainty(self) -> str:
+        return f"uncertainty/{self.folder}"
 
     @property
     def quality(self) -> str:

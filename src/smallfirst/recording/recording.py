@@ -6,10 +6,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from smallfirst.core.errors import unknown
+from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.outputs import Outputs
 from smallfirst.recording.manifest import Manifest, Model, read_manifest
-from smallfirst.recording.tables import aligned, read_parts
+from smallfirst.recording.tables import aligned, examples_of, read_parts
 
 
 class Recording:
@@ -49,6 +50,9 @@ class Reader:
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         return read_parts(self.path, name, self.manifest.tables.get(name, ()), columns)
+
+    def examples(self, ids: pa.ChunkedArray) -> list[Example]:
+        return list(examples_of(aligned(self.table("examples"), "id", ids)))
 
     def outputs(self, model: Model, examples: pa.Table) -> Outputs:
         """In the order of `examples`. The `key` column is empty where nothing is recorded."""

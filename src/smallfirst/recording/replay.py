@@ -35,6 +35,7 @@ class Replay:
     outputs: list[Outputs]
     quality: Floats
     value: Floats  # the metric on its own scale
+    weight: Floats  # each row's in the mean of `value`: 1, or the reference's words for WER
     cost: Floats  # NaN where `unit` is None
     unit: CostUnit | None
 
@@ -44,6 +45,17 @@ class Replay:
     @property
     def measure(self) -> str:
         return "agreement" if self.manifest.scoring.agreement_with else "quality"
+
+    @property
+    def weighted(self) -> bool:
+        """Whether the metric is WER, whose mean over a corpus is weighted by length."""
+        return (self.manifest.scoring.metric or "").partition(":")[0] == "wer"
+
+    def totals(self, model: int) -> Floats:
+        """What each row adds to the corpus's figure: its word errors for WER, and its quality otherwise."""
+        return np.asarray(
+            np.nan_to_num(self.value[model], nan=1) * self.weight if self.weighted else self.quality[model]
+        )
 
     @cached_property
     def ties(self) -> Floats:
@@ -93,6 +105,7 @@ class Replay:
             outputs=[outputs.take(rows) for outputs in self.outputs],
             quality=self.quality[:, rows],
             value=self.value[:, rows],
+            weight=self.weight[rows],
             cost=self.cost[:, rows],
         )
 
@@ -124,9 +137,10 @@ def load_replay(
         raise SmallfirstError(f"No example in {path} has a scored output from each of the models. {cure}")
     if not complete.all():
         log.warning(f"Leaving out {count(int((~complete).sum()), 'example')} that lack an output or a reference.")
+    weight = scored[-1]["weight"].fill_null(1).to_numpy()
     unknown = np.full_like(quality, np.nan)
     return _with_costs(
-        Replay(reader.manifest, models, examples, outputs, quality, value, unknown, None).take(complete), unit
+        Replay(reader.manifest, models, examples, outputs, quality, value, weight, unknown, None).take(complete), unit
     )
 
 

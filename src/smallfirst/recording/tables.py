@@ -27,12 +27,16 @@ SCHEMAS = {
             "split": pa.string(),
             "group": pa.string(),
             "prompt": pa.large_string(),
+            "audio": pa.string(),
             **dict.fromkeys(JSON_COLUMNS, pa.large_string()),
             "references": pa.large_list(pa.large_string()),
         }
     ),
     "outputs": SCHEMA.insert(0, pa.field("key", pa.string())),
-    "quality": pa.schema({"case": pa.string(), "quality": pa.float64(), "value": pa.float64()}),
+    "quality": pa.schema({"case": pa.string(), **dict.fromkeys(("quality", "value", "weight"), pa.float64())}),
+    "uncertainty": pa.schema(
+        {"case": pa.string(), **dict.fromkeys(("confidence", "entropy", "mutual_information", "seconds"), pa.float64())}
+    ),
 }
 
 
@@ -78,6 +82,7 @@ def example_row(example: Example, key: str | None = None, input_hash: str | None
         "split": example.split,
         "group": example.group,
         "prompt": example.prompt,
+        "audio": example.audio,
         **{name: None if (value := getattr(example, name)) is None else json.dumps(value) for name in JSON_COLUMNS},
         "references": example.references,
     }

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.output import Output
-from smallfirst.data.row import as_text
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.diagnostics import deferral_order
 from smallfirst.recording.recording import Reader
@@ -44,7 +42,7 @@ def deferred_first(comparison: Comparison, rules: list[str], recording: StrPath)
         found[rule] = [
             Deferred(
                 id=example.id,
-                input=_short(_input(example).removeprefix(shots)),
+                input=_short(example.as_text().removeprefix(shots)),
                 references=_short(" | ".join(example.references)),
                 tokens=_tokens(small),
                 small_quality=float(replay.quality[0, row]),
@@ -56,11 +54,6 @@ def deferred_first(comparison: Comparison, rules: list[str], recording: StrPath)
             )
         ]
     return found
-
-
-def _input(example: Example) -> str:
-    turns = (f"{message['role']}: {as_text(message.get('content'))}" for message in example.messages or ())
-    return example.prompt or "\n".join(turns)
 
 
 def _short(text: str) -> str:

@@ -14,7 +14,15 @@ from smallfirst.rules.features import LEVELS
 
 MAX_LINES = 7
 LENGTH_LINES = 5
-FIRST_DRAWN = ("chow-sum", "chow-average", "auto", "post-hoc-quantile", "post-hoc-embed-1", "post-hoc-embed-1+2")
+FIRST_DRAWN = (
+    "chow-sum",
+    "chow-average",
+    "auto",
+    "proxy",
+    "post-hoc-quantile",
+    "post-hoc-embed-1",
+    "post-hoc-embed-1+2",
+)
 LENGTH_RULES = ("chow-sum", "chow-average", "chow-quantile-0", "chow-quantile-0.8")  # as in the paper's Figure 4
 DEFERRAL_RATES = (0.1, 0.3, 0.5)
 

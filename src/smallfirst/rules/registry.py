@@ -14,6 +14,7 @@ from smallfirst.rules.post_hoc import RECIPES, PostHoc, PostHocProb
 from smallfirst.rules.transformer import PostHocTransformer
 
 ORACLE = "oracle"  # reads the qualities, so only `compare` has it
+PROXY = "proxy"  # reads the input, and is given to `compare` with --proxy
 _OWN, _NEXT = ["decoder_embedding"], ["decoder_embedding", "next_first_embedding"]
 
 # Each is called with the rule's name and the recipe.
@@ -62,6 +63,8 @@ def make_rule(name: str, recipe: str = RECIPES[0]) -> Rule:
         return fixed.ChowQuantile(float(level[1]))
     if key == ORACLE:
         raise SmallfirstError("The oracle reads both models' qualities, so it cannot run live. Choose another --rule.")
+    if key == PROXY:
+        raise SmallfirstError("Only `compare --proxy` has the rule proxy. Choose another --rule.")
     raise unknown("rule", name, [*RULES, "chow-quantile-0.4", ORACLE, "package.module:Class"])
 
 

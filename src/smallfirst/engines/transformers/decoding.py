@@ -1,6 +1,8 @@
 """Decoding that keeps a few numbers for each token, and never a vocabulary row for each step."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +23,11 @@ class Decoded:
     runner_up_logprobs: list[float]
     entropies: list[float]
     embedding: Tensor
+
+    def signals(self, embedding: bool) -> dict[str, Any]:
+        """The fields of an output that only this engine gives."""
+        mean = self.embedding.numpy() if embedding else None
+        return {"runner_up_logprobs": self.runner_up_logprobs, "entropies": self.entropies, "decoder_embedding": mean}
 
 
 def _signals(logits: Tensor, tokens: Tensor) -> Tensor:
@@ -65,19 +72,29 @@ def greedy(batch: Batch, logits: Tensor, max_new_tokens: int, end_ids: list[int]
     return _collect(tokens, signals, lengths, summed)
 
 
-def forced(batch: Batch, logits: Tensor, answers: list[list[int]]) -> list[Decoded]:
-    """Score given answers, one for each row."""
-    tokens = pad_sequence([torch.tensor(ids) for ids in answers], batch_first=True).to(logits.device)
-    lengths = torch.tensor([len(ids) for ids in answers], device=logits.device)
-    real = torch.arange(tokens.shape[1], device=logits.device) < lengths[:, None]
-    signals = [_signals(logits, tokens[:, :1])]
-    summed = batch.hidden[:, 0].float().clone()
-    width = max(1, FORCED_POSITIONS // len(answers))
+def padded(answers: list[list[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The answers' tokens, and which of them are real."""
+    tokens = pad_sequence([torch.tensor(ids) for ids in answers], batch_first=True, padding_value=-1).to(device)
+    return tokens.clamp(min=0), tokens >= 0
+
+
+def along(batch: Batch, logits: Tensor, tokens: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """The logits that predict `tokens`, a span of steps at a time."""
+    yield slice(0, 1), logits
+    width = max(1, FORCED_POSITIONS // len(tokens))
     for start in range(1, tokens.shape[1], width):
         end = min(start + width, tokens.shape[1])
-        signals.append(_signals(batch.advance(tokens[:, start - 1 : end - 1]), tokens[:, start:end]))
-        summed += (batch.hidden.float() * real[:, start:end, None]).sum(1)
-    return _collect(tokens, torch.cat(signals, dim=1), lengths, summed)
+        yield slice(start, end), batch.advance(tokens[:, start - 1 : end - 1])
+
+
+def forced(batch: Batch, logits: Tensor, answers: list[list[int]]) -> list[Decoded]:
+    """Score given answers, one for each row."""
+    tokens, real = padded(answers, logits.device)
+    signals, summed = [], torch.zeros_like(batch.hidden[:, 0], dtype=torch.float32)
+    for span, predicted in along(batch, logits, tokens):
+        signals.append(_signals(predicted, tokens[:, span]))
+        summed += (batch.hidden.float() * real[:, span, None]).sum(1)
+    return _collect(tokens, torch.cat(signals, dim=1), real.sum(1), summed)
 
 
 def best_choice(batch: Batch, logits: Tensor, choices: list[list[int]]) -> list[Decoded]:

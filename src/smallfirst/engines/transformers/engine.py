@@ -13,18 +13,47 @@ from smallfirst.core.output import Output
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Start, Unsupported
 from smallfirst.engines.batching import by_tokens, share_seconds
-from smallfirst.engines.checkpoint import fetch, loading
+from smallfirst.engines.checkpoint import Checkpoint, fetch
 from smallfirst.engines.devices import pick_device
 from smallfirst.engines.spec import ModelSpec
+from smallfirst.engines.speech import check_decoding, is_whisper
 from smallfirst.engines.transformers import decoding
 from smallfirst.engines.transformers.networks import Batch, Begun, DecoderOnlyBatch, EncoderDecoderBatch
-from smallfirst.engines.transformers.packing import pack
+from smallfirst.engines.transformers.weights import PRECISIONS, load_weights
 from smallfirst.engines.vocabulary import Vocabulary
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 START_TOKENS = {"cpu": 1024, "cuda": 16384}  # on a CPU, reading is fastest while the activations fit in cache
 BATCH_TOKENS = {"cpu": 4096, "cuda": 16384}
 MAX_ROWS = {"cpu": 64, "cuda": 256}
+
+
+def nearest_precision(precision: str, hardware: Hardware) -> str:
+    """For int8, which this engine lacks, that is bfloat16 where the machine is fast at it."""
+    if precision in PRECISIONS:
+        return precision
+    return "bfloat16" if _fast_at_bfloat16(pick_device(hardware.device, torch.cuda.device_count())[0]) else "float32"
+
+
+def _fast_at_bfloat16(device: str) -> bool:
+    if device == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware: Hardware, end_ids: list[int]) -> Any:
+    model, missing = load_weights(kind, checkpoint, hardware.device, signature.precision)
+    if missing or not (model.config.is_encoder_decoder or getattr(model.config, "is_decoder", True)):
+        raise SmallfirstError(f"{signature.model} is not a whole text-generating model. Name another with -m.")
+    # A checkpoint's own settings could switch on sampling or penalties.
+    own = model.generation_config
+    model.generation_config = transformers.GenerationConfig(
+        decoder_start_token_id=own.bos_token_id if own.decoder_start_token_id is None else own.decoder_start_token_id,
+        eos_token_id=end_ids or None,
+        pad_token_id=next(iter(end_ids), 0),
+        num_beams=signature.decoding.beams,
+        max_new_tokens=signature.decoding.max_new_tokens,
+    )
+    return model
 
 
 class TransformersEngine(Engine):
@@ -33,11 +62,12 @@ class TransformersEngine(Engine):
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         device, _ = pick_device(hardware.device, torch.cuda.device_count())
-        halved = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        halved = device == "cuda" and _fast_at_bfloat16(device)
         precision = spec.precision or ("bfloat16" if halved else "float32")
         if precision not in PRECISIONS:
             raise Unsupported(f"transformers has no precision {precision!r}. It has {', '.join(PRECISIONS)}.")
         checkpoint = fetch(spec.model, spec.revision)
+        check_decoding(checkpoint, decoding)
         return Signature(
             model=checkpoint.model,
             revision=checkpoint.revision,
@@ -47,39 +77,23 @@ class TransformersEngine(Engine):
             system=spec.system,
         )
 
+    @classmethod
+    def load(cls, signature: Signature, hardware: Hardware) -> Engine:
+        from smallfirst.engines.transformers.whisper import TransformersWhisper
+
+        speech = is_whisper(fetch(signature.model, signature.revision))
+        return (TransformersWhisper if speech else cls)(signature, hardware)
+
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
-        self.device, index = pick_device(hardware.device, torch.cuda.device_count())
         checkpoint = fetch(signature.model, signature.revision)
-        self.decoding = signature.decoding
         self.vocabulary = Vocabulary(checkpoint, signature)
+        self.decoding, self.end_ids = signature.decoding, self.vocabulary.end_ids
         two_sided = self.vocabulary.encoder_decoder
         kind = transformers.AutoModelForSeq2SeqLM if two_sided else transformers.AutoModelForCausalLM
-        # On a CPU, torch's fused attention is five times slower for one 16-bit query than plain products.
-        attention = "eager" if self.device == "cpu" and signature.precision != "float32" else None
-        with loading(checkpoint):
-            model, found = kind.from_pretrained(
-                checkpoint.folder,
-                dtype=PRECISIONS[signature.precision],
-                attn_implementation=attention,
-                output_loading_info=True,
-            )
-            self.model = model.to(f"cuda:{index}" if self.device == "cuda" else "cpu").eval()
-        if found["missing_keys"] or not (two_sided or getattr(model.config, "is_decoder", True)):
-            raise SmallfirstError(f"{signature.model} is not a whole text-generating model. Name another with -m.")
-        pack(model)
-        # A checkpoint's own settings could switch on sampling or penalties.
-        own = model.generation_config
-        model.generation_config = transformers.GenerationConfig(
-            decoder_start_token_id=own.bos_token_id
-            if own.decoder_start_token_id is None
-            else own.decoder_start_token_id,
-            eos_token_id=self.vocabulary.end_ids or None,
-            pad_token_id=next(iter(self.vocabulary.end_ids), 0),
-            num_beams=self.decoding.beams,
-            max_new_tokens=self.decoding.max_new_tokens,
-        )
-        self.copies = len(self.vocabulary.choices) or self.decoding.beams
-        self.max_rows = hardware.batch_size or max(1, MAX_ROWS[self.device] // self.copies)
+        self.model = load_model(kind, checkpoint, signature, hardware, self.end_ids)
+        self.device = self.model.device.type
+        copies = len(self.vocabulary.choices) or self.decoding.beams
+        self.max_rows = hardware.batch_size or max(1, MAX_ROWS[self.device] // copies)
 
     def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
         began = time.perf_counter()
@@ -113,7 +127,7 @@ class TransformersEngine(Engine):
     def _batches(self, inputs: dict[int, list[int]], budget: dict[str, int]) -> list[list[int]]:
         return by_tokens({position: len(ids) for position, ids in inputs.items()}, budget[self.device], self.max_rows)
 
-    def _batch(self, inputs: list[list[int]]) -> Batch:
+    def batch(self, inputs: list[Any]) -> Batch:
         return (EncoderDecoderBatch if self.vocabulary.encoder_decoder else DecoderOnlyBatch)(self.model, inputs)
 
     @torch.inference_mode()
@@ -121,12 +135,12 @@ class TransformersEngine(Engine):
         starts: dict[int, Start] = {}
         for batch in self._batches(inputs, START_TOKENS):
             began = time.perf_counter()
-            begun, first, encoder = self._batch([inputs[position] for position in batch]).begin()
+            begun, first, encoder = self.batch([inputs[position] for position in batch]).begin()
             outputs = [
                 Output(
                     input_tokens=len(row.ids),
-                    first_embedding=_vector(first[index]),
-                    encoder_embedding=None if encoder is None else _vector(encoder[index]),
+                    first_embedding=vector(first[index]),
+                    encoder_embedding=None if encoder is None else vector(encoder[index]),
                 )
                 for index, row in enumerate(begun)
             ]
@@ -139,43 +153,38 @@ class TransformersEngine(Engine):
     def _finish(self, starts: list[Start]) -> list[Output]:
         begun: list[Begun] = [start.state for start in starts]
         outputs = self._decode([row.ids for row in begun], begun)
-        for output, start in zip(outputs, starts, strict=True):
-            output.first_embedding = start.output.first_embedding
-            output.encoder_embedding = start.output.encoder_embedding
-            output.start_seconds = start.output.seconds
-            output.seconds = (output.seconds or 0.0) + (start.output.seconds or 0.0)
-        return outputs
+        return [start.continued(output) for output, start in zip(outputs, starts, strict=True)]
 
     @torch.inference_mode()
     def _decode(self, inputs: list[list[int]], begun: list[Begun] | None) -> list[Output]:
         began = time.perf_counter()
-        batch = self._batch(inputs)
-        logits = batch.open(begun)
-        if self.vocabulary.choices:
-            decoded = decoding.best_choice(batch, logits, self.vocabulary.choices)
-        elif self.decoding.beams > 1:
-            # The search's own scores are processed and shuffled among beams, so the winner is scored afresh.
-            winners = batch.beam_search(self.model.generation_config).tolist()
-            decoded = decoding.forced(batch, logits, [self._until_end(ids) for ids in winners])
-        else:
-            decoded = decoding.greedy(batch, logits, self.decoding.max_new_tokens, self.vocabulary.end_ids)
         outputs = [
-            self.vocabulary.output(
-                len(ids),
-                row.ids,
-                row.logprobs,
-                runner_up_logprobs=row.runner_up_logprobs,
-                entropies=row.entropies,
-                decoder_embedding=_vector(row.embedding) if begun else None,
-            )
-            for ids, row in zip(inputs, decoded, strict=True)
+            self.vocabulary.output(len(ids), row.ids, row.logprobs, **row.signals(embedding=bool(begun)))
+            for ids, row in zip(inputs, self._search(self.batch(inputs), begun), strict=True)
         ]
         share_seconds(outputs, time.perf_counter() - began)
         return outputs
 
+    def _search(self, batch: Batch, begun: list[Begun] | None) -> list[decoding.Decoded]:
+        logits = batch.open(begun)
+        if self.decoding.choices:
+            return decoding.best_choice(batch, logits, self.vocabulary.choices)
+        if self.decoding.beams > 1:
+            # The search's own scores are processed and shuffled among beams, so the winner is scored afresh.
+            winners = batch.beam_search(self.model.generation_config).tolist()
+            return decoding.forced(batch, logits, [self._until_end(ids) for ids in winners])
+        return decoding.greedy(batch, logits, self.decoding.max_new_tokens, self.end_ids)
+
     def _until_end(self, ids: list[int]) -> list[int]:
-        return ids[: next((at + 1 for at, token in enumerate(ids) if token in self.vocabulary.end_ids), len(ids))]
+        return ids[: next((at + 1 for at, token in enumerate(ids) if token in self.end_ids), len(ids))]
+
+    def forcing(self, examples: Sequence[Example], answers: Sequence[str]) -> dict[int, tuple[Any, list[int]]]:
+        """By position, what `batch` takes and the answer's tokens, for the examples that fit the model."""
+        words = self.vocabulary
+        pairs = {at: (ids, words.answer_ids(answers[at])) for at, ids in words.encode(examples)[0].items()}
+        size = max if words.encoder_decoder else sum
+        return {at: pair for at, pair in pairs.items() if pair[1] and size(map(len, pair)) <= words.positions}
 
 
-def _vector(values: torch.Tensor) -> Any:
+def vector(values: torch.Tensor) -> Any:
     return values.float().cpu().numpy().copy()

@@ -96,6 +96,8 @@ class Batch(ABC):
 
 
 class EncoderDecoderBatch(Batch):
+    encoded: Tensor
+
     def __init__(self, model: Any, inputs: Sequence[list[int]]) -> None:
         super().__init__(model, inputs, "right")
 
@@ -105,12 +107,18 @@ class EncoderDecoderBatch(Batch):
         begun = [Begun(ids, states[: len(ids)].clone()) for ids, states in zip(self.inputs, self.encoded, strict=True)]
         return begun, _first(caught[0])[:, 0], torch.stack([row.states.float().mean(0) for row in begun])
 
+    def encode(self) -> Tensor:
+        return self.model.get_encoder()(input_ids=self.ids, attention_mask=self.mask)[0]  # type: ignore[no-any-return]
+
+    def prompt(self) -> Tensor:
+        """The tokens that the decoder starts from."""
+        return torch.full_like(self.ids[:, :1], self.model.generation_config.decoder_start_token_id)
+
     def open(self, begun: Sequence[Begun] | None) -> Tensor:
-        if begun is None:
-            self.encoded: Tensor = self.model.get_encoder()(input_ids=self.ids, attention_mask=self.mask)[0]
-        else:
-            self.encoded = self.pad([row.states for row in begun])
-        logits = self.advance(torch.full_like(self.ids[:, :1], self.model.generation_config.decoder_start_token_id))
+        self.encoded = self.encode() if begun is None else self.pad([row.states for row in begun])
+        self.prompted = self.prompt()
+        logits = self.advance(self.prompted)[:, -1:]
+        self.hidden = self.hidden[:, -1:]
         # Every later step would otherwise copy the input's keys and values into this layout.
         for layer in self.cache.cross_attention_cache.layers:
             layer.keys, layer.values = layer.keys.contiguous(), layer.values.contiguous()

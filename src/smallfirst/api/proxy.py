@@ -1,0 +1,151 @@
+"""`Proxy`. Its code needs torch, so each method imports what it uses."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
+from smallfirst.core.example import Example
+from smallfirst.core.files import StrPath
+from smallfirst.core.imports import require_extra
+from smallfirst.data.examples import add_shots, read_examples, sample, to_example
+from smallfirst.data.source import Data, Item, item_row
+from smallfirst.data.task import Task
+from smallfirst.data.template import Template
+from smallfirst.engines.base import Hardware
+
+if TYPE_CHECKING:
+    from smallfirst.batch.proxy_jobs import ProxySummary
+    from smallfirst.evaluation.proxy_report import ProxyReport
+    from smallfirst.proxies.predictor import Predictor
+
+
+class Proxy:
+    """Predicts numbers about a model's output from the input alone. Made by `Proxy.fit` or `Proxy.load`."""
+
+    def __init__(self, predictor: "Predictor") -> None:
+        self._predictor = predictor
+
+    @classmethod
+    def fit(
+        cls,
+        recording: StrPath,
+        models: Sequence[str],
+        targets: Sequence[str],
+        *,
+        encoder: str | None = None,
+        pooling: str = "mean",
+        loss: str | None = None,
+        activation: str = "softmax",
+        precision: str = "float32",
+        device: str | None = None,
+        batch_size: int | None = None,
+        seed: int = 0,
+        group: str | None = None,
+    ) -> "Proxy":
+        """Imitate the first of `models`. A second is for the target `gain`."""
+        hardware = _hardware(device, batch_size)
+        from smallfirst.proxies.fit import Settings, fit_proxy
+
+        names = [targets] if isinstance(targets, str) else list(dict.fromkeys(targets))
+        settings = Settings(names, encoder, pooling, activation, loss, precision, require_seed(seed))
+        return cls(fit_proxy(recording, [models] if isinstance(models, str) else models, settings, hardware, group))
+
+    @classmethod
+    def load(cls, path: StrPath, *, device: str | None = None, batch_size: int | None = None) -> "Proxy":
+        hardware = _hardware(device, batch_size)
+        from smallfirst.proxies.predictor import Predictor
+
+        return cls(Predictor.load(Path(path), hardware))
+
+    def save(self, path: StrPath) -> None:
+        self._predictor.save(Path(path))
+
+    def __call__(self, input: Item) -> dict[str, float]:
+        """Each target's value for a text, a dict of the template's columns, a chat or an audio file."""
+        template = self._predictor.saved.template
+        found = self._predictor.predict(
+            [to_example(item_row("the input", input, template.text_column()), "1", template)]
+        )
+        if found.errors:
+            raise SmallfirstError(found.errors[0])
+        return {name: float(values[0]) for name, values in found.values.items()}
+
+    def score(self, data: Data, out: StrPath, *, encoding: str | None = None) -> "ProxySummary":
+        """Write a JSON line for each input, in order: its `id` and each target, or its `error`."""
+        from smallfirst.batch.proxy_jobs import score_rows
+
+        return score_rows(self._predictor, data, Path(out), encoding)
+
+    def filter(
+        self,
+        data: Data,
+        out: StrPath,
+        *,
+        keep_best: float,
+        by: str = "count",
+        target: str | None = None,
+        encoding: str | None = None,
+    ) -> "ProxySummary":
+        """Write the rows on which the model should do best by `target`, which is by default the proxy's first."""
+        from smallfirst.batch.proxy_jobs import filter_rows
+
+        return filter_rows(self._predictor, data, Path(out), keep_best, by, target, encoding)
+
+    def report(
+        self,
+        recording: StrPath,
+        *,
+        ood: Sequence[StrPath] = (),
+        report: StrPath | None = None,
+        limit: int = 500,
+        seed: int = 0,
+        group: str | None = None,
+        encoding: str | None = None,
+    ) -> "ProxyReport":
+        """Judge the proxy on the rows that it never learned from, and on `limit` rows of each `ood` file."""
+        from smallfirst.evaluation.proxy_report import report_proxy
+
+        require_positive(limit=limit)
+        files = [ood] if isinstance(ood, str | os.PathLike) else ood
+        stems = [Path(file).stem for file in files]
+        names = stems if len(set(stems)) == len(stems) else map(os.fspath, files)
+        foreign = {
+            name: sample(self._foreign(file, encoding), limit, seed) for name, file in zip(names, files, strict=True)
+        }
+        result = report_proxy(self._predictor, recording, foreign, group)
+        if report:
+            from smallfirst.report.proxy import write_proxy_report
+
+            write_proxy_report(Path(report), result)
+        return result
+
+    def _foreign(self, file: StrPath, encoding: str | None) -> list[Example]:
+        """A file with the template's columns is rendered by it. A `prompt` column is taken as it stands."""
+        template = self._predictor.saved.template
+        try:
+            return add_shots(
+                read_examples(file, template.model_copy(update={"shots": ()}), Task(), None, encoding), template
+            )
+        except SmallfirstError as unsuited:
+            try:
+                return read_examples(file, Template(), Task(), None, encoding)
+            except SmallfirstError:
+                raise unsuited from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `smallfirst proxy fit --json` prints."""
+        saved = self._predictor.saved
+        return saved.model_dump(mode="json", exclude={"format_version", "template", "arrays"}) | {
+            "models": list(saved.models)
+        }
+
+    def __repr__(self) -> str:
+        return str(self._predictor.saved)
+
+
+def _hardware(device: str | None, batch_size: int | None) -> Hardware:
+    require_extra("local", "A proxy")
+    require_positive(batch_size=batch_size)
+    return Hardware(device, batch_size)

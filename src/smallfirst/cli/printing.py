@@ -1,0 +1,17 @@
+"""Results on standard output."""
+
+import json
+from typing import Any
+
+import smallfirst as sf
+
+
+def show(result: Any, as_json: bool) -> None:
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+
+
+def show_job(summary: Any) -> None:
+    """Rows that failed make the exit status 2, though the job went on."""
+    print(summary)
+    if summary.errors:
+        raise sf.SmallfirstError(f"{summary.errors:,} of the rows failed. The first is {summary.first_error}")

@@ -1,0 +1,83 @@
+"""Whisper on CTranslate2."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ctranslate2
+import numpy as np
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.example import Example
+from smallfirst.core.output import Output
+from smallfirst.core.signature import Signature
+from smallfirst.engines.base import Finished, Hardware
+from smallfirst.engines.batching import SharedClock, side_by_side
+from smallfirst.engines.checkpoint import fetch
+from smallfirst.engines.ct2 import CTranslate2Engine, load_model
+from smallfirst.engines.speech import Speech, joined
+
+# Each step's logits are kept until a batch ends, at 200 kB a token, which bounds the batch.
+SEGMENTS = {"cpu": 4, "cuda": 16}
+
+
+class CTranslate2Whisper(CTranslate2Engine):
+    def __init__(self, signature: Signature, hardware: Hardware) -> None:
+        checkpoint = fetch(signature.model, signature.revision)
+        self.speech = Speech(checkpoint, signature)
+        self.decoding = signature.decoding
+        self.model = load_model(ctranslate2.models.Whisper, checkpoint, signature, hardware)
+        self.max_rows = hardware.batch_size or SEGMENTS[self.model.device]
+        self.clock = SharedClock()
+
+    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+        def run(batch: list[int]) -> Finished:
+            with self.clock.timing() as elapsed:
+                clips = [self.speech.read(examples[position]) for position in batch]
+                pieces = [segment for clip in clips if isinstance(clip, list) for segment in clip]
+                groups = (pieces[first : first + self.max_rows] for first in range(0, len(pieces), self.max_rows))
+                parts = [part for group in groups for part in self._transcribe(group)]
+            # The padded window is most of the work, so each segment costs the same.
+            for part in parts:
+                part.seconds = elapsed.seconds / len(parts)
+            made = iter(parts)
+            outputs = [joined([next(made) for _ in clip]) if isinstance(clip, list) else clip for clip in clips]
+            return list(zip(batch, outputs, strict=True))
+
+        rows = list(range(len(examples)))
+        batches = [rows[first : first + self.max_rows] for first in rows[:: self.max_rows]]
+        yield from side_by_side(run, batches, self.model.num_workers)
+
+    def _transcribe(self, segments: list[Floats]) -> list[Output]:
+        encoded = self.model.encode(ctranslate2.StorageView.from_array(self.speech.features(segments)))
+        languages: list[int | None] = [next(iter(self.speech.languages), None)] * len(segments)
+        if len(self.speech.languages) > 1:
+            likeliest = [found[0][0] for found in self.model.detect_language(encoded)]
+            languages = self.speech.tokenizer.convert_tokens_to_ids(likeliest)
+        results = self.model.generate(
+            encoded,
+            [self.speech.prompt(language) for language in languages],
+            beam_size=1,
+            max_length=448,
+            return_logits_vocab=True,
+            suppress_blank=False,
+            suppress_tokens=[],
+        )
+        return [self._output(segment, result) for segment, result in zip(segments, results, strict=True)]
+
+    def _output(self, segment: Floats, result: Any) -> Output:
+        steps = result.logits[0][: self.decoding.max_new_tokens]
+        ids = [*result.sequences_ids[0], self.speech.end][: len(steps)]
+        logits = np.stack(
+            [np.asarray(step.to_device(ctranslate2.Device.cpu).to(ctranslate2.DataType.float32)) for step in steps]
+        )
+        logits = logits.reshape(len(ids), -1)
+        logits -= logits.max(axis=1, keepdims=True)
+        weights = np.exp(logits)
+        totals = weights.sum(axis=1)
+        offsets, at = np.log(totals), (np.arange(len(ids)), ids)
+        chosen, entropies = logits[at] - offsets, offsets - np.einsum("ij,ij->i", weights, logits) / totals
+        logits[at] = -np.inf
+        runners_up = logits.max(axis=1) - offsets
+        return self.speech.output(
+            segment, ids, chosen.tolist(), runner_up_logprobs=runners_up.tolist(), entropies=entropies.tolist()
+        )

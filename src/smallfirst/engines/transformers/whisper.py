@@ -1,0 +1,141 @@
+"""Whisper on transformers."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.example import Example
+from smallfirst.core.output import Output
+from smallfirst.core.signature import Signature
+from smallfirst.engines.base import Finished, Hardware, Start
+from smallfirst.engines.checkpoint import fetch
+from smallfirst.engines.speech import Speech, joined, positions
+from smallfirst.engines.transformers.engine import TransformersEngine, load_model, vector
+from smallfirst.engines.transformers.networks import Batch, Begun, EncoderDecoderBatch
+
+SEGMENTS = {"cpu": 4, "cuda": 32}
+
+
+class WhisperBatch(EncoderDecoderBatch):
+    def __init__(self, model: Any, speech: Speech, segments: Sequence[Floats]) -> None:
+        super().__init__(model, [[0]] * len(segments))
+        self.speech, self.segments = speech, segments
+
+    def encode(self) -> Tensor:
+        features = torch.from_numpy(self.speech.features(self.segments)).to(self.model.device, self.model.dtype)
+        return self.model.get_encoder()(features)[0]  # type: ignore[no-any-return]
+
+    def prompt(self) -> Tensor:
+        known = self.speech.languages
+        languages: list[int | None] = [next(iter(known), None)] * len(self.segments)
+        if len(known) > 1:
+            start = torch.full_like(self.ids, self.speech.start)
+            logits = self.model(encoder_outputs=(self.encoded,), decoder_input_ids=start, use_cache=False).logits
+            languages = [known[index] for index in logits[:, 0, known].argmax(-1).tolist()]
+        return torch.tensor([self.speech.prompt(language) for language in languages], device=self.ids.device)
+
+    def begin(self) -> tuple[list[Begun], Tensor, Tensor | None]:
+        self.encoded = self.encode()
+        # The first output position follows the prompt, and finding the language takes the whole decoder.
+        prompt = self.prompt()
+        with self._until_first_layer() as caught:
+            self.advance(prompt)
+        means = [
+            states[: positions(one)].float().mean(0) for states, one in zip(self.encoded, self.segments, strict=True)
+        ]
+        first = caught[0] if isinstance(caught[0], Tensor) else caught[0][0]
+        return [Begun([0], states.clone()) for states in self.encoded], first[:, -1], torch.stack(means)
+
+    def beam_search(self, config: Any) -> Tensor:
+        # Whisper's own `generate` adds suppression and fallbacks, which would not be the model's distribution.
+        found: Tensor = transformers.GenerationMixin.generate(
+            self.model,
+            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(last_hidden_state=self.encoded),
+            attention_mask=self.mask,
+            decoder_input_ids=self.prompted,
+            generation_config=config,
+        )
+        return found[:, self.prompted.shape[1] :]
+
+
+class TransformersWhisper(TransformersEngine):
+    def __init__(self, signature: Signature, hardware: Hardware) -> None:
+        checkpoint = fetch(signature.model, signature.revision)
+        self.speech = Speech(checkpoint, signature)
+        self.decoding, self.end_ids = signature.decoding, [self.speech.end]
+        self.model = load_model(
+            transformers.WhisperForConditionalGeneration, checkpoint, signature, hardware, self.end_ids
+        )
+        self.max_rows = hardware.batch_size or SEGMENTS[self.model.device.type]
+
+    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+        for first in range(0, len(examples), self.max_rows):
+            outputs = self._finish(self.start(examples[first : first + self.max_rows]))
+            for output in [] if embeddings else outputs:
+                output.decoder_embedding = output.encoder_embedding = output.first_embedding = None
+                output.start_seconds = None
+            yield list(enumerate(outputs, first))
+
+    def finish(self, starts: Sequence[Start]) -> Iterator[Finished]:
+        for first in range(0, len(starts), self.max_rows):
+            yield list(enumerate(self._finish(list(starts[first : first + self.max_rows])), first))
+
+    @torch.inference_mode()
+    def start(self, examples: Sequence[Example]) -> list[Start]:
+        starts = []
+        for example in examples:
+            began = time.perf_counter()
+            clip = self.speech.read(example)
+            if isinstance(clip, Output):
+                starts.append(Start(clip))
+                continue
+            parts, state = [], []
+            for group in self._groups(clip):
+                begun, first, means = WhisperBatch(self.model, self.speech, group).begin()
+                assert means is not None
+                state += list(zip(group, begun, strict=True))
+                parts += [
+                    Output(input_tokens=positions(one), first_embedding=vector(own), encoder_embedding=vector(mean))
+                    for one, own, mean in zip(group, first, means, strict=True)
+                ]
+            starts.append(Start(joined(parts), state))
+            starts[-1].output.seconds = time.perf_counter() - began
+        return starts
+
+    def _groups(self, items: list[Any]) -> list[list[Any]]:
+        return [items[first : first + self.max_rows] for first in range(0, len(items), self.max_rows)]
+
+    @torch.inference_mode()
+    def _finish(self, starts: list[Start]) -> list[Output]:
+        parts = []
+        for group in self._groups([pair for start in starts for pair in start.state or ()]):
+            began = time.perf_counter()
+            segments = [segment for segment, _ in group]
+            decoded = self._search(WhisperBatch(self.model, self.speech, segments), [begun for _, begun in group])
+            seconds = (time.perf_counter() - began) / len(group)
+            for segment, row in zip(segments, decoded, strict=True):
+                parts.append(self.speech.output(segment, row.ids, row.logprobs, **row.signals(embedding=True)))
+                parts[-1].seconds = seconds
+        made = iter(parts)
+        return [
+            start.continued(joined([next(made) for _ in start.state])) if start.state else start.output
+            for start in starts
+        ]
+
+    def forcing(self, examples: Sequence[Example], answers: Sequence[str]) -> dict[int, tuple[Any, list[int]]]:
+        # An answer cannot be shared out among segments, so longer clips have no values.
+        clips = {position: self.speech.read(example) for position, example in enumerate(examples)}
+        found = {
+            at: (clip[0], self.speech.answer_ids(answers[at]))
+            for at, clip in clips.items()
+            if isinstance(clip, list) and len(clip) == 1
+        }
+        return {at: pair for at, pair in found.items() if len(pair[1]) <= self.model.config.max_target_positions - 4}
+
+    def batch(self, inputs: list[Any]) -> Batch:
+        return WhisperBatch(self.model, self.speech, inputs)

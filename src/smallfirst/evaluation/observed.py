@@ -1,0 +1,123 @@
+"""What a proxy and its rivals say about a set of inputs: held-out rows, or foreign ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.example import Example
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.progress import progress
+from smallfirst.core.signature import Signature
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware
+from smallfirst.engines.spec import ModelSpec
+from smallfirst.engines.transformers.forcing import teacher_force
+from smallfirst.metrics.registry import is_custom, make_metric
+from smallfirst.proxies import targets
+from smallfirst.proxies.predictor import Predictor
+from smallfirst.recording.manifest import Model, Scoring
+
+LENGTH = "input length"
+RIVALS = {
+    "confidence": "model's confidence",
+    "entropy": "model's entropy",
+    "mutual-information": "ensemble's mutual information",
+}
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A higher score says that the model will do well. NaN is unknown."""
+
+    scores: dict[str, Floats]
+    seconds: dict[str, float | None]  # for each example
+    predicted: targets.Values
+    truth: targets.Values
+
+
+def proxy_label(target: str) -> str:
+    return f"proxy: {target}"
+
+
+def observe(
+    proxy: Predictor, model: Model, examples: Sequence[Example], outputs: Outputs | None, truth: targets.Values
+) -> Observed:
+    """The rivals read the decoded output, as they would have to live, and so are charged for the decoding."""
+    proxy.predict(examples[:4])  # the first call pays for setting up
+    predictions = proxy.predict(examples)
+    scores = {proxy_label(name): targets.TARGETS[name].good * found for name, found in predictions.values.items()}
+    seconds: dict[str, float | None] = dict.fromkeys(scores, predictions.seconds / len(examples))
+    own = targets.decoded(outputs) if outputs else {}
+    decoding = float(outputs.numbers("seconds").mean()) if outputs else np.nan
+    extra = dict.fromkeys(own, 0.0)
+    if (
+        outputs
+        and (members := _members(model, proxy.hardware))
+        and (len(members) > 1 or np.isnan(own["entropy"]).all())
+    ):
+        found, elapsed = _force(members, examples, outputs.values("text"), proxy.hardware)
+        for name in ("entropy", "mutual-information"):
+            if name not in own or np.isnan(own[name]).all():
+                own[name], extra[name] = found[name], elapsed
+    for name, values in own.items():
+        if not np.isnan(values).all():
+            scores[RIVALS[name]] = targets.TARGETS[name].good * values
+            seconds[RIVALS[name]] = None if np.isnan(decoding) else decoding + extra[name]
+    scores[LENGTH], seconds[LENGTH] = -predictions.lengths, 0.0
+    along_output = not model.forcing or model.forcing.along == "output"
+    return Observed(scores, seconds, predictions.values, (own if along_output else {}) | truth)
+
+
+def observe_foreign(proxy: Predictor, model: Model, scoring: Scoring, examples: Sequence[Example]) -> Observed:
+    """Decode inputs that no recording holds, where the model is at hand."""
+    if not model.signature:
+        return observe(proxy, model, examples, None, {})
+    made = {}
+    with registry.loaded(model.signature, proxy.hardware) as engine, progress(model.name, len(examples)) as advance:
+        for batch in engine.generate(examples):
+            made.update(batch)
+            advance(len(batch))
+    outputs = Outputs.of([made[position] for position in range(len(examples))])
+    truth: targets.Values = {}
+    if model.forcing and model.forcing.along == "reference" and set(proxy.heads) & set(targets.UNCERTAINTIES):
+        answers = [example.references[0] if example.references else None for example in examples]
+        truth |= _force(model.forcing.members, examples, answers, proxy.hardware)[0] if any(answers) else {}
+    # A recording may name a metric, but only the user can ask for their own code to run.
+    if (
+        scoring.metric
+        and not is_custom(scoring.metric)
+        and not scoring.agreement_with
+        and all(one.references for one in examples)
+    ):
+        metric, references = make_metric(scoring.metric, scoring.labels), [one.references for one in examples]
+        values = metric.score([text or "" for text in outputs.values("text")], references)
+        weights = np.array([weight or 1 for weight in metric.weights(references)])
+        truth |= targets.scored(scoring.metric, metric.quality(values), np.array(values), weights)
+    return observe(proxy, model, examples, outputs, truth)
+
+
+def _members(model: Model, hardware: Hardware) -> Sequence[Signature]:
+    if model.forcing:
+        return model.forcing.members
+    if not model.signature or model.signature.engine != "ct2":
+        return ()
+    spec = ModelSpec(model=model.signature.model, revision=model.signature.revision)
+    return [registry.sign_for_forcing(spec, model.signature, hardware)]
+
+
+def _force(
+    members: Sequence[Signature], examples: Sequence[Example], answers: Sequence[str | None], hardware: Hardware
+) -> tuple[targets.Values, float]:
+    """Uncertainties along `answers`, and the mean seconds that they took."""
+    rows = [row for row, answer in enumerate(answers) if answer is not None]
+    found = np.full((len(examples), 4), np.nan)
+    with progress("Teacher forcing", len(rows)) as advance:
+        for batch in teacher_force(
+            members, [examples[row] for row in rows], [answers[row] or "" for row in rows], hardware
+        ):
+            for position, one in batch:
+                found[rows[position]] = one.confidence, one.entropy, one.mutual_information, one.seconds
+            advance(len(batch))
+    return dict(zip(targets.UNCERTAINTIES, found.T, strict=False)), float(np.nansum(found[:, 3])) / len(examples)

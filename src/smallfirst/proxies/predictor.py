@@ -1,0 +1,106 @@
+"""An encoder and its heads, ready to predict."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from smallfirst.core.arrays import Floats, Mask
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.files import only_writer, read_json, require_own_folder, write_json
+from smallfirst.core.state import Arrays, read_arrays, remove_other_arrays, write_arrays
+from smallfirst.engines.base import Hardware
+from smallfirst.engines.checkpoint import fetch
+from smallfirst.proxies.encoders import Encoder, load_encoder
+from smallfirst.proxies.head import Head, batched
+from smallfirst.proxies.saved import FILE, Saved
+from smallfirst.proxies.targets import TARGETS, Values
+from smallfirst.recording.replay import Replay
+
+WINDOW = 1024  # examples that are sorted into batches together
+
+
+@dataclass(frozen=True)
+class Predictions:
+    values: Values
+    lengths: Floats  # in the encoder's positions
+    errors: dict[int, str]
+    seconds: float
+
+
+class Predictor:
+    """`arrays` holds `learned_rows`, and for each target its head's weights, `slopes` and `offset`."""
+
+    def __init__(self, saved: Saved, arrays: Arrays, hardware: Hardware) -> None:
+        self.saved, self.arrays, self.hardware = saved, arrays, hardware
+        self.heads = {name: Head(saved.width, saved.pooling, saved.activation).eval() for name in saved.targets}
+        for name, head in self.heads.items():
+            head.load_state_dict({key: torch.tensor(arrays[f"{name}.{key}"]) for key in head.state_dict()})
+
+    @classmethod
+    def load(cls, folder: Path, hardware: Hardware) -> "Predictor":
+        saved = read_json(folder / FILE, Saved, "proxy", "`smallfirst proxy fit`")
+        try:
+            return cls(saved, read_arrays(folder / saved.arrays), hardware)
+        except (KeyError, RuntimeError):
+            raise SmallfirstError(f"{folder / FILE} does not match its weights. Restore it, or fit again.") from None
+
+    def save(self, folder: Path) -> None:
+        require_own_folder(folder, FILE, "proxy")
+        with only_writer(folder / ".lock", folder):
+            name = write_arrays(folder, self.arrays)
+            write_json(folder / FILE, self.saved.model_copy(update={"arrays": name}))
+            remove_other_arrays(folder, name)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        saved = self.saved
+        return load_encoder(
+            fetch(saved.encoder, saved.revision), saved.precision, self.hardware, saved.template.with_shots("")
+        )
+
+    def unseen(self, replay: Replay) -> Mask:
+        """The rows that share no input or group with one that the proxy learned from."""
+        return ~np.isin(replay.groups, replay.groups[np.isin(replay.ties, self.arrays["learned_rows"])])
+
+    def predict(self, examples: Sequence[Example]) -> Predictions:
+        encoder = self.encoder
+        began = time.perf_counter()
+        values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
+        lengths, errors = np.full(len(examples), np.nan), {}
+
+        def encoded() -> Iterator[tuple[int, Tensor]]:
+            for first in range(0, len(examples), WINDOW):
+                for position, states in encoder.encode(examples[first : first + WINDOW]):
+                    if isinstance(states, str):
+                        errors[first + position] = states
+                    else:
+                        lengths[first + position] = len(states)
+                        yield first + position, states.mean(0, keepdim=True) if self.saved.pooling == "mean" else states
+
+        stream = encoded()
+        while batch := dict(islice(stream, 16)):
+            rows = list(batch)
+            for name, found in self.from_states(batched(list(batch.values()), lengths[rows].tolist())).items():
+                values[name][rows] = found
+        return Predictions(values, lengths, errors, time.perf_counter() - began)
+
+    @torch.inference_mode()
+    def from_states(self, batch: tuple[Tensor, Tensor, Tensor]) -> Values:
+        """In each target's own units."""
+        found: Values = {}
+        for name, head in self.heads.items():
+            mapped = self.arrays[f"{name}.slopes"] @ head(*batch).numpy() + self.arrays[f"{name}.offset"]
+            found[name] = np.clip(mapped, TARGETS[name].low, TARGETS[name].high)
+        return found
+
+    def preferred(self, order: Sequence[str]) -> str:
+        """The first of `order` that this proxy predicts, or else its first target."""
+        return next((name for name in order if name in self.heads), next(iter(self.heads)))

@@ -1,0 +1,56 @@
+"""proxy.json: all of a proxy but its weights."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from smallfirst.core.files import Stored
+from smallfirst.core.signature import Signature
+from smallfirst.core.state import ARRAYS_FILE
+from smallfirst.core.text import count, shown, table
+from smallfirst.data.template import Template
+
+FILE = "proxy.json"
+TargetName = Literal["confidence", "entropy", "mutual-information", "quality", "wer", "errors", "gain"]
+
+
+class SavedHead(Stored):
+    """Correlations are on the held-out rows, but for `validation`, by which settings may be chosen."""
+
+    loss: str
+    along: str | None = None  # for an uncertainty: "reference" or "output"
+    spearman: float | None = None
+    pearson: float | None = None
+    validation: float | None = None
+
+
+class Saved(Stored):
+    format_version: int = 1
+    models: Annotated[dict[str, Signature | None], Field(min_length=1)]
+    template: Template
+    encoder: str
+    revision: str
+    precision: Literal["float32", "bfloat16", "float16"]
+    width: Annotated[int, Field(ge=1, le=65536)]
+    pooling: Literal["mean", "attention"]
+    activation: Literal["softmax", "relu"]
+    targets: Annotated[dict[TargetName, SavedHead], Field(min_length=1)]
+    learning_rows: int
+    held_out_rows: int
+    arrays: Annotated[str, Field(pattern=ARRAYS_FILE)] = f"arrays-{'0' * 16}.safetensors"
+
+    def __str__(self) -> str:
+        rows = [
+            [
+                name + (f" along the {head.along}" if head.along else ""),
+                head.loss,
+                shown(head.spearman),
+                shown(head.pearson),
+            ]
+            for name, head in self.targets.items()
+        ]
+        return (
+            f"A proxy for {' > '.join(self.models)}, on the encoder of {self.encoder} with {self.pooling} pooling.\n"
+            f"It learned from {count(self.learning_rows, 'row')}, and is judged on {self.held_out_rows:,} others.\n\n"
+            + table(["target", "loss", "Spearman", "Pearson"], rows, left=2)
+        )

@@ -1,0 +1,115 @@
+"""Training one target's head from cached states.
+
+Each member leaves out another fifth of the rows, stops early on it, and predicts it. Those predictions, which no
+member learned from, map the head's output to the target's units.
+"""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.proxies.cache import StateCache
+from smallfirst.proxies.head import MEMBERS, Head
+from smallfirst.proxies.losses import LOSSES
+from smallfirst.stats.curves import pearson, spearman
+from smallfirst.stats.folds import folds
+
+LEARNING_RATE = 1e-3
+QUERY_LEARNING_RATE = 1e-2
+WEIGHT_DECAY = 1.0
+BATCH = 64
+MIN_STEPS = 20  # between two looks at the validation rows
+MAX_STEPS = 100
+LOOKS = 60
+PATIENCE = 6
+
+
+@dataclass(frozen=True)
+class Recipe:
+    pooling: str
+    activation: str
+    loss: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Trained:
+    head: Head
+    slopes: Floats  # the prediction is the members' outputs times these, plus the offset
+    offset: float
+    validation: float | None  # the members' mean correlation on their validation rows
+
+
+def train(cache: StateCache, rows: Ints, targets: Floats, groups: Ints, recipe: Recipe) -> Trained:
+    """`targets` and `groups` belong to `rows`."""
+    parts = folds(groups, MEMBERS, recipe.seed)
+    held = np.stack([parts[member % len(parts)] for member in range(MEMBERS)])
+    centre, spread = float(targets.mean()), float(targets.std()) or 1.0
+    wanted = torch.from_numpy((targets - centre) / spread).float()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.seed)
+        head = Head(cache.width, recipe.pooling, recipe.activation)
+        head.centre, head.scale = cache.moments(rows)
+        predicted = _descend(head, cache, rows, wanted, held, recipe)
+    slopes, offsets = np.ones(MEMBERS), np.zeros(MEMBERS)
+    if recipe.loss in ("spearman", "pearson"):
+        # A correlation leaves scale and offset free, and each member has its own.
+        slopes = 1 / np.maximum(predicted.std(axis=1), 1e-9)
+        offsets = -predicted.mean(axis=1) * slopes
+        unseen = ((predicted * slopes[:, None] + offsets[:, None]) * held).sum(axis=0) / held.sum(axis=0)
+        shrink = max(float(np.mean(unseen * wanted.numpy()) / max(np.mean(unseen**2), 1e-9)), 1e-3)
+        slopes, offsets = slopes * shrink, offsets * shrink
+    measure = spearman if recipe.loss == "spearman" else pearson
+    merits = [measure(own[mask], targets[mask]) for own, mask in zip(predicted, held, strict=True)]
+    validation = None if None in merits else float(np.mean(np.array(merits)))
+    return Trained(head, slopes * spread / MEMBERS, centre + spread * float(offsets.mean()), validation)
+
+
+@torch.no_grad()
+def _predict(head: Head, cache: StateCache, rows: Ints) -> Tensor:
+    head.eval()
+    order = np.argsort(cache.lengths[rows], kind="stable")
+    found = [head(*cache.batch(rows[order[first : first + BATCH]])) for first in range(0, len(rows), BATCH)]
+    return torch.cat(found, dim=1)[:, np.argsort(order)]
+
+
+def _descend(head: Head, cache: StateCache, rows: Ints, wanted: Tensor, held: Mask, recipe: Recipe) -> Floats:
+    """Leave each member as it was at its best, and give every member's prediction for every row."""
+    loss = LOSSES[recipe.loss]
+    layers = [parameter for parameter in head.parameters() if parameter is not head.query]
+    query = [] if head.query is None else [{"params": [head.query], "lr": QUERY_LEARNING_RATE, "weight_decay": 0.1}]
+    optimiser = torch.optim.AdamW([{"params": layers}, *query], lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    random = np.random.default_rng(recipe.seed)
+    best, lowest, since = copy.deepcopy(head), np.full(MEMBERS, np.inf), 0
+    checked = np.sort(random.permutation(len(rows))[: MAX_STEPS * BATCH])
+    for _ in range(LOOKS):
+        head.train()
+        for _ in range(int(np.clip(len(rows) // BATCH, MIN_STEPS, MAX_STEPS))):
+            batch = random.choice(len(rows), min(BATCH, len(rows)), replace=False)
+            pairs = zip(head(*cache.batch(rows[batch])), torch.from_numpy(~held[:, batch]), strict=True)
+            losses = [loss(own[learns], wanted[batch][learns]) for own, learns in pairs if learns.sum() > 1]
+            optimiser.zero_grad()
+            torch.stack(losses).sum().backward()
+            optimiser.step()
+        found = _predict(head, cache, rows[checked])
+        now = np.array(
+            [float(loss(own[mask], wanted[checked][mask])) for own, mask in zip(found, held[:, checked], strict=True)]
+        )
+        better = now < lowest - 1e-4
+        lowest, since = np.where(better, now, lowest), 0 if better.any() else since + 1
+        _copy_members(head, best, better)
+        if since == PATIENCE:
+            break
+    head.load_state_dict(best.state_dict())
+    return _predict(head, cache, rows).double().numpy()
+
+
+@torch.no_grad()
+def _copy_members(source: Head, target: Head, members: Mask) -> None:
+    for new, old in zip(source.parameters(), target.parameters(), strict=True):
+        chosen = (..., members) if new is source.query else members
+        old[chosen] = new[chosen]
