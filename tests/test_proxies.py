@@ -9,6 +9,7 @@ from helpers import cli, imported, read_lines, write_lines
 from tiny_models import SMALL, tiny_model
 
 import smallfirst as sf
+from smallfirst.core.example import Example
 from smallfirst.proxies.head import MEMBERS, Head, batched
 from smallfirst.proxies.losses import LOSSES, SoftRank
 from smallfirst.recording.recording import Reader
@@ -105,8 +106,12 @@ def test_other_poolings_and_losses_learn(fitted, pooling, loss):
 
 
 def test_a_long_text_is_read_to_its_end(fitted):
-    proxy, start = sf.Proxy.load(fitted[0]), "sky blue " * 300
-    assert proxy(start + "river " * 3000)["quality"] != pytest.approx(proxy(start + "sky " * 3000)["quality"], abs=0.01)
+    encoder, start = sf.Proxy.load(fitted[0])._predictor.encoder, "sky blue " * 700
+    texts = [start + "river", start + "bridge", "sky " * 40_000]
+    found = dict(encoder.encode([Example("", text) for text in texts]))
+    assert len(found[0]) == len(encoder.tokenizer(texts[0]).input_ids) > 1024
+    assert not torch.allclose(found[0][-1], found[1][-1], atol=0.1)
+    assert "at most 32,768 tokens" in found[2]
 
 
 @pytest.mark.parametrize("target", ["quality", "gain"])
@@ -123,9 +128,7 @@ def test_filter_keeps_the_best_rows_whole_and_in_order(fitted, tmp_path, target)
 
 def test_the_report_and_compare_use_only_unseen_rows(fitted, tmp_path):
     proxy, recording, fit = fitted
-    foreign = write_lines(
-        tmp_path / "skies.jsonl", [{"prompt": "sky blue week bridge " * 5 + "sky" * n} for n in range(9)]
-    )
+    foreign = write_lines(tmp_path / "skies.jsonl", [one for one in lines(300, 3) if "river" not in one["prompt"]])
     report = cli("proxy", "report", proxy, recording, "--ood", foreign, "--report", tmp_path / "r.html", "--json").json
     assert report["rows"] == 60
     assert report["targets"]["quality"]["spearman"] == pytest.approx(

@@ -110,7 +110,7 @@ class Proxy:
         require_positive(limit=limit)
         files = [ood] if isinstance(ood, str | os.PathLike) else ood
         stems = [Path(file).stem for file in files]
-        names = stems if len(set(stems)) == len(stems) else map(os.fspath, files)
+        names = stems if len(set(stems)) == len(stems) else [os.fspath(file) for file in files]
         foreign = {
             name: sample(self._foreign(file, encoding), limit, seed) for name, file in zip(names, files, strict=True)
         }

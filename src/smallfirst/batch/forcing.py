@@ -27,7 +27,9 @@ def force_model(writer: Writer, model: Model, hardware: Hardware) -> None:
         return
     missing = examples.take(rows)
     cases = missing["case"].to_pylist()
-    batches = teacher_force(model.forcing.members, list(examples_of(missing)), [answers[row] for row in rows], hardware)
+    batches = teacher_force(
+        model.forcing.members, list(examples_of(missing)), [answers[row] or "" for row in rows], hardware
+    )
     with progress(f"Teacher forcing {model.name}", len(rows)) as advance:
         for batch in batches:
             found = [{"case": cases[position], **asdict(values)} for position, values in batch]

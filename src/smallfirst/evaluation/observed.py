@@ -7,6 +7,7 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.example import Example
+from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.progress import progress
 from smallfirst.core.signature import Signature
@@ -74,7 +75,7 @@ def observe_foreign(proxy: Predictor, model: Model, scoring: Scoring, examples: 
     """Decode inputs that no recording holds, where the model is at hand."""
     if not model.signature:
         return observe(proxy, model, examples, None, {})
-    made = {}
+    made: dict[int, Output] = {}
     with registry.loaded(model.signature, proxy.hardware) as engine, progress(model.name, len(examples)) as advance:
         for batch in engine.generate(examples):
             made.update(batch)

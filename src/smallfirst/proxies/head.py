@@ -36,7 +36,7 @@ class Head(nn.Module):
     def forward(self, states: Tensor, real: Tensor, lengths: Tensor) -> Tensor:
         """From states shaped [rows, length, width] to a prediction shaped [members, rows]."""
         pooled = (self._pool(states, real) - self.centre[:-1]) / self.scale[:-1]
-        length = (lengths.log()[:, None] - self.centre[-1]) / self.scale[-1]
+        length = ((lengths.log()[:, None] - self.centre[-1]) / self.scale[-1]).clamp(-4, 4)
         pooled = nn.functional.dropout(pooled.expand(MEMBERS, -1, -1), DROPOUT, self.training)
         hidden = torch.tanh(pooled @ self.first / 2 + length @ self.length / 2 + self.biases[0])
         hidden = hidden @ self.second + self.biases[1]

@@ -48,7 +48,8 @@ def pearson(predicted: Tensor, targets: Tensor) -> Tensor:
 
 def spearman(predicted: Tensor, targets: Tensor) -> Tensor:
     ranks = torch.from_numpy(midranks(targets.cpu().numpy())).to(predicted)
-    return pearson(SoftRank.apply(_standardised(predicted) * len(predicted) / SOFTNESS), ranks)
+    scaled = _standardised(predicted) * len(predicted) / SOFTNESS
+    return pearson(SoftRank.apply(scaled), ranks)  # type: ignore[no-untyped-call]
 
 
 def rmse(predicted: Tensor, targets: Tensor) -> Tensor:

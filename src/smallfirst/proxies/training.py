@@ -6,6 +6,7 @@ member learned from, map the head's output to the target's units.
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -81,7 +82,9 @@ def _descend(head: Head, cache: StateCache, rows: Ints, wanted: Tensor, held: Ma
     """Leave each member as it was at its best, and give every member's prediction for every row."""
     loss = LOSSES[recipe.loss]
     layers = [parameter for parameter in head.parameters() if parameter is not head.query]
-    query = [] if head.query is None else [{"params": [head.query], "lr": QUERY_LEARNING_RATE, "weight_decay": 0.1}]
+    query: list[dict[str, Any]] = (
+        [] if head.query is None else [{"params": [head.query], "lr": QUERY_LEARNING_RATE, "weight_decay": 0.1}]
+    )
     optimiser = torch.optim.AdamW([{"params": layers}, *query], lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     random = np.random.default_rng(recipe.seed)
     best, lowest, since = copy.deepcopy(head), np.full(MEMBERS, np.inf), 0
@@ -111,5 +114,5 @@ def _descend(head: Head, cache: StateCache, rows: Ints, wanted: Tensor, held: Ma
 @torch.no_grad()
 def _copy_members(source: Head, target: Head, members: Mask) -> None:
     for new, old in zip(source.parameters(), target.parameters(), strict=True):
-        chosen = (..., members) if new is source.query else members
+        chosen: Any = (..., members) if new is source.query else members
         old[chosen] = new[chosen]

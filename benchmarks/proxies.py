@@ -1,0 +1,132 @@
+"""Reproduces Who Needs Decoders. Each part records what it lacks into --out, and prints its tables."""
+
+import json
+import logging
+import random
+import tempfile
+from pathlib import Path
+
+import smallfirst as sf
+from benchmarks.common import ROOT, hardware, markdown, parser, timed
+from smallfirst.recording.replay import load_replay
+
+BASE, SMALL = "google/flan-t5-base", "google/flan-t5-small"
+TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+FAST = {"precision": "bfloat16"}
+
+# Foreign text under the translation prompt, so that the prompt's wording gives nothing away.
+FOREIGN = {
+    "german": ("wmt19_de_fr.jsonl", lambda row: row["translation"]["de"]),
+    "trivia": ("triviaqa.jsonl", lambda row: row["question"]),
+    "swahili": ("tydiqa_sw.jsonl", lambda row: row["question"]),
+}
+ABLATIONS = [
+    {},
+    {"pooling": "attention"},
+    {"activation": "relu"},
+    *({"loss": loss} for loss in ("pearson", "rmse", "mae")),
+]
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def written(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def translations(given):
+    options = {"task": "wmt-fr-en", "shots": 0, "limit": 2000, "teacher_force": True, "ensemble": [SMALL]}
+    return sf.record(given.data / "wmt14_fr_en.jsonl", [BASE], given.out / "wmt", **options)
+
+
+def text(given):
+    recording = translations(given)
+    proxy = sf.Proxy.fit(recording, [BASE], ["entropy", "confidence", "mutual-information", "quality"], **FAST)
+    proxy.save(given.out / "wmt.proxy")
+    print(proxy, flush=True)
+    foreign = [
+        written(given.out / f"{name}.jsonl", [{"translation": {"fr": pick(row)}} for row in read(given.data / file)])
+        for name, (file, pick) in FOREIGN.items()
+    ]
+    print(proxy.report(recording, ood=foreign, limit=150, report=given.out / "wmt.html"))
+
+
+def ablation(given):
+    rows = []
+    for options in [*({"encoder": SMALL, **one} for one in ABLATIONS), {"encoder": BASE}, {"encoder": MINILM}]:
+        found = sf.Proxy.fit(translations(given), [BASE], ["entropy"], **FAST, **options).to_dict()["targets"][
+            "entropy"
+        ]
+        rows.append([", ".join(options.values()), f"{found['spearman']:.3f}", f"{found['pearson']:.3f}"])
+    print(markdown(["proxy for entropy", "Spearman", "Pearson"], rows))
+
+
+def routing(given):
+    recording = sf.import_(given.data / "recorded" / "mmlu_routellm.jsonl", given.out / "routellm")
+    proxy = sf.Proxy.fit(recording, recording.models, ["gain"], **FAST)
+    print(proxy, sf.compare(recording, rules=["proxy"], proxy=proxy), sep="\n\n")
+
+
+def speech(given):
+    options = {"reference": "text", "language": "en", "group": "speaker_id"}
+    recording = sf.record(given.data / "librispeech" / "manifest.jsonl", [TINY], given.out / "tiny", **options)
+    proxy = sf.Proxy.fit(recording, [TINY], ["errors", "wer"], **FAST)
+    proxy.save(given.out / "tiny.proxy")
+    print(proxy, proxy.report(recording, report=given.out / "tiny.html"), sep="\n\n")
+
+
+def speech_cascade(given):
+    options = {"reference": "text", "language": "en", "group": "speaker_id", "limit": 400}
+    manifest = given.data / "librispeech" / "manifest.jsonl"
+    print(sf.compare(sf.record(manifest, [TINY, WHISPER_SMALL], given.out / "whisper", **options)))
+
+
+def speed(given):
+    """Scoring beside decoding on CTranslate2, after `text` and `speech`, with the models loaded. Needs an idle machine."""
+    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 200)
+    clips = [
+        {"audio": str(given.data / "librispeech" / row["audio"])}
+        for row in read(given.data / "librispeech" / "manifest.jsonl")[:60]
+    ]
+    work = [
+        (BASE, sentences, {"task": "wmt-fr-en", "shots": 0}, sf.Proxy.load(given.out / "wmt.proxy")),
+        (
+            BASE,
+            sentences,
+            {"task": "wmt-fr-en", "shots": 0},
+            sf.Proxy.fit(translations(given), [BASE], ["entropy"], encoder=SMALL, **FAST),
+        ),
+        (TINY, clips, {"language": "en"}, sf.Proxy.load(given.out / "tiny.proxy")),
+    ]
+    table = []
+    for model, rows, options, proxy in work:
+        with tempfile.TemporaryDirectory() as folder:
+            decoding = load_replay(sf.record(rows, [model], f"{folder}/r", **options)).cost.sum()
+            proxy(rows[0])
+            scoring, _ = timed(proxy.score, rows, f"{folder}/scores.jsonl")
+        times = [f"{1000 * seconds / len(rows):.1f} ms" for seconds in (decoding, scoring)]
+        table.append([model, proxy.to_dict()["encoder"], *times, f"{decoding / scoring:.1f}×"])
+    print(hardware(), markdown(["model", "proxy's encoder", "decoding", "scoring", "ratio"], table), sep="\n\n")
+
+
+PARTS = {part.__name__: part for part in (text, ablation, routing, speech, speech_cascade, speed)}
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
+    arguments.add_argument("--out", type=Path, default=ROOT / "runs" / "proxies")
+    given = arguments.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("smallfirst").setLevel(logging.INFO)
+    for name in given.parts or PARTS:
+        print(f"\n## {name}\n", flush=True)
+        PARTS[name](given)
+
+
+if __name__ == "__main__":
+    main()
