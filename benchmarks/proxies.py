@@ -86,7 +86,7 @@ def speech_cascade(given):
 
 
 def speed(given):
-    """Scoring beside decoding on CTranslate2, after `text` and `speech`, with the models loaded. Needs an idle machine."""
+    """Scoring beside decoding on CTranslate2, without loading. Run it after `text` and `speech`, on an idle machine."""
     sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 200)
     clips = [
         {"audio": str(given.data / "librispeech" / row["audio"])}

@@ -64,7 +64,7 @@ def test_parquet_xlsx_and_python_values(tmp_path):
 
 
 def test_commas_and_quotes_are_text_where_they_cannot_be_syntax(tmp_path):
-    prompts = ["Hello, you", '"Hi" she said']
+    prompts = ["Hello, you", '"Hi" she said', "Thanks", "Be kind, prompt, brief"]
     lines = "\n".join(prompts)
     for name, text in [("a.txt", lines), ("a.csv", f"prompt\n{lines}"), ("a.tsv", f"prompt\tx\n{lines}")]:
         assert [prompt for _, prompt, _ in read(saved(tmp_path, name, text))] == prompts

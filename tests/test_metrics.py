@@ -123,6 +123,7 @@ def test_a_users_function_declares_its_range(tmp_path, monkeypatch):
     ("references", "expected"),
     [
         (["1", "2.5", "-3"], "number"),
+        (["007", "120"], "exact"),
         (["yes", "no"] * 5, "choice"),
         (["Paris", "New York", "Rome"], "exact"),
         (["in the spring of that year", "by the old stone bridge"], "f1"),

@@ -65,6 +65,7 @@ def test_a_bad_row_is_that_rows_error(tmp_path, cascade):
     fine, malformed, refused, unsignalled = read_lines(tmp_path / "out.jsonl")
     assert (result.status, "in.jsonl, line 2" in result.err) == (2, True)
     assert (fine["id"], list(malformed), refused["error"]) == ("1", ["id", "error"], "large refuses this input.")
+    assert "1 deferred for want of a signal" in result.out
     assert (unsignalled["text"], unsignalled["deferred"], unsignalled["score"]) == ("3", True, None)
 
 

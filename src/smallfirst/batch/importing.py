@@ -1,7 +1,6 @@
 """From a file in the exchange format to a recording."""
 
 import graphlib
-import hashlib
 import re
 import shutil
 from collections import defaultdict
@@ -15,6 +14,7 @@ import pyarrow as pa
 from smallfirst.batch.scoring import score_recording
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.files import only_writer
+from smallfirst.core.hashing import file_hash
 from smallfirst.core.progress import progress
 from smallfirst.data.examples import Ids, group_of
 from smallfirst.data.row import Row, as_text, is_blank
@@ -33,8 +33,7 @@ def import_file(
     file: Path, out: Path, metric: str | None, costs: Mapping[str, float], group: str | None, encoding: str | None
 ) -> None:
     """Build the recording beside `out` and move it there whole, so that a bad line leaves nothing behind."""
-    with file.open("rb") as opened:
-        source = hashlib.file_digest(opened, "sha256").hexdigest()
+    source = file_hash(file)
     out = out.resolve()
     staging, replaced = (out.with_name(f".{out.name}.{suffix}") for suffix in ("importing", "replaced"))
     with only_writer(out.with_name(f".{out.name}.lock"), out):

@@ -35,6 +35,7 @@ class RunSummary:
     cost_unit: CostUnit
     rows: int = 0
     deferred: int = 0
+    missing_signals: int = 0
     errors: int = 0
     cost: float = 0.0
     first_error: str | None = None
@@ -47,6 +48,7 @@ class RunSummary:
             self.first_error = self.first_error or f"id {line['id']}: {line['error']}"
         else:
             self.deferred += line["deferred"]
+            self.missing_signals += line["deferred"] and line["score"] is None
             self.cost += line["cost"]
             self.answered_by[line["model"]] += 1
 
@@ -54,7 +56,8 @@ class RunSummary:
         shares = [f"{number:,} answered by {model}" for model, number in self.answered_by.items()]
         failed = [f"{self.errors:,} failed"] if self.errors else []
         cost = f"{self.cost:,.1f} s of model time" if self.cost_unit == "seconds" else f"{self.cost:,.4g}"
-        return f"{self.path} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}."
+        blind = f" {self.missing_signals:,} deferred for want of a signal." if self.missing_signals else ""
+        return f"{self.path} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}.{blind}"
 
 
 def _hash(row: Example | BadRow) -> bytes:

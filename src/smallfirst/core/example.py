@@ -1,12 +1,11 @@
 """One input, with its references."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from smallfirst.core.hashing import digest
+from smallfirst.core.hashing import digest, file_hash
 
 Message = dict[str, Any]
 
@@ -44,9 +43,6 @@ class Example:
 def _content_hash(path: str) -> str:
     """A file may move and keep its outputs. One that cannot be read becomes that row's error later."""
     try:
-        if not Path(path).is_file():
-            return path
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(Path(path)) if Path(path).is_file() else path
     except OSError:
         return path

@@ -3,11 +3,11 @@
 import csv
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.data.row import MAX_ROW_SIZE, Row, Wanted, as_text, listed, plain
@@ -16,6 +16,9 @@ from smallfirst.data.text_files import lines
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 HEADER_WITHIN = 50  # lines
+TITLE_LINES = 3
+
+T = TypeVar("T")
 
 
 def read_delimited(path: Path, encoding: str | None, wanted: Wanted) -> Iterator[Row]:
@@ -31,8 +34,7 @@ def read_delimited(path: Path, encoding: str | None, wanted: Wanted) -> Iterator
         if any(line.strip() for line in top):
             raise _no_header(path, [cells for _, _, cells in splits], wanted)
         return
-    # A title can be the name of a wanted column, but it is narrower than the header under it.
-    number, separator, header = max(headers, key=lambda split: _width(split[2]))
+    number, separator, header = _likeliest(headers)
     if len(header) == 1:
         separator = NO_SEPARATOR  # in a single column, a comma is text
     yield from _rows(f"{path}, line", header, _records(path, encoding, separator, number), separator)
@@ -88,9 +90,9 @@ def read_xlsx(path: Path, wanted: Wanted) -> Iterator[Row]:
             sheet.reset_dimensions()  # some programs write a size that is too small
             top = [[_cell_text(cell) for cell in cells] for cells in islice(sheet.iter_rows(), HEADER_WITHIN)]
             seen += top
-            headers = [(number, cells) for number, cells in enumerate(top, 1) if _is_header(cells, wanted)]
+            headers = [(number, None, cells) for number, cells in enumerate(top, 1) if _is_header(cells, wanted)]
             if headers:
-                skip, header = max(headers, key=lambda found: _width(found[1]))
+                skip, _, header = _likeliest(headers)
                 below = islice(enumerate(sheet.iter_rows(), 1), skip, None)
                 records = ((number, [_cell_text(cell) for cell in cells]) for number, cells in below)
                 yield from _rows(f"{path}, sheet {sheet.title!r}, row", header, records, None)
@@ -118,6 +120,11 @@ def _width(cells: list[str]) -> int:
 def _is_header(cells: list[str], wanted: Wanted) -> bool:
     names = {plain(cell) for cell in cells}
     return any(all(plain(column) in names for column in columns) for columns in wanted)
+
+
+def _likeliest(headers: Sequence[tuple[int, T, list[str]]]) -> tuple[int, T, list[str]]:
+    """A title can be a wanted column's name, but a wider header follows it closely. Further down, that is data."""
+    return max((one for one in headers if one[0] <= headers[0][0] + TITLE_LINES), key=lambda one: _width(one[2]))
 
 
 def _no_header(path: Path, candidates: list[list[str]], wanted: Wanted) -> SmallfirstError:

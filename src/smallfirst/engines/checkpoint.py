@@ -1,17 +1,17 @@
 """A model's files on this machine, from the hub or from a folder."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import huggingface_hub
 import transformers
 
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.core.hashing import digest
+from smallfirst.core.hashing import digest, file_hash
 
 PATTERNS = ["*.json", "*.safetensors", "*.model", "*.spm", "*.txt", "*.jinja"]
 TORCH_WEIGHTS = "pytorch_model*.bin"
@@ -66,13 +66,17 @@ def _without_bars() -> Iterator[None]:
             transformers.logging.enable_progress_bar()
 
 
+@cache
+def _weights_hash(path: Path, changed: int) -> str:
+    """A model is fetched several times on its way to running, and its weights are slow to read."""
+    return file_hash(path)
+
+
 def _from_folder(folder: Path, revision: str | None) -> Checkpoint:
     if not (folder / "config.json").is_file():
         raise SmallfirstError(f"{folder} is not a model: it has no config.json. Name a folder from save_pretrained.")
-    hashes = {}
-    for path in {path for pattern in [*PATTERNS, TORCH_WEIGHTS] for path in folder.glob(pattern)}:
-        with path.open("rb") as file:
-            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    paths = {path for pattern in [*PATTERNS, TORCH_WEIGHTS] for path in folder.glob(pattern)}
+    hashes = {path.name: _weights_hash(path, path.stat().st_ctime_ns) for path in paths}
     if revision not in (None, digest(hashes)):
         raise SmallfirstError(
             f"The files in {folder} have changed: revision was {revision} and is now {digest(hashes)}. "

@@ -1,6 +1,7 @@
 """The metrics by name, and the pick for a user who names none."""
 
 import importlib
+import re
 import statistics
 from collections.abc import Sequence
 
@@ -48,7 +49,8 @@ def pick_metric(references: Sequence[References]) -> tuple[str, str]:
     """A metric that suits these references, and the reason."""
     first = [several[0].strip() for several in references]
     distinct = len({text.casefold() for text in first})
-    if all(NUMBER.fullmatch(plain_digits(text)) for text in first):
+    # A leading zero marks a code, which 7 does not match.
+    if all(NUMBER.fullmatch(plain_digits(text)) and not re.match(r"0\d", text) for text in first):
         return "number", "every reference is a number"
     length = statistics.median(max(len(text.split()), len(text) // 10) for text in first)
     if distinct <= min(MAX_LABELS, len(first) / 3) and length <= 8:
