@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -175,3 +176,10 @@ def test_hub_data_sets_keep_their_splits(tmp_path):
     both = with_preset("mnli", f"hf:{tmp_path / 'set'}")
     assert [(one.split, one.references) for one in both] == [("train", ("yes",)), ("test", ("no",))]
     assert [one.references for one in with_preset("mnli", f"hf:{tmp_path / 'set'}@test")] == [()]
+
+
+def test_several_references_in_an_array_or_a_cell():
+    for references in (np.array(["Paris", "Lutetia"]), '["Paris", "Lutetia"]'):
+        assert read([{"prompt": "p", "references": references}])[0][2] == ("Paris", "Lutetia")
+    with pytest.raises(SmallfirstError, match=r"'aliases'.*--reference answer.FIELD"):
+        read([{"prompt": "p", "answer": {"aliases": ["a"]}}], reference="answer")

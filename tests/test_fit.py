@@ -229,3 +229,16 @@ def test_mistakes_get_status_2(tmp_path, arguments, message):
     assert result.status == 2
     assert message in result.err
     assert not (tmp_path / "c").exists()
+
+
+@pytest.mark.usefixtures("one_target")
+@pytest.mark.parametrize("rare", [0, 3000])
+def test_the_promise_holds_where_inputs_repeat(tmp_path, rare):
+    """Half of the traffic, or all of it, is ten inputs. On one of them the small model is sure and wrong."""
+    frequent = simulated(10, seed=5, large=1)
+    for number, line in enumerate(frequent):
+        line["outputs"]["small"] |= {"logprobs": [-0.001 * (number + 1)], "quality": int(number != 5)}
+    copies = [{**line, "id": f"{line['id']}-{copy}"} for line in frequent for copy in range(300)]
+    population = load_replay(imported(tmp_path, copies + simulated(rare, large=1)))
+    broke, _ = resampled(population, Target(kind="keep", value=0.95, confidence=0.9), "auto", 900, 40)
+    assert broke.sum() <= 6

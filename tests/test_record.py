@@ -89,7 +89,10 @@ def test_kills_leave_a_recording_that_finishes_to_the_same_result(tmp_path, fake
         ({"template": "Q: {prompt}"}, "template of .* has changed: text was None"),
         ({"shots": 1}, "template of .* has changed: shots"),
         ({"metric": "bleu"}, "Unknown metric 'bleu'"),
-        ({"data": [{"id": "s0", "prompt": "other"}]}, "holds other inputs under the same ids"),
+        (
+            {"data": [*sums(1), *({"id": f"s{n}", "prompt": f"other {n}"} for n in (1, 2))]},
+            "holds other inputs under the same ids",
+        ),
         ({"data": [*sums(30), {"id": "s0", "prompt": "x"}]}, "duplicate id"),
     ],
 )
@@ -171,3 +174,28 @@ def test_a_damaged_or_newer_recording_gets_a_message(tmp_path):
         result = cli("compare", tmp_path / "r")
         assert (result.status, result.out) == (2, "")
         assert message in result.err
+
+
+def test_adding_a_model_keeps_the_named_references_and_groups(tmp_path):
+    rows = [{"prompt": row["prompt"], "answer": row["reference"], "user": "u"} for row in sums(10)]
+    sf.record(rows, MODELS[:1], tmp_path / "r", reference="answer", group="user")
+    sf.record(rows, MODELS[1:], tmp_path / "r")
+    assert {key: exported(tmp_path / "r")[0][key] for key in ("references", "group")} == {
+        "references": ["7"],
+        "group": "u",
+    }
+
+
+def test_a_picked_metric_follows_the_references(tmp_path):
+    rows = [{"prompt": row["prompt"], "answer": f"word{n}"} for n, row in enumerate(sums(10))]
+    for reference, metric in ((None, "number"), ("answer", "exact")):
+        sf.record(rows, MODELS, tmp_path / "r", reference=reference)
+        assert exported(tmp_path / "r")[0]["metric"] == metric
+
+
+def test_an_export_with_an_unscored_row_imports_again(tmp_path):
+    recording = sf.record([*sums(10), {"prompt": "no reference"}], MODELS, tmp_path / "r", metric="f1")
+    for inputs in (True, False):
+        sf.export(recording, tmp_path / "out.jsonl", inputs=inputs)
+        again = sf.import_(tmp_path / "out.jsonl", tmp_path / str(inputs))
+        assert sf.compare(again, rules=["chow-sum"]).to_dict() == sf.compare(recording, rules=["chow-sum"]).to_dict()

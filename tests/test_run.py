@@ -133,3 +133,24 @@ def test_run_and_check_agree_on_real_models(tmp_path, rule):
             was["outputs"][models[1]]["seconds"] for was in recorded if was["id"] in checked.deferred
         )
         assert large.cost_share * checked.cost * 60 > deferred_seconds * 1.0001
+
+
+def test_a_mended_row_is_the_only_one_run_again(tmp_path, cascade, fake):
+    rows, out = sums(200), tmp_path / "out.jsonl"
+    assert sf.run(cascade, [*rows[:7], {"prompt": ""}, *rows[8:150]], out).errors == 1
+    fake.calls.clear()
+    for _ in range(2):
+        assert sf.run(cascade, rows, out).errors == 0
+    assert sum(model == "small" for model, _ in fake.calls) == 51
+    sf.run(cascade, rows, tmp_path / "whole.jsonl")
+    assert read_lines(out) == read_lines(tmp_path / "whole.jsonl")
+
+
+def test_run_and_check_price_the_large_models_start_alike(tmp_path):
+    table = '[models.{}]\nmodel = "{}"\nprices.per_million_input_tokens = {}\nprices.per_million_output_tokens = 9e3\n'
+    config = tmp_path / "models.toml"
+    config.write_text(table.format("s", tiny_model("gpt2"), 1) + table.format("l", tiny_model("llama-chat"), 100))
+    rows = [row["message"] for row in messages(45)]
+    recording = sf.record(rows, ["s", "l"], tmp_path / "r", config=config, embeddings=True, max_new_tokens=2)
+    cascade = sf.fit(recording, defer=0.4, rule="post-hoc-embed-1+2")
+    assert sf.run(cascade, rows, tmp_path / "out.jsonl").cost / 45 == pytest.approx(sf.check(cascade, recording).cost)

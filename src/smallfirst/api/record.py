@@ -18,7 +18,7 @@ from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import read_config
 from smallfirst.metrics.registry import make_metric
-from smallfirst.recording.manifest import Manifest
+from smallfirst.recording.manifest import Manifest, Scoring
 from smallfirst.recording.recording import Recording
 from smallfirst.recording.writer import existing_manifest, writing
 
@@ -59,6 +59,8 @@ def record(
 
     # Every mistake that can be found is found before a model runs or the folder changes.
     before = existing_manifest(out) or Manifest()
+    chosen = chosen.model_copy(update={"reference": chosen.reference or before.reference})
+    group = group or before.group
     examples, rendering = _examples(data, chosen, before.template, group, encoding, seed)
     examples = sample(examples, limit, seed) if limit else examples
     check_template(before, rendering, str(out))
@@ -69,16 +71,7 @@ def record(
     job = Job(
         read_config(config), decoding, precision, embeddings, Hardware(device, batch_size), teacher_force, ensemble
     )
-    implied = (
-        (f"wer:{language}" if language not in (None, "en") else "wer")
-        if rendering.audio
-        else "choice"
-        if choices
-        else None
-    )
-    metric = chosen.metric or before.scoring.metric or implied
-    if metric and metric != (chosen.metric or before.scoring.metric):
-        log.info(f"Scoring with the metric {metric}. Choose another with --metric.")
+    metric = chosen.metric or _metric(before.scoring, rendering, decoding)
     if metric:
         make_metric(metric, device=device)
     planned = plan_models(before, names, job)
@@ -89,6 +82,7 @@ def record(
             planned = plan_models(writer.manifest, names, job)
         store_examples(writer, examples)
         store_models(writer, rendering, planned)
+        writer.update(reference=chosen.reference, group=group)
         for name in names:
             run_model(writer, writer.model(name), job)
         score_recording(writer, metric, decoding.choices or chosen.fixed_labels, device)
@@ -111,6 +105,17 @@ def _task(name: str | None, **flags: str | int | None) -> Task:
     if task.shots < 0:
         raise SmallfirstError(f"--shots is {task.shots}. Give a whole number of at least 0.")
     return task
+
+
+def _metric(before: Scoring, template: Template, decoding: Decoding) -> str | None:
+    """The one that was named before, or that the job implies. None leaves it to the references."""
+    if before.metric and not before.picked:
+        return before.metric
+    wer = "wer" if decoding.language in (None, "en") else f"wer:{decoding.language}"
+    implied = wer if template.audio else "choice" if decoding.choices else None
+    if implied:
+        log.info(f"Scoring with the metric {implied}. Choose another with --metric.")
+    return implied
 
 
 def _decoding(max_new_tokens: int | None, beams: int, choices: Sequence[str] | None) -> Decoding:

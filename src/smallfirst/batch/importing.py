@@ -19,7 +19,6 @@ from smallfirst.core.progress import progress
 from smallfirst.data.examples import Ids, group_of
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.text_files import read_json, read_json_lines
-from smallfirst.metrics.registry import METRICS
 from smallfirst.recording.exchange import Exchanged, parse_line
 from smallfirst.recording.manifest import Model, Scoring
 from smallfirst.recording.tables import SCHEMAS, example_row, outputs_table
@@ -80,15 +79,18 @@ class _Import:
         for name in self.costs:
             if name not in self.models:
                 raise unknown("model in --cost:", name, self.models)
-        # Given qualities cannot be mixed with agreement.
-        if self.unreferenced and self.any_quality and not self.any_reference:
-            raise self.unreferenced
         scoring = self.scoring or Scoring()
+        # What an export left unscored had no reference. Scoring it now could only mix in another measure.
+        exported = bool(scoring.metric and self.any_quality)
+        if exported and metric not in (None, scoring.metric):
+            raise SmallfirstError(f"The qualities in {file} are by {scoring.metric}, not {metric}. Drop --metric.")
+        if self.unreferenced and self.any_quality and not self.any_reference and not exported:
+            raise self.unreferenced
         self.writer.update(models=tuple(self.models[name] for name in self._order()), scoring=scoring)
         for name in self.writer.manifest.tables:
             self.writer.merge(name)
-        if self.unscored:
-            score_recording(self.writer, metric or _built_in(scoring.metric), imported=True)
+        if self.unscored and (not exported or (metric and self.any_reference)):
+            score_recording(self.writer, metric, imported=True)
 
     def _add(self, row: Row) -> None:
         id = self.ids.of(row)
@@ -161,8 +163,3 @@ class _Import:
 
 def _text(row: Row, name: str) -> str | None:
     return None if is_blank(row.fields.get(name)) else as_text(row.fields[name])
-
-
-def _built_in(metric: str | None) -> str | None:
-    """A file may name its metric, but never code or a model to load."""
-    return metric if metric in METRICS and not METRICS[metric][2] else None

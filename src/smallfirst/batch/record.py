@@ -101,9 +101,10 @@ def store_examples(writer: Writer, examples: Sequence[Example]) -> None:
     old = writer.table("examples")
     same_id, same_input = (pc.is_in(old[name], value_set=new[name]).to_numpy() for name in ("id", "key"))
     changed = int((same_id & ~same_input).sum())
-    if changed and not same_input.any():
+    if 2 * changed > same_id.sum():
+        first = old.filter(same_id & ~same_input)["id"][0]
         raise SmallfirstError(
-            f"{writer.path} holds other inputs under the same ids, such as {old.filter(same_id)['id'][0]}. "
+            f"{writer.path} holds other inputs under the same ids, such as {first}. "
             "Record this data to a new folder, or give its rows ids of their own."
         )
     if changed:

@@ -9,14 +9,14 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import IO, Any
 
 from smallfirst.cascade.cascade import WINDOW, Answer, Cascade
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.files import only_writer
+from smallfirst.core.files import only_writer, replacing
 from smallfirst.core.hashing import digest
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log, progress
@@ -72,7 +72,8 @@ def run_cascade(cascade: Cascade, rows: Iterator[Example | BadRow], total: int |
         summary = RunSummary(out, cascade._loaded().unit)
         header = cascade._fingerprint().encode() + b"\n"
         if out.exists() and out.stat().st_size:
-            _resume(out, journal_path, header, rows, summary)
+            failed = _resume(out, journal_path, header, rows, summary)
+            _retry(cascade, failed, out, journal_path, summary)
         else:
             journal_path.write_bytes(header)
         left = None if total is None else total - summary.rows
@@ -81,7 +82,7 @@ def run_cascade(cascade: Cascade, rows: Iterator[Example | BadRow], total: int |
             while window := list(islice(rows, size)):
                 lines = _lines(cascade, window)
                 _append(journal, b"".join(map(_hash, window)))
-                _append(answers, "".join(json.dumps(line) + "\n" for line in lines).encode())
+                _append(answers, b"".join(map(_encoded, lines)))
                 for line in lines:
                     summary._add(line)
                 advance(len(window))
@@ -108,30 +109,51 @@ def _line(id: str, answer: Answer | BadRow) -> dict[str, Any]:
 
 def _resume(
     out: Path, journal_path: Path, header: bytes, rows: Iterator[Example | BadRow], summary: RunSummary
-) -> None:
-    """Take the finished rows off `rows`, and cut a half-written line off both files."""
+) -> dict[int, Example | BadRow]:
+    """Take the written rows off `rows`, and cut a half-written line off both files. Gives those that had failed."""
     if not journal_path.exists():
         raise SmallfirstError(f"{out} exists, and no earlier run left a journal for it. {_AFRESH}")
+    failed = {}
     with out.open("r+b") as answers, journal_path.open("r+b") as journal:
         if journal.readline() != header:
             raise SmallfirstError(f"{out} was written by another cascade. {_AFRESH}")
         whole = 0
-        for text in answers:
-            if not text.endswith(b"\n"):
-                break
-            row = next(rows, None)
-            if row is None or journal.readline() != _hash(row):
-                raise SmallfirstError(
-                    f"The input has changed at row {summary.rows + 1} since {out} was written. {_AFRESH}"
-                )
+        for number, text in enumerate(takewhile(lambda text: text.endswith(b"\n"), answers), 1):
+            row, remembered = next(rows, None), journal.readline()
             try:
                 line = json.loads(text)
-                if line["id"] != row.id:
+                if row is None or ("error" not in line and remembered != _hash(row)):
+                    raise SmallfirstError(f"The input has changed at row {number} since {out} was written. {_AFRESH}")
+                if "error" in line:
+                    failed[number] = row  # which the user may have mended
+                elif line["id"] == row.id:
+                    summary._add(line)
+                else:
                     raise KeyError("id")
-                summary._add(line)
             except (ValueError, KeyError, TypeError):
-                raise SmallfirstError(f"{out} has been edited at line {summary.rows + 1}. {_AFRESH}") from None
+                raise SmallfirstError(f"{out} has been edited at line {number}. {_AFRESH}") from None
             whole += len(text)
         answers.truncate(whole)
         journal.truncate(journal.tell())
     log.info(f"{count(summary.rows, 'row')} of {out} were done before.")
+    return failed
+
+
+def _retry(
+    cascade: Cascade, failed: dict[int, Example | BadRow], out: Path, journal: Path, summary: RunSummary
+) -> None:
+    """Put new lines in place of the failed ones. The journal goes first, as a failed row's hash is never read."""
+    if not failed:
+        return
+    rows = list(failed.values())
+    lines = [line for first in range(0, len(rows), WINDOW) for line in _lines(cascade, rows[first : first + WINDOW])]
+    for path, start, texts in ((journal, 0, map(_hash, rows)), (out, 1, map(_encoded, lines))):
+        new = dict(zip(failed, texts, strict=True))
+        with replacing(path) as target, path.open("rb") as source:
+            target.writelines(new.get(number, text) for number, text in enumerate(source, start))
+    for line in lines:
+        summary._add(line)
+
+
+def _encoded(line: dict[str, Any]) -> bytes:
+    return json.dumps(line).encode() + b"\n"

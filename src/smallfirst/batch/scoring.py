@@ -26,14 +26,19 @@ def score_recording(
     known = [several for several in references if several]
     if not known:
         return
+    picked = metric is None
     if metric is None:
         metric, reason = pick_metric(known)
-        log.info(f"Scoring with the metric {metric}, because {reason}. Choose another with --metric.")
+        if metric != writer.manifest.scoring.metric:
+            log.info(f"Scoring with the metric {metric}, because {reason}. Choose another with --metric.")
     if metric == "choice":
         # Another model's free text is no list of labels, so it is used only where there is no other.
         labels = labels if labels and agreement_with else [*labels, *(one for several in known for one in several)]
     scoring = Scoring(
-        metric=metric, labels=tuple(sorted(set(labels))) if metric == "choice" else (), agreement_with=agreement_with
+        metric=metric,
+        picked=picked,
+        labels=tuple(sorted(set(labels))) if metric == "choice" else (),
+        agreement_with=agreement_with,
     )
     if scoring != writer.manifest.scoring or is_custom(metric):  # a user's function may have been edited
         writer.update(scoring=scoring, tables=writer.manifest.tables if imported else writer.without_qualities())

@@ -104,6 +104,7 @@ class Summary(Stored):
     verdict: Verdict
     target: Target
     expected: Measured
+    rows: int
     learning_rows: int
     rows_needed: int | None = None
     large_signature: Signature | None = None
@@ -125,7 +126,7 @@ class Summary(Stored):
             return f"No cascade found here keeps {promise} and costs less. {large} alone was written."
         if self.verdict == "too-few-rows":
             return (
-                f"{count(expected.rows + self.learning_rows, 'row')} cannot show, with {sure} confidence, that "
+                f"{count(self.rows, 'row')} cannot show, with {sure} confidence, that "
                 f"anything cheaper keeps {promise}. About {self.rows_needed:,} would do. {large} alone was written."
             )
         learned = f", apart from the {self.learning_rows:,} that it learned from" if self.learning_rows else ""

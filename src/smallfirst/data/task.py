@@ -1,12 +1,18 @@
 """How a data set is prompted and scored. The presets are data, in tasks.toml."""
 
+import json
+import re
 import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 
+import numpy as np
+
 from smallfirst.core.errors import unknown
 from smallfirst.core.files import Stored
-from smallfirst.data.row import MISSING, Row, as_text, is_blank
+from smallfirst.data.row import MISSING, Row, as_text, is_blank, listed
 from smallfirst.data.template import fields_of, fill
 
 UNLABELLED = "-1"  # how hub data sets mark a withheld answer
@@ -37,7 +43,10 @@ class Task(Stored):
             value = row.require(self.reference, "Name the answers' column with --reference.")
         else:
             value = row.get("references") if row.get("reference") is MISSING else row.get("reference")
-        values = value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, Mapping):
+            name = self.reference or "reference"
+            raise row.error(f"{name!r} holds fields. {listed(value)} Name one, as in --reference {name}.FIELD.")
+        values = _several(value)
         texts = [as_text(item) for item in values if not is_blank(item)]
         if self.labels:
             texts = [self._answer(row, text) for text in texts if text != UNLABELLED]
@@ -47,6 +56,14 @@ class Task(Stored):
         if label.casefold() not in self.labels:
             raise row.error(f"{self.reference!r} is {label!r}. This task takes {', '.join(self.labels)}.")
         return fill(self.labels[label.casefold()], row)
+
+
+def _several(value: object) -> list[object]:
+    """A list, also as a data frame or a table's cell holds one."""
+    if isinstance(value, str) and re.fullmatch(r'\[\s*".*"\s*\]', value, re.DOTALL):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
 
 
 @cache

@@ -62,14 +62,7 @@ class CTranslate2Engine(Engine):
         if decoding.beams > 1 and is_whisper(checkpoint):
             raise Unsupported(f"CTranslate2 gives no log-probs for Whisper's beams. Use transformers:{spec.model}.")
         converted(checkpoint, precision)
-        return Signature(
-            model=checkpoint.model,
-            revision=checkpoint.revision,
-            engine="ct2",
-            precision=precision,
-            decoding=decoding,
-            system=spec.system,
-        )
+        return checkpoint.signature("ct2", precision, decoding, spec.system)
 
     @classmethod
     def load(cls, signature: Signature, hardware: Hardware) -> Engine:

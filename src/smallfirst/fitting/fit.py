@@ -8,6 +8,7 @@ from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.replayed import Replayed, seen_by
 from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
+from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import promise
@@ -33,10 +34,12 @@ REMEMBERED_ROWS = 256
 def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascade:
     _require_fittable(replay, rule)
     split = replay.train_and_test()
-    rows = replay.take(split[0]) if split else replay
+    # A train row whose input is also a test row's may not learn, but it is traffic like any other, and still tests.
+    rows = replay.take(~split[1]) if split else replay
+    may_learn = split[0][~split[1]] if split else np.ones(len(rows), dtype=bool)
     if isinstance(rule, Auto) and len(rows) < AUTO_LEARNS_FROM:
         rule = ChowSum()
-    learning, tested = _cut(rows, target, rule, seed)
+    learning, tested = _cut(rows, may_learn, target, rule, seed)
     gates = fit_gates(rule, learning, seed, per_cost=target.kind != "defer")
     if not gates:
         log.warning("There are no log-probs to defer by, or too few rows to learn from: only single models are tried.")
@@ -66,7 +69,8 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascad
         verdict=_verdict(chain, large, needed),
         target=target,
         expected=Measured.of(stages, source.outcome(stages), tested),
-        learning_rows=len(rows) - len(tested),
+        rows=len(rows),
+        learning_rows=0 if learning is tested else len(learning),
         rows_needed=needed,
         large_signature=rows.models[-1].signature,
         alternatives=_alternatives(certified, target, source) if target.confidence else (),
@@ -93,7 +97,7 @@ def _require_fittable(replay: Replay, rule: Rule) -> None:
         raise SmallfirstError(f"The rule {rule.name} {reasons[0]}, and the recording has none. Choose another --rule.")
 
 
-def _cut(rows: Replay, target: Target, rule: Rule, seed: int) -> tuple[Replay, Replay]:
+def _cut(rows: Replay, may_learn: Mask, target: Target, rule: Rule, seed: int) -> tuple[Replay, Replay]:
     """The rows that learn and the rows that test. They are the same where there is nothing to learn."""
     share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / len(rows))
     if _nothing_to_learn(rows, rule):
@@ -104,8 +108,15 @@ def _cut(rows: Replay, target: Target, rule: Rule, seed: int) -> tuple[Replay, R
         if not target.confidence or (len(rows) <= EVERY_CUT_UP_TO and not tight):
             return rows, rows
         share = share if tight else min(share, 0.1)
-    learning = portion(rows.groups, share, seed)
-    return (rows.take(learning), rows.take(~learning)) if learning.any() else (rows, rows)
+    # Cutting by input would leave a frequent input wholly untested, so the draws are cut, and only the learning side
+    # gives up the inputs that both have.
+    aside = portion(rows.clusters, share, seed)
+    learning = aside & may_learn & ~np.isin(rows.groups, rows.groups[~aside])
+    if 2 * learning.sum() > aside.sum():
+        return rows.take(learning), rows.take(~aside)
+    # Nearly every input repeats. Then whole inputs are cut, and each is one draw.
+    aside = portion(rows.groups, share, seed)
+    return (rows.take(aside & may_learn), rows.take(~aside).grouped()) if (aside & may_learn).any() else (rows, rows)
 
 
 def _verdict(chain: Chain, large: Chain, rows_needed: int | None) -> Verdict:

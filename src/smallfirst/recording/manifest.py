@@ -55,6 +55,7 @@ class Scoring(Stored):
     """How the qualities were made. Imported qualities may have no named metric."""
 
     metric: str | None = None
+    picked: bool = False  # from the references, and so picked again when they change
     labels: tuple[str, ...] = ()
     agreement_with: str | None = None  # the model whose outputs stand in for references
 
@@ -62,6 +63,8 @@ class Scoring(Stored):
 class Manifest(Stored):
     format_version: int = 1
     template: Template = Template()
+    reference: str | None = None  # the columns that were named, for later commands that leave them out
+    group: str | None = None
     models: tuple[Model, ...] = ()
     scoring: Scoring = Scoring()
     imported_from: str | None = None  # a hash of the file

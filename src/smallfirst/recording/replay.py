@@ -87,14 +87,19 @@ class Replay:
         if not train.any():
             raise SmallfirstError("Every train row shares its input or group with a test row. Mend the split column.")
         if leaking := int((~test & ~train).sum()):
-            log.info(f"Leaving out {count(leaking, 'train row')} whose input or group is also in the test rows.")
+            log.info(f"No rule learns from the {count(leaking, 'train row')} whose input or group is a test row's.")
         return train, test
 
     def start_cost(self, model: int) -> Floats:
         """The part of a model's cost that Post-Hoc-Embed-1+2 pays whether or not it defers."""
-        outputs = self.outputs[model]
-        share = outputs.numbers("start_seconds") / np.maximum(outputs.numbers("seconds"), 1e-12)
-        return np.asarray(self.cost[model] * np.nan_to_num(share))
+        outputs, prices = self.outputs[model], self.models[model].prices
+        read, seconds = (np.nan_to_num(outputs.numbers(name)) for name in ("input_tokens", "start_seconds"))
+        return prices.of(read, np.zeros(len(self)), seconds) if self.unit == "money" and prices else seconds
+
+    def grouped(self) -> "Replay":
+        """The same rows, with equal inputs counted as one draw."""
+        labels = pa.array(self.groups).cast(pa.string())
+        return replace(self, examples=self.examples.set_column(COLUMNS.index("group"), "group", labels))
 
     def take(self, rows: Mask) -> "Replay":
         if rows.all():

@@ -68,14 +68,7 @@ class TransformersEngine(Engine):
             raise Unsupported(f"transformers has no precision {precision!r}. It has {', '.join(PRECISIONS)}.")
         checkpoint = fetch(spec.model, spec.revision)
         check_decoding(checkpoint, decoding)
-        return Signature(
-            model=checkpoint.model,
-            revision=checkpoint.revision,
-            engine="transformers",
-            precision=precision,
-            decoding=decoding,
-            system=spec.system,
-        )
+        return checkpoint.signature("transformers", precision, decoding, spec.system)
 
     @classmethod
     def load(cls, signature: Signature, hardware: Hardware) -> Engine:
