@@ -175,3 +175,14 @@ def test_no_row_is_scored_by_a_rule_that_saw_its_group():
     outputs = Outputs.of([Output(text=str(group), logprobs=[-1.0]) for group in groups])
     rows = Lesson(outputs, (groups % 2).astype(float), np.ones(200), groups, 0)
     assert all(np.ptp(run) == 0 for run in out_of_fold(Memoriser(), rows, runs=2))
+
+
+def test_a_selection_of_outputs_reads_like_a_copy():
+    listed = [*lesson(rows=60).outputs, Output(error="failed")]
+    whole, random = Outputs.of(listed), np.random.default_rng(0)
+    whole.ragged("logprobs").sorted  # noqa: B018
+    first, second = random.integers(60, size=40), random.random(40) < 0.5
+    view, copy = whole.take(first).take(second), Outputs.of([listed[row] for row in first[second]])
+    assert list(view) == list(copy)
+    np.testing.assert_array_equal(quantile_features(view), quantile_features(copy))
+    np.testing.assert_array_equal(view.with_next(view).matrix("next_first_embedding"), copy.matrix("first_embedding"))

@@ -41,9 +41,18 @@ NEXT_COLUMNS = {"next_first_embedding": "first_embedding", "next_encoder_embeddi
 class Outputs:
     """One model's outputs. Iterate for `Output` objects, or read whole columns."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
-        self._ragged: dict[str, Ragged] = {}
+    def __init__(self, table: pa.Table, rows: Ints | None = None, whole: dict[str, Ragged] | None = None) -> None:
+        # A selection of rows copies a column only when it is read: folds would spend most of their time copying.
+        self._table, self._rows = table, rows
+        self._whole = {} if whole is None else whole  # columns of all the table's rows, shared among selections
+        self._ragged: dict[str, Ragged] = self._whole if rows is None else {}
+
+    @property
+    def table(self) -> pa.Table:
+        return self._selected(self._table)
+
+    def _selected(self, data: Any) -> Any:
+        return data if self._rows is None else data.take(self._rows)
 
     @classmethod
     def of(cls, outputs: Sequence[Output]) -> "Outputs":
@@ -52,42 +61,42 @@ class Outputs:
         return cls(pa.table(columns, schema=SCHEMA))
 
     def __len__(self) -> int:
-        return int(self.table.num_rows)
+        return len(self._table if self._rows is None else self._rows)
 
     def __iter__(self) -> Iterator[Output]:
-        for batch in self.table.select(SCHEMA.names).to_batches(max_chunksize=1024):
+        for batch in self._selected(self._table.select(SCHEMA.names)).to_batches(max_chunksize=1024):
             for row in batch.to_pylist():
                 yield Output(**{**row, "tool_calls": row["tool_calls"] and json.loads(row["tool_calls"])})
 
     def take(self, rows: Ints | Mask) -> "Outputs":
-        if rows.dtype == np.bool_:
-            return self if rows.all() else Outputs(self.table.filter(rows))
-        return Outputs(self.table.take(rows))
+        if rows.dtype == np.bool_ and rows.all():
+            return self
+        chosen = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows.astype(np.int64)
+        return Outputs(self._table, chosen if self._rows is None else self._rows[chosen], self._whole)
 
     def with_next(self, following: "Outputs") -> "Outputs":
         """These outputs beside the embeddings from the start of the next model."""
         table = self.table
         for name, source in NEXT_COLUMNS.items():
-            table = table.append_column(name, following.table[source])
-        return Outputs(table)
+            table = table.append_column(name, following._selected(following._table[source]))
+        return Outputs(table, whole=dict(self._ragged))
 
     def has(self, *names: str) -> Mask:
         """The rows in which every named column holds something."""
         found = np.ones(len(self), dtype=bool)
         for name in names:
-            column = self.table[name]
-            if pa.types.is_large_list(column.type):
-                found &= pc.list_value_length(column).fill_null(0).to_numpy() > 0
-            else:
-                found &= column.is_valid().to_numpy()
+            column = self._table[name]
+            lists = pa.types.is_large_list(column.type)
+            present = pc.greater(pc.list_value_length(column), 0).fill_null(False) if lists else column.is_valid()
+            found &= self._selected(present).to_numpy()
         return found
 
     def values(self, name: str) -> list[Any]:
-        return list(self.table[name].to_pylist())
+        return list(self._selected(self._table[name]).to_pylist())
 
     def numbers(self, name: str) -> Floats:
         """A numeric column, with NaN where it is empty."""
-        return np.asarray(self.table[name].to_numpy(), dtype=np.float64)
+        return np.asarray(self._selected(self._table[name]).to_numpy(), dtype=np.float64)
 
     def costs(self, unit: CostUnit, prices: Prices | None) -> Floats:
         """Each output's cost, or NaN where it is unknown. A failed call costs what it is known to have used."""
@@ -99,9 +108,12 @@ class Outputs:
 
     def ragged(self, name: str) -> Ragged:
         """A column with a value for each token. Every row must have it."""
-        if name not in self._ragged:
-            column = self.table[name]
-            self._ragged[name] = Ragged(pc.list_flatten(column).to_numpy(), pc.list_value_length(column).to_numpy())
+        if name not in self._whole:
+            column = self._table[name]
+            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+            self._whole[name] = Ragged(pc.list_flatten(column).to_numpy(), lengths)
+        if self._rows is not None and name not in self._ragged:
+            self._ragged[name] = self._whole[name].take(self._rows)
         return self._ragged[name]
 
     def matrix(self, name: str) -> Floats:

@@ -11,7 +11,7 @@ from smallfirst.core.arrays import Floats, Ints
 
 @dataclass(frozen=True)
 class Ragged:
-    """Non-empty rows. A row's results never depend on the other rows, so a replay equals a live run."""
+    """A row's results never depend on the other rows, so a replay equals a live run."""
 
     values: Floats
     lengths: Ints
@@ -33,6 +33,19 @@ class Ragged:
     @cached_property
     def sorted(self) -> "Ragged":
         return self.like(self.values[np.lexsort((self.values, self.rows))])
+
+    def take(self, rows: Ints) -> "Ragged":
+        """Some rows, which stay sorted if these were."""
+        lengths = self.lengths[rows]
+        if np.ptp(self.lengths) == 0:
+            values = self.values.reshape(len(self.lengths), self.lengths[0])[rows].ravel()
+        else:
+            shifts = np.repeat(self.starts[rows] - lengths.cumsum() + lengths, lengths)
+            values = self.values[shifts + np.arange(len(shifts))]
+        taken = Ragged(values, lengths)
+        if "sorted" in vars(self):
+            vars(taken)["sorted"] = self.sorted.take(rows)
+        return taken
 
     def like(self, values: Floats) -> "Ragged":
         return Ragged(values, self.lengths)

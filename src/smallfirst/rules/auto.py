@@ -20,7 +20,6 @@ CAUTION = 0.5  # log-likelihood given up for a stronger pull toward the simple r
 SIMPLE_WEIGHT = 2.0
 ANSWER_WEIGHT = 4.0
 EMBEDDING_WEIGHTS = (4.0, 12.0)
-RAW_WEIGHT = 1.0
 MIN_RELATIVE_COST = 0.2
 
 
@@ -56,7 +55,8 @@ class Auto(Rule):
             embedded = np.hstack([outputs.matrix(name) for name in offered])
             centre, unit = embedded.mean(axis=0), embedded.shape[1] ** -0.5 / spread(embedded)
             for weight in EMBEDDING_WEIGHTS:
-                joint = ridge(np.hstack([features, (embedded - centre) * unit * weight]), unexplained, CAUTION)
+                both = np.hstack([features, (embedded - centre) * (unit * weight)], dtype=np.float32)
+                joint = ridge(both, unexplained.astype(np.float32), CAUTION)
                 if joint.evidence > best.evidence + CAUTION:
                     best, self.embeddings = joint, offered
                     self.weights = joint.weights[: len(prior)] + prior
@@ -85,7 +85,7 @@ class Auto(Rule):
             SIMPLE_WEIGHT * confidence,
             confidence**2,
             ranks,
-            RAW_WEIGHT * ((raw - self.centre) / self.scale).clip(-4, 4),
+            ((raw - self.centre) / self.scale).clip(-4, 4),
         ]
         if self.answers:
             index = {answer: column for column, answer in enumerate(self.answers)}

@@ -91,7 +91,7 @@ def scores(rule: Rule, outputs: Outputs) -> Floats:
     """A score for every output. One that failed or lacks a signal gets minus infinity, and so always defers."""
     result = np.full(len(outputs), -np.inf)
     for first in range(0, len(outputs), CHUNK):
-        chunk = outputs if len(outputs) <= CHUNK else Outputs(outputs.table.slice(first, CHUNK))
+        chunk = outputs if len(outputs) <= CHUNK else outputs.take(np.arange(first, min(first + CHUNK, len(outputs))))
         rows = usable(rule, chunk)
         if rows.any():
             result[first : first + CHUNK][rows] = rule.score(chunk.take(rows))

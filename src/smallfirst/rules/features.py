@@ -27,5 +27,7 @@ def margins(outputs: Outputs) -> Ragged:
 
 def spread(features: Floats) -> Floats:
     """Each column's deviation, or 1 where it is constant."""
-    deviation = features.std(axis=0, dtype=np.float64)
+    shifted = features - features[0]  # a constant column is then exactly zero, even in float32
+    squares = np.einsum("ij,ij->j", shifted, shifted) / len(features)
+    deviation = np.sqrt(np.maximum(squares - shifted.mean(axis=0) ** 2, 0))
     return np.asarray(np.where(deviation > 1e-6, deviation, 1.0))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 
 from smallfirst.core.arrays import Floats
 
@@ -24,7 +25,7 @@ def ridge(features: Floats, targets: Floats, caution: float = 0.0) -> Ridge:
     if total < 1e-12 or not x.shape[1]:
         return Ridge(np.zeros(x.shape[1]), mean, 0.0)
     wide = x.shape[1] > len(x)
-    spectrum, basis = np.linalg.eigh(x @ x.T if wide else x.T @ x)
+    spectrum, basis = scipy.linalg.eigh(x @ x.T if wide else x.T @ x, driver="evd")  # unlike NumPy's, keeps float32
     spectrum = np.maximum(spectrum, 0)
     projected = basis.T @ (y if wide else x.T @ y)
     shrunk = spectrum + PENALTIES[:, None]
