@@ -1,10 +1,14 @@
 """What the benchmarks share."""
 
 import argparse
+import logging
 import os
 import platform
 import re
+import subprocess
+import sys
 import time
+import venv
 from pathlib import Path
 
 from tabulate import tabulate
@@ -15,7 +19,23 @@ ROOT = Path(__file__).parents[1]
 def parser(description):
     found = argparse.ArgumentParser(description=description)
     found.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data", help="the public data sets")
+    found.add_argument("--out", type=Path, default=ROOT / "runs", help="where recordings are kept between runs")
     return found
+
+
+def arguments(options, level=logging.ERROR):
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("smallfirst").setLevel(level)
+    return options.parse_args()
+
+
+def environment(folder, packages):
+    """The `bin` of a virtual environment with these packages, so that a peer's dependencies never meet ours."""
+    if not (folder / "installed").exists():
+        venv.create(folder, with_pip=True)
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *packages], check=True, stdout=sys.stderr)
+        (folder / "installed").touch()
+    return folder / "bin"
 
 
 def hardware():

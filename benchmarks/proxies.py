@@ -4,10 +4,9 @@ import json
 import logging
 import random
 import tempfile
-from pathlib import Path
 
 import smallfirst as sf
-from benchmarks.common import ROOT, hardware, markdown, parser, timed
+from benchmarks.common import arguments, hardware, markdown, parser, timed
 from smallfirst.recording.replay import load_replay
 
 BASE, SMALL = "google/flan-t5-base", "google/flan-t5-small"
@@ -117,12 +116,10 @@ PARTS = {part.__name__: part for part in (text, ablation, routing, speech, speec
 
 
 def main():
-    arguments = parser(__doc__)
-    arguments.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
-    arguments.add_argument("--out", type=Path, default=ROOT / "runs" / "proxies")
-    given = arguments.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("smallfirst").setLevel(logging.INFO)
+    options = parser(__doc__)
+    options.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
+    given = arguments(options, logging.INFO)
+    given.out /= "proxies"
     for name in given.parts or PARTS:
         print(f"\n## {name}\n", flush=True)
         PARTS[name](given)

@@ -6,7 +6,7 @@ import scipy.stats
 from helpers import SHARED, cli, imported, needs_shared_data, simulated
 
 import smallfirst as sf
-from benchmarks.promise import drawn
+from benchmarks.resampling import drawn
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.target import Target
 from smallfirst.fitting import fit as fitting

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import smallfirst as sf
-from benchmarks.common import ROOT, parser
+from benchmarks.common import arguments, parser
 from benchmarks.paper.experiments import COMMITTED, EXPERIMENTS
 
 
@@ -32,15 +32,12 @@ def numbers_only(recording, target):
 
 
 def main():
-    arguments = parser(__doc__)
-    arguments.add_argument("names", nargs="*", help="only these experiments")
-    arguments.add_argument("--out", type=Path, default=ROOT / "runs" / "paper")
-    given = arguments.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("smallfirst").setLevel(logging.INFO)
+    options = parser(__doc__)
+    options.add_argument("names", nargs="*", help="only these experiments")
+    given = arguments(options, logging.INFO)
     for one in EXPERIMENTS:
         if one.name in given.names or not given.names:
-            recording = sf.record(given.data / one.file, one.models, given.out / one.name, **one.settings)
+            recording = sf.record(given.data / one.file, one.models, given.out / "paper" / one.name, **one.settings)
             numbers_only(recording, COMMITTED / one.name)
 
 

@@ -1,5 +1,6 @@
 """`compare`, `fit` and `check`, which replay a recording and run no model."""
 
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -8,12 +9,16 @@ from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.target import Target
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
 from smallfirst.core.files import StrPath
+from smallfirst.engines.base import Hardware
 from smallfirst.evaluation.check import Check, check_cascade
 from smallfirst.evaluation.compare import compare_rules
 from smallfirst.evaluation.comparison import Comparison
+from smallfirst.evaluation.routing import route
 from smallfirst.fitting.fit import fit_cascade
+from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
+from smallfirst.rules.router import Router
 
 
 def compare(
@@ -37,9 +42,7 @@ def compare(
         raise SmallfirstError("compare takes two models, or none for the first and the last: -m SMALL -m LARGE.")
     replay, router = load_replay(recording, models, group=group), None
     if proxy is not None:
-        from smallfirst.evaluation.routing import route
-
-        router = route((proxy if isinstance(proxy, Proxy) else Proxy.load(proxy))._predictor, recording, replay)
+        router = route(_router(proxy), recording, replay)
     comparison = compare_rules(
         replay, [rules] if isinstance(rules, str) else rules, runs, recipe, require_seed(seed), router
     )
@@ -69,17 +72,30 @@ def fit(
     confidence: float = 0.9,
     rule: str = "auto",
     recipe: str = "fast",
+    proxy: Proxy | StrPath | None = None,
+    proxy_cost: float | None = None,
     models: Sequence[str] | None = None,
     seed: int = 0,
     group: str | None = None,
 ) -> Cascade:
     """The cheapest cascade that keeps a promise (`keep`, `max_drop`), or the best within a limit (`budget`, `defer`).
 
-    With no target it keeps 95% of the last model's quality.
+    With no target it keeps 95% of the last model's quality. With a `proxy`, inputs may skip the model that it
+    imitates. `proxy_cost` is its price for one input, where costs are money.
     """
     target = Target.of(keep, max_drop, budget, defer, confidence)
     chosen = make_rule(rule, recipe)
-    return fit_cascade(load_replay(recording, models, group=group), target, chosen, require_seed(seed))
+    if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
+        raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
+    replay, router = load_replay(recording, models, group=group), None
+    if proxy is not None:
+        router = _router(proxy, proxy_cost)
+        replay = router.on(Reader(recording), replay, Hardware(), honest=True)
+    return fit_cascade(replay, target, chosen, require_seed(seed), router)
+
+
+def _router(proxy: Proxy | StrPath, price: float | None = None) -> Router:
+    return Router.of((proxy if isinstance(proxy, Proxy) else Proxy.load(proxy))._predictor, price)
 
 
 def check(

@@ -118,9 +118,8 @@ class Cascade:
 
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst fit --json` prints."""
-        stages = storage.saved_stages(self._stages, {})
         return {
-            "stages": [stage.model_dump(include={"model", "rule", "threshold", "tie"}) for stage in stages],
+            "stages": [stage.to_dict() for stage in self._stages],
             **self._summary.model_dump(mode="json", exclude={"large_signature"}),
         }
 

@@ -29,6 +29,10 @@ class Models:
         self.prices: dict[str, Prices | None] = {
             stage.model: (stage.model in config and config[stage.model].prices) or stage.prices for stage in stages
         }
+        self.hardware = hardware
+        for stage in stages:
+            if stage.skip:
+                _ = stage.skip.router.load(hardware).encoder
         self.unit: CostUnit = unit if all(self.prices.values()) else "seconds"
         if self.unit != unit:
             log.warning("Costs are in seconds, because a model has no prices. Give them in models.toml.")
@@ -70,11 +74,19 @@ class Live:
         self._outputs = Outputs.of([])
         self._starts: dict[int, Start] = {}
 
+    def route(self, stage: Stage, rows: Ints) -> tuple[Floats, Floats]:
+        assert stage.skip
+        found, seconds = stage.skip.router.scores([self.examples[row] for row in rows], self.models.hardware)
+        return found, stage.skip.router.costs(seconds, self.models.unit)
+
     def run(self, stage: Stage, rows: Ints) -> Floats:
         engine = self.models.engines[stage.model]
-        if self._starts:
-            made = in_order(engine.finish([self._starts[row] for row in rows]))
-            self._starts = {}
+        starts, self._starts = self._starts, {}
+        if starts:
+            # Rows that skipped the stage before have not been started.
+            fresh = [row for row in rows.tolist() if row not in starts]
+            starts.update(zip(fresh, engine.start([self.examples[row] for row in fresh]) if fresh else (), strict=True))
+            made = in_order(engine.finish([starts[row] for row in rows]))
         else:
             embeddings = bool(stage.rule and stage.rule.reads_embeddings and engine.gives_embeddings)
             made = in_order(engine.generate([self.examples[row] for row in rows], embeddings=embeddings))

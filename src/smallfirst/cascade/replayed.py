@@ -39,6 +39,10 @@ class Replayed:
         self._index = {model.name: index for index, model in enumerate(replay.models)}
         self._scored: dict[tuple[Rule, int], tuple[Floats, Floats]] = {}
 
+    def route(self, stage: Stage, rows: Ints) -> tuple[Floats, Floats]:
+        assert stage.skip
+        return self.replay.proxy_score[rows], stage.skip.router.costs(self.replay.proxy_seconds[rows], self.replay.unit)
+
     def run(self, stage: Stage, rows: Ints) -> Floats:
         return self.replay.cost[self._index[stage.model]][rows]  # type: ignore[no-any-return]
 

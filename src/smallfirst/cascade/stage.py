@@ -1,6 +1,7 @@
 """One model of a cascade, and when it defers."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
 from smallfirst.rules.base import Rule
+from smallfirst.rules.router import RouteOnly, Router
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,14 @@ class Threshold:
 
 
 @dataclass(frozen=True)
+class Skip:
+    """An input that the router scores below the threshold goes on to the next stage unanswered."""
+
+    router: Router
+    threshold: Threshold
+
+
+@dataclass(frozen=True)
 class Stage:
     """The last stage has no rule. A model whose outputs were imported has no signature."""
 
@@ -30,3 +40,13 @@ class Stage:
     prices: Prices | None = None
     rule: Rule | None = None
     threshold: Threshold | None = None
+    skip: Skip | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """A pure router's threshold is its proxy's."""
+        cut = self.skip.threshold if self.skip and isinstance(self.rule, RouteOnly) else self.threshold
+        found: dict[str, Any] = {"model": self.model, "rule": self.rule and self.rule.name}
+        found |= {"threshold": cut and cut.score, "tie": cut.tie if cut else 0.0}
+        if skip := self.skip:
+            found["skip"] = {"target": skip.router.target, "threshold": skip.threshold.score, "tie": skip.threshold.tie}
+        return found

@@ -14,6 +14,7 @@ from smallfirst.core.prices import CostUnit, format_cost
 from smallfirst.core.signature import Signature
 from smallfirst.core.text import count, percent, shown, table
 from smallfirst.recording.replay import Replay
+from smallfirst.rules.router import RouteOnly
 
 Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows"]
 
@@ -22,6 +23,15 @@ class StageShare(Stored):
     model: str
     sees: float
     answers: float
+    cost_share: float | None
+
+
+class ProxyShare(Stored):
+    """`seconds` is for each input that it scores. Where costs are money and it has no price, they hold none of it."""
+
+    sees: float
+    skips: float
+    seconds: float
     cost_share: float | None
 
 
@@ -40,6 +50,7 @@ class Measured(Stored):
     agreement_with: str | None
     missing_signals: int
     stages: tuple[StageShare, ...]
+    proxy: ProxyShare | None = None
 
     @classmethod
     def of(cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay) -> "Measured":
@@ -49,12 +60,22 @@ class Measured(Stored):
         shares = [
             StageShare(
                 model=stage.model,
-                sees=float(np.mean(decisions.stage >= index)),
+                sees=float(decisions.seen[index] / len(replay)),
                 answers=float(np.mean(decisions.stage == index)),
                 cost_share=float(decisions.costs[index].mean()) / cost if cost else None,
             )
             for index, stage in enumerate(stages)
         ]
+        proxy = None
+        for index, stage in enumerate(stages):
+            if stage.skip:
+                counted = cost and (replay.unit == "seconds" or stage.skip.router.price is not None)
+                proxy = ProxyShare(
+                    sees=float(np.mean(decisions.stage >= index)),
+                    skips=float(((decisions.stage >= index).sum() - decisions.seen[index]) / len(replay)),
+                    seconds=float(replay.proxy_seconds.mean()),
+                    cost_share=float(decisions.routing.mean() / cost) if cost and counted else None,
+                )
         return cls(
             rows=len(replay),
             quality=float(outcome.quality.mean()),
@@ -68,6 +89,7 @@ class Measured(Stored):
             agreement_with=replay.manifest.scoring.agreement_with,
             missing_signals=decisions.missing,
             stages=tuple(shares),
+            proxy=proxy,
         )
 
     @property
@@ -89,6 +111,9 @@ class Measured(Stored):
         text = table([f"on {count(self.rows, 'row')}", measure, "cost", "deferred"], rows)
         if self.missing_signals:
             text += f"\n{count(self.missing_signals, 'output')} deferred for want of a signal."
+        if self.proxy and self.proxy.cost_share is None:
+            seconds = format_cost(self.proxy.seconds, "seconds")
+            text += f"\nBeside that cost, the proxy takes {seconds} for each input. Price it with `fit --proxy-cost`."
         return text
 
 
@@ -137,17 +162,19 @@ class Summary(Stored):
         )
 
     def text(self, stages: Sequence[Stage]) -> str:
-        rows = [
-            [
-                stage.model,
-                stage.rule.name if stage.rule else "",
-                f"{stage.threshold.score:.4g}" if stage.threshold else "",
-                f"{share.sees:.1%}",
-                f"{share.answers:.1%}",
-                shown(share.cost_share, ".1%"),
-            ]
-            for stage, share in zip(stages, self.expected.stages, strict=True)
-        ]
+        rows = []
+        for stage, share in zip(stages, self.expected.stages, strict=True):
+            if stage.skip and (proxy := self.expected.proxy):
+                rule = [f"proxy: {stage.skip.router.target}", f"{stage.skip.threshold.score:.4g}"]
+                rows.append(
+                    [f"(skips {proxy.skips:.1%})", *rule, f"{proxy.sees:.1%}", "", shown(proxy.cost_share, ".1%")]
+                )
+            rule = ["", ""]
+            if stage.rule and stage.threshold and not isinstance(stage.rule, RouteOnly):
+                rule = [stage.rule.name, f"{stage.threshold.score:.4g}"]
+            rows.append(
+                [stage.model, *rule, f"{share.sees:.1%}", f"{share.answers:.1%}", shown(share.cost_share, ".1%")]
+            )
         parts = [
             f"Verdict: {self.verdict}\n" + textwrap.fill(self.headline(), 100, break_on_hyphens=False),
             table(["model", "rule", "defers below", "sees", "answers", "share of cost"], rows, left=2),

@@ -11,6 +11,7 @@ from smallfirst.cascade.summary import Measured
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
+from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay, load_replay
 
 
@@ -41,6 +42,10 @@ def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
     _require_same_settings(cascade, replay)
     if np.isin(cascade._fitted_rows, replay.ties).any():
         log.warning("Some of these rows are ones that the cascade was fitted on, so this is no independent check.")
+    for router in (stage.skip.router for stage in stages if stage.skip):
+        if router.learned(replay).any():
+            log.warning("Some of these rows are ones that the proxy learned from, so this is no independent check.")
+        replay = router.on(Reader(path), replay, cascade._hardware)
     outcome = Replayed(replay).outcome(stages)
     measured = Measured.of(stages, outcome, replay)
     means = measured.model_dump(include={"quality", "cost", "deferral_rate", "large_quality", "large_cost"})

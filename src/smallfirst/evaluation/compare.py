@@ -35,7 +35,7 @@ RATES = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class Router:
+class Routed:
     """A proxy's ranking, and the split that keeps its learning rows out of the report."""
 
     split: tuple[Mask, Mask] | None
@@ -43,7 +43,7 @@ class Router:
 
 
 def compare_rules(
-    replay: Replay, names: Sequence[str] | None, runs: int, recipe: str, seed: int, router: Router | None = None
+    replay: Replay, names: Sequence[str] | None, runs: int, recipe: str, seed: int, router: Routed | None = None
 ) -> Comparison:
     """The replay's first and last models are the small and the large. Random and oracle are always there."""
     if len(replay.models) < 2:

@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from smallfirst.cascade.stage import Stage, Threshold
+from smallfirst.cascade.stage import Skip, Stage, Threshold
 from smallfirst.core.arrays import Floats, Ints
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.base import Rule
+from smallfirst.rules.router import RouteOnly, Router
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +54,36 @@ class Gate:
     honest: Ladder  # the same rows, each under a copy of the rule that never saw it
 
 
+@dataclass(frozen=True, eq=False)
+class Route:
+    """A proxy before `model`."""
+
+    model: int
+    router: Router
+    ladder: Ladder
+
+
 @dataclass(frozen=True)
 class Chain:
-    """A model alone, or a model that defers the lowest `deferred` of a gate's rows to the `rest`."""
+    """A model alone, or a model that defers the lowest `deferred` of a gate's rows to the `rest`.
+
+    The lowest `skipped` of a route's rows go to the rest without it.
+    """
 
     model: int
     gate: Gate | None = None
     deferred: int = 0
     rest: "Chain | None" = None
+    route: Route | None = None
+    skipped: int = 0
+
+    @property
+    def only_routes(self) -> bool:
+        return self.gate is not None and isinstance(self.gate.rule, RouteOnly)
+
+    @property
+    def thresholds(self) -> int:
+        return self.rest.thresholds + (2 if self.route and not self.only_routes else 1) if self.rest else 0
 
     @property
     def models(self) -> tuple[int, ...]:
@@ -70,7 +93,7 @@ class Chain:
         model = replay.models[self.model]
         if not self.gate or not self.rest:
             return [Stage(model.name, model.signature, model.prices)]
-        stage = Stage(
-            model.name, model.signature, model.prices, self.gate.rule, self.gate.ladder.threshold(self.deferred)
-        )
+        skip = Skip(self.route.router, self.route.ladder.threshold(self.skipped)) if self.route else None
+        threshold = self.gate.ladder.threshold(self.deferred)
+        stage = Stage(model.name, model.signature, model.prices, self.gate.rule, threshold, skip)
         return [stage, *self.rest.stages(replay)]

@@ -8,49 +8,56 @@ from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.replayed import Replayed, seen_by
 from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
-from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import promise
-from smallfirst.fitting.chain import Chain
-from smallfirst.fitting.gates import fit_gates
+from smallfirst.fitting.chain import Chain, Gate
+from smallfirst.fitting.cut import cut, cut_around, has_unseen_rows, nothing_to_learn
+from smallfirst.fitting.gates import fit_gates, fit_route
 from smallfirst.fitting.limit import best_within
-from smallfirst.fitting.search import search
+from smallfirst.fitting.search import Trials, search
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
 from smallfirst.rules.fixed import ChowSum
 from smallfirst.rules.learning import MAX_LEARNING_ROWS
 from smallfirst.rules.registry import lacking
+from smallfirst.rules.router import RouteOnly, Router
 from smallfirst.stats.folds import portion
 
-LEARNING_SHARE = 1 / 3
 AUTO_LEARNS_FROM = 150  # rows; fewer are better spent on testing a simple rule
-EVERY_CUT_UP_TO = 5000  # rows; testing every cut takes their square
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
 
 
-def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascade:
-    _require_fittable(replay, rule)
+def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: Router | None = None) -> Cascade:
+    """With a router, the replay holds its scores."""
+    _require_fittable(replay, rule, router)
     split = replay.train_and_test()
     # A train row whose input is also a test row's may not learn, but it is traffic like any other, and still tests.
     rows = replay.take(~split[1]) if split else replay
     may_learn = split[0][~split[1]] if split else np.ones(len(rows), dtype=bool)
     if isinstance(rule, Auto) and len(rows) < AUTO_LEARNS_FROM:
         rule = ChowSum()
-    learning, tested = _cut(rows, may_learn, target, rule, seed)
+    router = router if router and has_unseen_rows(router, rows, target) else None
+    if router:
+        learning, tested = cut_around(router.learned(rows), rows, may_learn, seed)
+    else:
+        learning, tested = cut(rows, may_learn, target, rule, seed)
     gates = fit_gates(rule, learning, seed, per_cost=target.kind != "defer")
-    if not gates:
-        log.warning("There are no log-probs to defer by, or too few rows to learn from: only single models are tried.")
-    trials, source = search(gates, learning), Replayed(tested)
+    if not gates and not router:
+        log.warning(
+            "There are no log-probs to defer by, or too few rows to learn from: only single models are tried. "
+            "A --proxy can route without log-probs."
+        )
+    trials, source = _trials(gates, learning, router), Replayed(tested)
     large = Chain(len(rows.models) - 1)
 
     def certified(promised: Target) -> Chain:
         if learning is not tested:
             line = promise.line_up(trials, learning, promised)
         else:
-            line = promise.every_cut(gates, large) if _nothing_to_learn(rows, rule) else []
+            line = promise.every_cut(gates, large) if nothing_to_learn(rows, rule) else []
         return promise.cheapest_that_passes(line, source, promised, seed) or large
 
     chain = certified(target) if target.confidence else best_within(trials, learning, source, target)
@@ -62,9 +69,13 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascad
             if len(rows) > MAX_LEARNING_ROWS
             else rows
         )
-        hopes = trials if learning is seen else search(fit_gates(rule, seen, seed, per_cost=True), seen)
+        hopes = trials if learning is seen else _trials(fit_gates(rule, seen, seed, per_cost=True), seen, router)
         needed = promise.rows_needed(hopes, seen, target, len(tested) / len(rows), len(rows))
     stages = chain.stages(rows)
+    if router and not any(stage.skip for stage in stages):
+        spared = int(router.learned(rows).sum())
+        more = f" Without --proxy, some of the {spared:,} rows that it learned from could test too." if spared else ""
+        log.info(f"The proxy is left out, since nothing cheaper was found with it.{more}")
     summary = Summary(
         verdict=_verdict(chain, large, needed),
         target=target,
@@ -78,11 +89,16 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int) -> Cascad
     return Cascade(stages, rows.manifest.template, summary, np.unique(rows.ties)[:REMEMBERED_ROWS])
 
 
-def _nothing_to_learn(rows: Replay, rule: Rule) -> bool:
-    return len(rows.models) == 2 and not rule.learns
+def _trials(gates: list[Gate], rows: Replay, router: Router | None) -> Trials:
+    route = fit_route(router, rows) if router else None
+    if route and not any(isinstance(gate.rule, RouteOnly) for gate in gates):
+        gates = [*gates, *fit_gates(RouteOnly(), rows, 0, per_cost=False)]
+    return search(gates, rows, route)
 
 
-def _require_fittable(replay: Replay, rule: Rule) -> None:
+def _require_fittable(replay: Replay, rule: Rule, router: Router | None) -> None:
+    if isinstance(rule, RouteOnly) and not router:
+        raise SmallfirstError("The rule proxy needs a proxy. Give one with --proxy.")
     if len(replay.models) < 2:
         raise SmallfirstError("A cascade needs two models, and there is one. Record another with -m.")
     if replay.unit is None:
@@ -95,28 +111,6 @@ def _require_fittable(replay: Replay, rule: Rule) -> None:
     reasons = [lacking(rule, seen_by(rule, replay, model, -1)) for model in range(len(replay.models) - 1)]
     if all(reasons) and not isinstance(rule, Auto):
         raise SmallfirstError(f"The rule {rule.name} {reasons[0]}, and the recording has none. Choose another --rule.")
-
-
-def _cut(rows: Replay, may_learn: Mask, target: Target, rule: Rule, seed: int) -> tuple[Replay, Replay]:
-    """The rows that learn and the rows that test. They are the same where there is nothing to learn."""
-    share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / len(rows))
-    if _nothing_to_learn(rows, rule):
-        # From the safest end, a line cannot start on a promise so tight that the large model itself would fail it.
-        tight = (
-            target.confidence and len(rows) >= 200 and promise.rows_without_losses(rows, target, 1.0) > len(rows) / 2
-        )
-        if not target.confidence or (len(rows) <= EVERY_CUT_UP_TO and not tight):
-            return rows, rows
-        share = share if tight else min(share, 0.1)
-    # Cutting by input would leave a frequent input wholly untested, so the draws are cut, and only the learning side
-    # gives up the inputs that both have.
-    aside = portion(rows.clusters, share, seed)
-    learning = aside & may_learn & ~np.isin(rows.groups, rows.groups[~aside])
-    if 2 * learning.sum() > aside.sum():
-        return rows.take(learning), rows.take(~aside)
-    # Nearly every input repeats. Then whole inputs are cut, and each is one draw.
-    aside = portion(rows.groups, share, seed)
-    return (rows.take(aside & may_learn), rows.take(~aside).grouped()) if (aside & may_learn).any() else (rows, rows)
 
 
 def _verdict(chain: Chain, large: Chain, rows_needed: int | None) -> Verdict:

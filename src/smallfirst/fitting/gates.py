@@ -5,16 +5,24 @@ from itertools import combinations
 import numpy as np
 
 from smallfirst.cascade.replayed import lesson
-from smallfirst.fitting.chain import Gate, Ladder
+from smallfirst.fitting.chain import Gate, Ladder, Route
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule, scores
 from smallfirst.rules.learning import can_learn, fitted, out_of_fold
+from smallfirst.rules.router import Router
 
 
 def cheapest_first(replay: Replay) -> list[int]:
     """Two models keep the order that the user gave."""
     return [0, 1] if len(replay.models) == 2 else np.argsort(replay.cost.mean(axis=1), kind="stable").tolist()
+
+
+def fit_route(router: Router, replay: Replay) -> Route | None:
+    """The proxy stands before the model that it imitates, or else before the cheapest."""
+    names, ladder = [model.name for model in replay.models], Ladder(replay.proxy_score, replay.ties)
+    model = names.index(router.model) if router.model in names else cheapest_first(replay)[0]
+    return Route(model, router, ladder) if len(ladder.cuts) else None
 
 
 def fit_gates(rule: Rule, replay: Replay, seed: int, per_cost: bool) -> list[Gate]:

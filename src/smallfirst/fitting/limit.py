@@ -22,9 +22,9 @@ def best_within(trials: Trials, learning: Replay, source: Replayed, target: Targ
     if target.kind == "budget":
         used = trials.cost / learning.cost[-1].mean()
     else:
-        used = np.array([chain.deferred / len(learning) if chain.model == 0 else np.inf for chain in trials.chains])
+        used = np.where([chain.model == 0 for chain in trials.chains], trials.deferred, np.inf)
     within = np.flatnonzero(used <= target.value * SLACK)
-    stages = np.array([max(len(trials.chains[index].models) - 2, 0) for index in within])
+    stages = np.array([max(trials.chains[index].thresholds - 1, 0) for index in within])
     merit = np.round(trials.quality[within] - STAGE_PENALTY * stages / np.sqrt(len(learning)), 12)
     for index in within[np.lexsort((trials.cost[within], -merit))]:
         if chain := _at_limit(trials.chains[index], learning, source, target):
@@ -45,17 +45,25 @@ def _fits(chain: Chain, source: Replayed, target: Target) -> bool:
 def _at_limit(chain: Chain, learning: Replay, source: Replayed, target: Target) -> Chain | None:
     if not chain.gate or not chain.rest:
         return chain if _fits(chain, source, target) else None
-    ladder = Ladder(source.scored(chain.gate.rule, chain.model, chain.rest.model)[0], source.ties)
-    moved = replace(chain, gate=replace(chain.gate, ladder=ladder))
+    if chain.route and chain.only_routes:
+        ladder = Ladder(source.replay.proxy_score, source.ties)
+        moved, peak = replace(chain, route=replace(chain.route, ladder=ladder)), chain.skipped
+    else:
+        ladder = Ladder(source.scored(chain.gate.rule, chain.model, chain.rest.model)[0], source.ties)
+        moved, peak = replace(chain, gate=replace(chain.gate, ladder=ladder)), chain.deferred
     cuts = ladder.cuts.tolist()
-    affordable = bisect_right(cuts, False, key=lambda cut: not _fits(replace(moved, deferred=cut), source, target))
+    affordable = bisect_right(cuts, False, key=lambda cut: not _fits(_at(moved, cut), source, target))
     if not affordable:
         return None
     most = cuts[affordable - 1]
     # The learning rows' peak is mostly noise, so the whole limit is used unless that clearly gains nothing.
     scale = len(learning) / len(ladder.scores)
-    further = row_results(replace(chain, deferred=round(most * scale)), learning)[0] - row_results(chain, learning)[0]
-    wasted = further.sum() <= -CLEARLY * np.sqrt(further @ further) and most * scale - chain.deferred > max(
+    further = row_results(_at(chain, round(most * scale)), learning)[0] - row_results(chain, learning)[0]
+    wasted = further.sum() <= -CLEARLY * np.sqrt(further @ further) and most * scale - peak > max(
         len(learning) / 20, 30
     )
-    return replace(moved, deferred=min(most, round(chain.deferred / scale)) if wasted else most)
+    return _at(moved, min(most, round(peak / scale)) if wasted else most)
+
+
+def _at(chain: Chain, cut: int) -> Chain:
+    return replace(chain, skipped=cut) if chain.only_routes else replace(chain, deferred=cut)

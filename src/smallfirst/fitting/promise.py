@@ -22,7 +22,7 @@ WORTH_MORE_ROWS = 0.05  # a saving
 MAX_ROWS_NEEDED = 1_000_000
 CELLS = 2_000_000  # candidates times rows tested at once
 UNSEEN_LOSSES = 1.0  # the variance is raised by this many total losses, which few rows may happen to lack
-STAGE_PENALTY = 1.0  # in standard errors: a longer chain has had more chances to look good by luck
+STAGE_PENALTY = 0.3  # in standard errors: a longer chain has had more chances to look good by luck
 
 
 def _alpha(target: Target) -> float:
@@ -46,8 +46,8 @@ def line_up(trials: Trials, learning: Replay, target: Target) -> list[Chain]:
     """By standardised margin, which is what decides a test, leaving out whatever a safer candidate undercuts."""
     mean, variance = _moments(trials, learning, target)
     spread = np.sqrt(variance + UNSEEN_LOSSES * _typical_loss(learning) ** 2 / len(learning))
-    stages = np.array([len(chain.models) for chain in trials.chains])
-    safety = mean / spread * math.sqrt(len(learning)) - STAGE_PENALTY * np.maximum(stages - 2, 0)
+    thresholds = np.array([chain.thresholds for chain in trials.chains])
+    safety = mean / spread * math.sqrt(len(learning)) - STAGE_PENALTY * np.maximum(thresholds - 1, 0)
     cheaper = np.flatnonzero(trials.cost < (1 - MIN_SAVING) * learning.cost[-1].mean())
     return [trials.chains[index] for index in cheaper[frontier(safety[cheaper], trials.cost[cheaper])]]
 

@@ -5,18 +5,19 @@ rate at once, so the work grows with the cube of the number of models and not wi
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from smallfirst.core.arrays import Floats, Ints
-from smallfirst.fitting.chain import Chain, Gate
+from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.fitting.chain import Chain, Gate, Ladder, Route
 from smallfirst.fitting.gates import cheapest_first
 from smallfirst.recording.replay import Replay
 
 RATES = 100
-RESTS = 3  # chains kept for each first and last model, for cheaper models to defer to
+SKIP_RATES = 12  # beside a rule's rates
+RESTS = 5  # chains kept for each first and last model, for cheaper models to defer to
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,33 @@ class Trials:
     quality: Floats
     square: Floats  # of the quality
     product: Floats  # of the quality and the last model's
+    deferred: Floats  # by the first stage
     cost: Floats
+
+
+def _lowest(ladder: Ladder, number: int) -> Mask:
+    found = np.zeros(len(ladder.scores), dtype=bool)
+    found[ladder.order[:number]] = True
+    return found
 
 
 def row_results(chain: Chain, replay: Replay) -> tuple[Floats, Floats]:
     """Each learning row's quality and cost, judged out of fold."""
     if not chain.gate or not chain.rest:
         return replay.quality[chain.model], replay.cost[chain.model]
-    deferred = np.zeros(len(replay), dtype=bool)
-    deferred[chain.gate.honest.order[: chain.deferred]] = True
+    skipped, paid = _before_deferring(chain, replay)
+    deferred = _lowest(chain.gate.honest, chain.deferred) | skipped
     quality, cost = row_results(chain.rest, replay)
-    own = replay.cost[chain.model] + np.where(deferred, cost, _overhead(chain.gate, replay))
-    return np.where(deferred, quality, replay.quality[chain.model]), own
+    paid = paid + np.where(deferred, cost, _overhead(chain.gate, replay))
+    return np.where(deferred, quality, replay.quality[chain.model]), paid
+
+
+def _before_deferring(chain: Chain, replay: Replay) -> tuple[Mask, Floats]:
+    """The rows that skip the first model, and what each row has cost once that has run."""
+    if not chain.route:
+        return np.zeros(len(replay), dtype=bool), replay.cost[chain.model]
+    skipped = _lowest(chain.route.ladder, chain.skipped)
+    return skipped, chain.route.router.costs(replay.proxy_seconds, replay.unit) + replay.cost[chain.model] * ~skipped
 
 
 def _overhead(gate: Gate, replay: Replay) -> Floats:
@@ -46,20 +62,36 @@ def _overhead(gate: Gate, replay: Replay) -> Floats:
 
 
 def _terms(quality: Floats, cost: Floats, replay: Replay) -> Floats:
-    return np.stack([quality, quality**2, quality * replay.quality[-1], cost])
+    return np.stack([quality, quality**2, quality * replay.quality[-1], np.zeros(len(replay)), cost])
 
 
-def _sweep(gate: Gate, rest: Chain, following: Floats, replay: Replay) -> tuple[list[Chain], Floats]:
-    """The gate before `rest`, at each deferral rate."""
-    own = replay.cost[gate.model]
-    kept = _terms(replay.quality[gate.model], own + _overhead(gate, replay), replay)
-    changes = following - kept
-    changes[-1] += own
-    totals = np.pad(changes[:, gate.honest.order].cumsum(axis=1), ((0, 0), (1, 0)))
-    cuts = gate.honest.cuts[gate.honest.cuts > 0]
-    cuts = np.unique(cuts[np.linspace(0, len(cuts) - 1, min(RATES, len(cuts))).astype(np.int64)])
+def _spaced(cuts: Ints, most: int) -> list[int]:
+    return list(np.unique(cuts[np.linspace(0, len(cuts) - 1, min(most, len(cuts))).astype(np.int64)]).tolist())
+
+
+def _sweep(chain: Chain, following: Floats, replay: Replay) -> tuple[list[Chain], Floats]:
+    """The chain at each deferral rate of its first gate. `following` holds the terms of its rest."""
+    assert chain.gate
+    ladder = chain.gate.honest
+    skipped, paid = _before_deferring(chain, replay)
+    onward = following.copy()
+    onward[-2], onward[-1] = 1, onward[-1] + paid
+    kept = np.where(skipped, onward, _terms(replay.quality[chain.model], paid + _overhead(chain.gate, replay), replay))
+    totals = np.pad((onward - kept)[:, ladder.order].cumsum(axis=1), ((0, 0), (1, 0)))
+    cuts = _spaced(ladder.cuts[:1] if chain.only_routes else ladder.cuts[ladder.cuts > 0], RATES)
     means = (kept.sum(axis=1)[:, None] + totals[:, cuts]) / len(replay)
-    return [Chain(gate.model, gate, cut, rest) for cut in cuts.tolist()], means
+    return [replace(chain, deferred=cut) for cut in cuts], means
+
+
+def _openings(gate: Gate, rest: Chain, route: Route | None) -> Iterator[Chain]:
+    """The gate before `rest`: alone, and behind the proxy at each rate of skipping."""
+    chain = Chain(gate.model, gate, 0, rest)
+    if not chain.only_routes:
+        yield chain
+    if route and route.model == gate.model:
+        cuts = route.ladder.cuts[route.ladder.cuts > 0]
+        for cut in _spaced(cuts, RATES) if chain.only_routes else _spaced(cuts, SKIP_RATES + 2)[1:-1]:
+            yield replace(chain, route=route, skipped=cut)
 
 
 def frontier(merit: Floats, cost: Floats) -> Ints:
@@ -76,7 +108,7 @@ def _best_few(chains: list[Chain], means: Floats) -> list[Chain]:
     return [chains[index] for index in np.unique(front[inner])]
 
 
-def search(gates: Sequence[Gate], replay: Replay) -> Trials:
+def search(gates: Sequence[Gate], replay: Replay, route: Route | None = None) -> Trials:
     chains: list[Chain] = []
     means: list[Floats] = []
     rests: dict[int, list[tuple[Chain, Floats]]] = defaultdict(list)  # by last model
@@ -87,12 +119,16 @@ def search(gates: Sequence[Gate], replay: Replay) -> Trials:
         means.append(alone.mean(axis=1, keepdims=True))
         promising = [Chain(model)]
         for gate in (gate for gate in gates if gate.model == model):
-            direct = gate.rule.reads_next_model
-            swept = [_sweep(gate, *rest, replay) for rest in rests[gate.last][: 1 if direct else None]]
-            found, theirs = [chain for some, _ in swept for chain in some], np.hstack([part for _, part in swept])
-            chains += found
-            means.append(theirs)
-            promising += _best_few(found, theirs) if found and model != order[0] else []
+            swept = [
+                _sweep(chain, following, replay)
+                for rest, following in rests[gate.last][: 1 if gate.rule.reads_next_model else None]
+                for chain in _openings(gate, rest, route)
+            ]
+            if found := [chain for some, _ in swept for chain in some]:
+                theirs = np.hstack([part for _, part in swept])
+                chains += found
+                means.append(theirs)
+                promising += _best_few(found, theirs) if model != order[0] else []
         for chain in promising:
             rests[chain.models[-1]].append((chain, _terms(*row_results(chain, replay), replay)))
     return Trials(chains, *np.hstack(means))

@@ -141,7 +141,11 @@ def fit_heads(
         )
         trained = train(cache, rows, wanted[rows], replay.groups[rows], recipe)
         state = {key: tensor.numpy() for key, tensor in trained.head.state_dict().items()}
-        state |= {"slopes": trained.slopes, "offset": np.array([trained.offset])}
+        kind, left_out = targets.TARGETS[name], np.full(len(arrays["learned_rows"]), np.nan, dtype=np.float32)
+        left_out[np.searchsorted(arrays["learned_rows"], replay.ties[rows])] = trained.left_out.clip(
+            kind.low, kind.high
+        )
+        state |= {"slopes": trained.slopes, "offset": np.array([trained.offset]), "left_out": left_out}
         arrays |= {f"{name}.{key}": array for key, array in state.items()}
         heads[name] = SavedHead(loss=recipe.loss, along=along, validation=trained.validation)
     saved = Saved.model_validate(

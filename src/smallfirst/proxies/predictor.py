@@ -36,7 +36,7 @@ class Predictions:
 
 
 class Predictor:
-    """`arrays` holds `learned_rows`, and for each target its head's weights, `slopes` and `offset`."""
+    """`arrays` holds `learned_rows`, and for each target its head's weights, `slopes`, `offset` and `left_out`."""
 
     def __init__(self, saved: Saved, arrays: Arrays, hardware: Hardware) -> None:
         self.saved, self.arrays, self.hardware = saved, arrays, hardware

@@ -42,6 +42,7 @@ class Trained:
     head: Head
     slopes: Floats  # the prediction is the members' outputs times these, plus the offset
     offset: float
+    left_out: Floats  # each row's prediction by the members that did not learn from it
     validation: float | None  # the members' mean correlation on their validation rows
 
 
@@ -57,17 +58,21 @@ def train(cache: StateCache, rows: Ints, targets: Floats, groups: Ints, recipe: 
         head.centre, head.scale = cache.moments(rows)
         predicted = _descend(head, cache, rows, wanted, held, recipe)
     slopes, offsets = np.ones(MEMBERS), np.zeros(MEMBERS)
+
+    def unseen() -> Floats:
+        return np.asarray(((predicted * slopes[:, None] + offsets[:, None]) * held).sum(axis=0) / held.sum(axis=0))
+
     if recipe.loss in ("spearman", "pearson"):
         # A correlation leaves scale and offset free, and each member has its own.
         slopes = 1 / np.maximum(predicted.std(axis=1), 1e-9)
         offsets = -predicted.mean(axis=1) * slopes
-        unseen = ((predicted * slopes[:, None] + offsets[:, None]) * held).sum(axis=0) / held.sum(axis=0)
-        shrink = max(float(np.mean(unseen * wanted.numpy()) / max(np.mean(unseen**2), 1e-9)), 1e-3)
+        shrink = max(float(np.mean(unseen() * wanted.numpy()) / max(np.mean(unseen() ** 2), 1e-9)), 1e-3)
         slopes, offsets = slopes * shrink, offsets * shrink
     measure = spearman if recipe.loss == "spearman" else pearson
     merits = [measure(own[mask], targets[mask]) for own, mask in zip(predicted, held, strict=True)]
     validation = None if None in merits else float(np.mean(np.array(merits)))
-    return Trained(head, slopes * spread / MEMBERS, centre + spread * float(offsets.mean()), validation)
+    left_out = centre + spread * unseen()
+    return Trained(head, slopes * spread / MEMBERS, centre + spread * float(offsets.mean()), left_out, validation)
 
 
 @torch.no_grad()

@@ -38,6 +38,7 @@ class Replay:
     weight: Floats  # each row's in the mean of `value`: 1, or the reference's words for WER
     cost: Floats  # NaN where `unit` is None
     unit: CostUnit | None
+    routing: Floats | None = None  # a proxy's scores and its seconds
 
     def __len__(self) -> int:
         return int(self.examples.num_rows)
@@ -96,6 +97,19 @@ class Replay:
         read, seconds = (np.nan_to_num(outputs.numbers(name)) for name in ("input_tokens", "start_seconds"))
         return prices.of(read, np.zeros(len(self)), seconds) if self.unit == "money" and prices else seconds
 
+    def with_routing(self, scores: Floats, seconds: Floats) -> "Replay":
+        return replace(self, routing=np.stack([scores, seconds]))
+
+    @property
+    def proxy_score(self) -> Floats:
+        assert self.routing is not None
+        return np.asarray(self.routing[0])
+
+    @property
+    def proxy_seconds(self) -> Floats:
+        assert self.routing is not None
+        return np.asarray(self.routing[1])
+
     def grouped(self) -> "Replay":
         """The same rows, with equal inputs counted as one draw."""
         labels = pa.array(self.groups).cast(pa.string())
@@ -112,6 +126,7 @@ class Replay:
             value=self.value[:, rows],
             weight=self.weight[rows],
             cost=self.cost[:, rows],
+            routing=None if self.routing is None else self.routing[:, rows],
         )
 
 

@@ -11,10 +11,11 @@ from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
 from smallfirst.rules.custom import Custom
 from smallfirst.rules.post_hoc import RECIPES, PostHoc, PostHocProb
+from smallfirst.rules.router import RouteOnly
 from smallfirst.rules.transformer import PostHocTransformer
 
 ORACLE = "oracle"  # reads the qualities, so only `compare` has it
-PROXY = "proxy"  # reads the input, and is given to `compare` with --proxy
+PROXY = RouteOnly.name  # reads the input, and so needs --proxy
 _OWN, _NEXT = ["decoder_embedding"], ["decoder_embedding", "next_first_embedding"]
 
 # Each is called with the rule's name and the recipe.
@@ -64,8 +65,8 @@ def make_rule(name: str, recipe: str = RECIPES[0]) -> Rule:
     if key == ORACLE:
         raise SmallfirstError("The oracle reads both models' qualities, so it cannot run live. Choose another --rule.")
     if key == PROXY:
-        raise SmallfirstError("Only `compare --proxy` has the rule proxy. Choose another --rule.")
-    raise unknown("rule", name, [*RULES, "chow-quantile-0.4", ORACLE, "package.module:Class"])
+        return RouteOnly()
+    raise unknown("rule", name, [*RULES, "chow-quantile-0.4", PROXY, ORACLE, "package.module:Class"])
 
 
 def lacking(rule: Rule, outputs: Outputs) -> str | None:
