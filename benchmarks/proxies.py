@@ -7,9 +7,9 @@ import tempfile
 
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser, timed
+from benchmarks.tasks import BASE, SMALL, WMT
 from smallfirst.recording.replay import load_replay
 
-BASE, SMALL = "google/flan-t5-base", "google/flan-t5-small"
 TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FAST = {"precision": "bfloat16"}
@@ -38,13 +38,16 @@ def written(path, rows):
 
 
 def translations(given):
-    options = {"task": "wmt-fr-en", "shots": 0, "limit": 2000, "teacher_force": True, "ensemble": [SMALL]}
-    return sf.record(given.data / "wmt14_fr_en.jsonl", [BASE], given.out / "wmt", **options)
+    rows = [row for part in WMT.rows(given) for row in part]
+    rows = [row | {"split": "train" if number < 2400 else "test"} for number, row in enumerate(rows)]
+    return sf.record(rows, [BASE], given.out / "wmt", **WMT.options, teacher_force=True, ensemble=[SMALL])
 
 
 def text(given):
     recording = translations(given)
-    proxy = sf.Proxy.fit(recording, [BASE], ["entropy", "confidence", "mutual-information", "quality"], **FAST)
+    proxy = sf.Proxy.fit(
+        recording, [BASE], ["entropy", "confidence", "mutual-information", "quality", "novelty"], **FAST
+    )
     proxy.save(given.out / "wmt.proxy")
     print(proxy, flush=True)
     foreign = [

@@ -1,4 +1,9 @@
+import json
+import re
+
 import pytest
+
+from smallfirst.core.output import Output
 
 pytest.register_assert_rewrite("helpers")
 
@@ -14,3 +19,25 @@ def fake():
     engine.calls, engine.most_loaded, engine.fail_after = [], 0, None
     yield engine
     del registry.ENGINES["fake"]
+
+
+@pytest.fixture
+def upstream():
+    from benchmarks.upstream import Upstream
+
+    with Upstream() as server:
+        yield server
+
+
+@pytest.fixture
+def judges(fake, monkeypatch, tmp_path):
+    """`longer` prefers the longer answer, `first` always says A, and `mute` gives no verdict."""
+
+    def verdict(engine, example):
+        fake.calls.append((engine.model, example.prompt))
+        a, b = (len(json.loads(one)) for one in re.findall(r"^Answer [AB]: (.*)$", example.prompt, re.MULTILINE))
+        return Output({"longer": "A" if a > b else "B" if b > a else "tie", "first": "A", "mute": "Hm"}[engine.model])
+
+    monkeypatch.setattr(fake, "_output", verdict)
+    monkeypatch.setattr("smallfirst.metrics.judge.cache_folder", lambda: tmp_path)
+    return fake

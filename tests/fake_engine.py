@@ -28,7 +28,7 @@ class FakeEngine(Engine):
         self.model = signature.model
         self.weights = _Weights()
 
-    def generate(self, examples, *, embeddings=False):
+    def generate(self, examples, needs=None):
         for first in range(0, len(examples), BATCH):
             if FakeEngine.fail_after is not None and len(FakeEngine.calls) >= FakeEngine.fail_after:
                 raise KeyboardInterrupt

@@ -5,6 +5,7 @@ import io
 import json
 import logging
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +18,17 @@ from smallfirst.cli.main import main
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared_data = pytest.mark.skipif(not SHARED.is_dir(), reason=f"the public data sets are not in {SHARED}")
+WITHOUT_EXTRAS = """
+import sys
+sys.modules.update(dict.fromkeys(["transformers", "ctranslate2", "datasets"]))
+class NoTorch:
+    def find_spec(self, name, *_):
+        if name == "torch":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, NoTorch())
+from smallfirst.cli.main import main
+main()
+"""
 
 
 def write_lines(path, lines):
@@ -69,3 +81,15 @@ def cli(*arguments):
     ):
         main()
     return Result(stopped.value.code or 0, out.getvalue(), err.getvalue())
+
+
+def chat(text):
+    return [{"role": "user", "content": text}]
+
+
+def eventually(condition):
+    """Wait for what another process does."""
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -1,18 +1,17 @@
 """One conformance suite for every engine, against a plain forward pass of the same model."""
 
-from functools import cache
 
 import numpy as np
 import pytest
 import torch
-import transformers
+from plain_model import path, plain
 from tiny_models import SMALL, tiny_model
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.signature import Decoding
 from smallfirst.engines import registry
-from smallfirst.engines.base import Hardware, in_order
+from smallfirst.engines.base import Hardware, Needs, in_order
 from smallfirst.engines.spec import ModelSpec
 
 PROMPTS = [
@@ -31,55 +30,10 @@ models = pytest.mark.parametrize("kind", ["flan-t5-small", "llama-chat", "gpt2"]
 devices = pytest.mark.parametrize("device", DEVICES)
 
 
-def path(kind):
-    return SMALL if kind == "flan-t5-small" else tiny_model(kind)
-
-
 def load(kind, engine, device="cpu", batch_size=None, precision="float32", **decoding):
     hardware = Hardware(device, batch_size)
     spec = ModelSpec(model=path(kind), engine=engine, precision=precision)
     return registry.load(registry.sign(spec, Decoding(**{"max_new_tokens": 12, **decoding}), hardware), hardware)
-
-
-class Plain:
-    """transformers as its documentation uses it: one input at a time, with no padding."""
-
-    def __init__(self, kind):
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(path(kind))
-        self.two_sided = transformers.AutoConfig.from_pretrained(path(kind)).is_encoder_decoder
-        auto = transformers.AutoModelForSeq2SeqLM if self.two_sided else transformers.AutoModelForCausalLM
-        self.model = auto.from_pretrained(path(kind), dtype=torch.float32).eval()
-
-    def ids(self, prompt):
-        if self.tokenizer.chat_template is None:
-            return self.tokenizer(prompt).input_ids
-        chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        return self.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-
-    def generate(self, prompt, beams=1):
-        ids = self.ids(prompt)
-        found = self.model.generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False, num_beams=beams)[0]
-        return found[1 if self.two_sided else len(ids) :].tolist()
-
-    @torch.no_grad()
-    def forward(self, prompt, answer):
-        """Log-probs over the vocabulary, and each decoder layer's states, at the positions that predict `answer`."""
-        ids = self.ids(prompt)
-        if self.two_sided:
-            result = self.model(torch.tensor([ids]), labels=torch.tensor([answer]), output_hidden_states=True)
-            return result.logits[0].log_softmax(-1), [layer[0] for layer in result.decoder_hidden_states]
-        result = self.model(torch.tensor([ids + answer]), output_hidden_states=True)
-        span = slice(len(ids) - 1, -1)
-        return result.logits[0, span].log_softmax(-1), [layer[0, span] for layer in result.hidden_states]
-
-    def logprobs(self, prompt, answer):
-        return self.forward(prompt, answer)[0][range(len(answer)), answer].numpy()
-
-    def text(self, answer):
-        return self.tokenizer.decode(answer, skip_special_tokens=True).strip()
-
-
-plain = cache(Plain)
 
 
 @engines
@@ -97,6 +51,21 @@ def test_greedy_outputs_match_a_plain_forward_pass(engine, kind, device, batch_s
         assert (output.input_tokens, output.output_tokens) == (len(reference.ids(prompt)), len(answer))
         assert len(output.tokens) == len(answer)
         assert output.seconds > 0
+
+
+@engines
+@models
+def test_a_watch_sees_each_token_and_ends_only_its_own_output(engine, kind):
+    loaded, seen = load(kind, engine), {}
+
+    def watch(position, logprobs, text):
+        seen[position] = list(logprobs), text()
+        return position == 2 and len(logprobs) == 3
+
+    whole, watched = (in_order(loaded.generate(EXAMPLES, needs)) for needs in (Needs(), Needs(watch=watch)))
+    assert (watched[2].tokens, watched[2].finish_reason) == (whole[2].tokens[:3], "length")
+    assert [one.text for one in watched[:2] + watched[3:]] == [one.text for one in whole[:2] + whole[3:]]
+    assert seen == {position: (one.logprobs, one.text) for position, one in enumerate(watched)}
 
 
 @engines
@@ -167,7 +136,7 @@ def test_an_input_past_the_librarys_default_cut_is_read_whole(engine):
 @models
 @devices
 def test_entropies_runners_up_and_embeddings_match_a_plain_forward_pass(kind, device):
-    outputs = in_order(load(kind, "transformers", device).generate(EXAMPLES, embeddings=True))
+    outputs = in_order(load(kind, "transformers", device).generate(EXAMPLES, Needs(embeddings=True)))
     reference = plain(kind)
     for prompt, output in zip(PROMPTS, outputs, strict=True):
         answer = reference.generate(prompt)

@@ -16,8 +16,9 @@ def quality(name, text, *references):
 
 
 @pytest.mark.parametrize("name", METRICS)
+@pytest.mark.usefixtures("judges")
 def test_every_metric_stays_in_range_and_takes_the_best_reference(name):
-    models = {"bertscore": ":{}@2", "bleurt": ":{}"}
+    models = {"bertscore": ":{}@2", "bleurt": ":{}", "judge": ":fake:longer"}
     metric = make_metric(name + (models[name].format(tiny_model("bert-regressor")) if name in models else ""), LABELS)
     texts = ["the river rose 12 feet", "", "  ", "日本語 <b>{x}</b>", "no " * 900]
     one, other = "the river rose 12 feet", "yes"
@@ -42,6 +43,12 @@ def test_every_metric_stays_in_range_and_takes_the_best_reference(name):
         ("exact", "C", "C++", 0),
         ("exact", "7", "007", 0),
         ("exact", "?", "!", 0),
+        ("json", '{"a": 1.0, "b": [true]}', '{"b":[true],"a":1}', 1),
+        ("json", 'Here:\n```json\n{"a": 1}\n```', '{"a": 1}', 1),
+        ("json", '{"a": true}', '{"a": 1}', 0),
+        ("json", '{"a": "1"}', '{"a": 1}', 0),
+        ("json", "[1, 2]", "[2, 1]", 0),
+        ("json", "{", "{", 0),
         ("f1", "the old stone bridge", "a stone bridge in town", 4 / 7),
         ("f1", "", "bridge", 0),
         ("choice", "b", "B", 1),

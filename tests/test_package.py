@@ -2,21 +2,9 @@ import re
 import subprocess
 import sys
 
-from helpers import cli, read_lines, simulated, write_lines
+from helpers import WITHOUT_EXTRAS, cli, read_lines, simulated, write_lines
 
 import smallfirst as sf
-
-WITHOUT_EXTRAS = """
-import sys
-sys.modules.update(dict.fromkeys(["transformers", "ctranslate2", "datasets"]))
-class NoTorch:
-    def find_spec(self, name, *_):
-        if name == "torch":
-            raise ModuleNotFoundError(name)
-sys.meta_path.insert(0, NoTorch())
-from smallfirst.cli.main import main
-main()
-"""
 
 
 def python(*arguments):

@@ -6,12 +6,15 @@ import scipy.stats
 import torch
 import transformers
 from helpers import cli, imported, read_lines, write_lines
+from sklearn.covariance import LedoitWolf
 from tiny_models import SMALL, tiny_model
 
 import smallfirst as sf
 from smallfirst.core.example import Example
+from smallfirst.proxies.cache import state_cache
 from smallfirst.proxies.head import MEMBERS, Head, batched
 from smallfirst.proxies.losses import LOSSES, SoftRank
+from smallfirst.proxies.novelty import Novelty
 from smallfirst.recording.recording import Reader
 
 WORDS = ["river", "bridge", "sky", "blue", "week"]
@@ -228,3 +231,18 @@ def test_a_damaged_or_newer_proxy_gets_a_message(fitted, tmp_path):
         file.write_text(json.dumps(saved | change))
         with pytest.raises(sf.SmallfirstError, match=message):
             sf.Proxy.load(tmp_path / "p")
+
+
+def test_novelty_is_the_mahalanobis_distance_and_tells_foreign_inputs(fitted, tmp_path):
+    with state_cache(200, pooled=True) as cache:
+        states = torch.randn(200, 1, 4, generator=torch.Generator().manual_seed(0)) @ torch.ones(4, 4).tril()
+        for row, own in enumerate(states):
+            cache.put(row, own)
+        found = Novelty.fit(cache, np.arange(200))(*cache.batch(np.arange(200)))[0]
+    squares = LedoitWolf().fit(states[:, 0].numpy()).mahalanobis(states[:, 0].numpy())
+    np.testing.assert_allclose(found, np.sqrt(squares / squares.mean()), rtol=1e-3)
+    proxy = sf.Proxy.fit(fitted[1], ["small"], ["quality", "novelty"], encoder=tiny_model("bert-regressor"))
+    proxy.save(tmp_path / "p")
+    foreign = write_lines(tmp_path / "foreign.jsonl", [{"prompt": f"yes no {n} " * 7} for n in range(20)])
+    report = sf.Proxy.load(tmp_path / "p").report(fitted[1], ood=[foreign], report=tmp_path / "p.html")
+    assert (report.ood["foreign"]["auroc"], list(report.targets)) == (1, ["quality"])

@@ -13,7 +13,7 @@ from smallfirst.core.example import Example
 from smallfirst.core.signature import Decoding
 from smallfirst.data import audio
 from smallfirst.engines import registry
-from smallfirst.engines.base import Hardware, in_order
+from smallfirst.engines.base import Hardware, Needs, in_order
 from smallfirst.engines.checkpoint import fetch
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.metrics.registry import make_metric
@@ -123,7 +123,9 @@ def test_log_probs_match_a_plain_forward_pass(engine, beams, language):
 def test_speech_after_30_seconds_is_transcribed(tmp_path, engine):
     first, last = (audio.decode(row["audio"]) for row in clips()[:2])
     path = saved(tmp_path / "long.wav", np.r_[first, np.zeros(30 * audio.RATE, np.float32)[: 27 * audio.RATE], last])
-    [output] = in_order(load(engine, language="en").generate([Example("1", audio=path)], embeddings=engine != "ct2"))
+    [output] = in_order(
+        load(engine, language="en").generate([Example("1", audio=path)], Needs(embeddings=engine != "ct2"))
+    )
     assert make_metric("wer").score([output.text], [[clips()[0]["text"] + " " + clips()[1]["text"]]])[0] < 0.35
     assert output.tokens.count("<|endoftext|>") == 2
     assert len(output.logprobs) == len(output.entropies) == output.output_tokens

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.stats
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
@@ -14,6 +15,7 @@ from smallfirst.stats import betting, folds
 from smallfirst.stats.bootstrap import interval, resampled_areas
 from smallfirst.stats.curves import Curve, auroc, spearman
 from smallfirst.stats.ridge import PENALTIES, ridge
+from smallfirst.stats.sequence import STAKES, ConfidenceSequence
 
 seeds = pytest.mark.parametrize("seed", range(8))
 
@@ -130,3 +132,30 @@ def test_ridge_is_scikit_learns_at_the_most_likely_penalty(shape):
 
     theirs, ours = Ridge(max(PENALTIES, key=likelihood)).fit(x, y), ridge(x, y)
     np.testing.assert_allclose([*ours.weights, ours.intercept], [*theirs.coef_, theirs.intercept_], atol=1e-8)
+
+
+@pytest.mark.parametrize("mean", [0.5, 0.97])
+def test_the_confidence_sequence_holds_however_often_it_is_read(mean):
+    random, misses, widths = np.random.default_rng(0), 0, []
+    for _ in range(30):
+        sequence, missed = ConfidenceSequence(0.8), False
+        for number, value in enumerate(random.random(200) < mean):
+            sequence.add(float(value))
+            low, high = sequence.interval if number % 4 == 3 else (0, 1)
+            missed |= not low <= mean <= high
+        misses, widths = misses + missed, [*widths, high - low]
+    assert misses <= 0.2 * 30
+    assert 1 < np.mean(widths) / (2 * 1.28 * np.sqrt(mean * (1 - mean) / 200)) < 3  # beside an interval read once
+
+
+def test_the_sequences_ends_are_where_the_bets_reach_their_goal():
+    values, sequence = np.random.default_rng(0).beta(5, 2, 100), ConfidenceSequence(0.9)
+    for value in values:
+        sequence.add(value)
+
+    def wealth(mean, room):
+        return np.mean([np.prod(1 + stake * (values - mean) / room) for stake in STAKES[:, 0]])
+
+    low = scipy.optimize.brentq(lambda mean: wealth(mean, mean) - 20, 0.3, values.mean())
+    high = scipy.optimize.brentq(lambda mean: wealth(mean, mean - 1) - 20, values.mean(), 0.95)
+    assert sequence.interval == pytest.approx((low - 0.00025, high + 0.00025), abs=0.00025)

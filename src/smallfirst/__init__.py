@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from smallfirst.api.record import record
     from smallfirst.api.replay import check, compare, fit
     from smallfirst.api.run import run
+    from smallfirst.api.serve import serve
     from smallfirst.cascade.cascade import Answer, Cascade
     from smallfirst.core.errors import SmallfirstError
     from smallfirst.recording.recording import Recording
@@ -29,6 +30,7 @@ _HOMES = {
     "import_": "api.exchange",
     "record": "api.record",
     "run": "api.run",
+    "serve": "api.serve",
 }
 
 __all__ = [
@@ -45,6 +47,7 @@ __all__ = [
     "import_",
     "record",
     "run",
+    "serve",
 ]
 
 

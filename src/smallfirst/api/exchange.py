@@ -2,34 +2,42 @@
 
 import json
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from smallfirst.batch.importing import import_file
+from smallfirst.batch.importing import Given, import_files
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath, replacing
 from smallfirst.data.source import require_file
+from smallfirst.engines.spec import read_config
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.exchange import exported_lines
 from smallfirst.recording.recording import Reader, Recording
 
 
 def import_(
-    file: StrPath,
+    file: StrPath | Sequence[StrPath],
     out: StrPath,
     *,
     metric: str | None = None,
     costs: Mapping[str, float] | None = None,
+    config: StrPath | None = None,
     group: str | None = None,
     encoding: str | None = None,
 ) -> Recording:
-    """Make a recording from a file in the exchange format. `metric` and `costs` fill in what the file lacks."""
+    """Make a recording from files in the exchange format, or those of OpenAI's Batch API, cheapest model first.
+
+    `metric`, `costs` and the prices in `config` fill in what the files lack.
+    """
     for model, cost in (costs or {}).items():
         if not 0 <= cost < math.inf:
             raise SmallfirstError(f"The cost of {model} is {cost}. Give the price of one output, as 0 or more.")
+    given = Given(metric, costs or {}, group, read_config(config))
     if metric:
-        make_metric(metric)
-    import_file(require_file(file), Path(out), metric, costs or {}, group, encoding)
+        make_metric(metric, config=given.config)
+    files = [require_file(one) for one in ([file] if isinstance(file, str | os.PathLike) else file or [""])]
+    import_files(files, Path(out), given, encoding)
     return Recording(out)
 
 

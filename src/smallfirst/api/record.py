@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 from smallfirst.batch.forcing import force_model
-from smallfirst.batch.record import Job, check_template, plan_models, run_model, store_examples, store_models
-from smallfirst.batch.scoring import score_recording
+from smallfirst.batch.generating import run_models
+from smallfirst.batch.record import Job, check_prices, check_template, plan_models, store_examples, store_models
+from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
+from smallfirst.core.spending import Spending
 from smallfirst.data import audio
 from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
 from smallfirst.data.source import Data
@@ -42,6 +44,7 @@ def record(
     embeddings: bool = False,
     teacher_force: bool = False,
     ensemble: Sequence[str] = (),
+    max_spend: float | None = None,
     config: StrPath | None = None,
     device: str | None = None,
     batch_size: int | None = None,
@@ -54,7 +57,9 @@ def record(
     `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats.
     """
     require_positive(limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
-    names = _names(models)
+    if max_spend is not None and not max_spend > 0:
+        raise SmallfirstError(f"--max-spend is {max_spend:g}. Give an amount of money above 0.")
+    names = model_names(models)
     chosen = _task(task, template=template, reference=reference, metric=metric, shots=shots)
 
     # Every mistake that can be found is found before a model runs or the folder changes.
@@ -69,12 +74,21 @@ def record(
     length = max_new_tokens or chosen.max_new_tokens or (audio.MAX_NEW_TOKENS if rendering.audio else None)
     decoding = _decoding(length, beams, choices).model_copy(update={"language": language and language.casefold()})
     job = Job(
-        read_config(config), decoding, precision, embeddings, Hardware(device, batch_size), teacher_force, ensemble
+        read_config(config),
+        decoding,
+        precision,
+        embeddings,
+        Hardware(device, batch_size),
+        teacher_force,
+        ensemble,
+        Spending(max_spend),
     )
     metric = chosen.metric or _metric(before.scoring, rendering, decoding)
     if metric:
-        make_metric(metric, device=device)
+        make_metric(metric, device=device, config=job.config)
     planned = plan_models(before, names, job)
+    if max_spend is not None:
+        check_prices([model for model in planned if model.name in names])
 
     with writing(out) as writer:
         if writer.manifest.models != before.models:  # another writer came and went meanwhile
@@ -83,16 +97,21 @@ def record(
         store_examples(writer, examples)
         store_models(writer, rendering, planned)
         writer.update(reference=chosen.reference, group=group)
-        for name in names:
-            run_model(writer, writer.model(name), job)
-        score_recording(writer, metric, decoding.choices or chosen.fixed_labels, device)
+        run_models(writer, names, job)
+        score_recording(
+            writer, metric, Means(decoding.choices or chosen.fixed_labels, device, job.config, job.spending)
+        )
         for model in map(writer.model, names):
             if model.forcing:
                 force_model(writer, model, job.hardware)
+    if job.spending.stopped:
+        log.warning(f"Stopped at --max-spend, having {job.spending}. Repeat the command to spend as much again.")
+    elif job.spending.total:
+        log.info(f"This command {job.spending}.")
     return Recording(out)
 
 
-def _names(models: Sequence[str]) -> list[str]:
+def model_names(models: Sequence[str]) -> list[str]:
     names = [models] if isinstance(models, str) else [str(model) for model in models]
     if not names or len(set(names)) < len(names):
         raise SmallfirstError("Name each model once, cheapest first: -m SMALL -m LARGE.")

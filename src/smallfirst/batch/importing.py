@@ -4,21 +4,25 @@ import graphlib
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from smallfirst.batch.scoring import score_recording
+from smallfirst.batch.batch_api import is_batch_line, joined
+from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.files import only_writer
-from smallfirst.core.hashing import file_hash
+from smallfirst.core.hashing import digest, file_hash
 from smallfirst.core.progress import progress
 from smallfirst.data.examples import Ids, group_of
 from smallfirst.data.row import Row, as_text, is_blank
+from smallfirst.data.task import Task
 from smallfirst.data.text_files import read_json, read_json_lines
+from smallfirst.engines.spec import Config
 from smallfirst.recording.exchange import Exchanged, parse_line
 from smallfirst.recording.manifest import Model, Scoring
 from smallfirst.recording.tables import SCHEMAS, example_row, outputs_table
@@ -28,11 +32,29 @@ CHUNK = 16384  # lines
 MAX_MODELS = 256
 
 
-def import_file(
-    file: Path, out: Path, metric: str | None, costs: Mapping[str, float], group: str | None, encoding: str | None
-) -> None:
+@dataclass(frozen=True)
+class Given:
+    """What the user adds to the files."""
+
+    metric: str | None
+    costs: Mapping[str, float]
+    group: str | None
+    config: Config
+
+
+def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[Row]:
+    rows = (
+        row
+        for file in files
+        for row in (read_json if file.suffix.lower() == ".json" else read_json_lines)(file, encoding)
+    )
+    first = list(islice(rows, 1))
+    return joined(chain(first, rows)) if any(map(is_batch_line, first)) else chain(first, rows)
+
+
+def import_files(files: Sequence[Path], out: Path, given: Given, encoding: str | None) -> None:
     """Build the recording beside `out` and move it there whole, so that a bad line leaves nothing behind."""
-    source = file_hash(file)
+    source = digest(*map(file_hash, files))
     out = out.resolve()
     staging, replaced = (out.with_name(f".{out.name}.{suffix}") for suffix in ("importing", "replaced"))
     with only_writer(out.with_name(f".{out.name}.lock"), out):
@@ -42,8 +64,7 @@ def import_file(
         shutil.rmtree(staging, ignore_errors=True)
         try:
             with writing(staging) as writer:
-                rows = (read_json if file.suffix.lower() == ".json" else read_json_lines)(file, encoding)
-                _Import(writer, costs, group, file.parent).run(file, rows, metric)
+                _Import(writer, given, files[0].parent).run(files[0], _rows(files, encoding))
                 writer.update(imported_from=source)
             shutil.rmtree(replaced, ignore_errors=True)
             if out.exists():
@@ -55,8 +76,9 @@ def import_file(
 
 
 class _Import:
-    def __init__(self, writer: Writer, costs: Mapping[str, float], group: str | None, folder: Path) -> None:
-        self.writer, self.costs, self.group, self.folder = writer, costs, group, folder
+    def __init__(self, writer: Writer, given: Given, folder: Path) -> None:
+        self.writer, self.given, self.costs, self.group, self.folder = writer, given, given.costs, given.group, folder
+        self.task = Task(metric=given.metric)
         self.ids = Ids()
         self.models: dict[str, Model] = {}
         self.orders: dict[tuple[str, ...], None] = {}
@@ -66,7 +88,8 @@ class _Import:
         self.any_quality = self.any_reference = self.unscored = False
         self.unreferenced: SmallfirstError | None = None
 
-    def run(self, file: Path, rows: Iterator[Row], metric: str | None) -> None:
+    def run(self, file: Path, rows: Iterator[Row]) -> None:
+        metric = self.given.metric
         with progress("Importing", None, quiet=True) as advance:
             for row in rows:
                 self._add(row)
@@ -90,12 +113,12 @@ class _Import:
         for name in self.writer.manifest.tables:
             self.writer.merge(name)
         if self.unscored and (not exported or (metric and self.any_reference)):
-            score_recording(self.writer, metric, imported=True)
+            score_recording(self.writer, metric, Means(config=self.given.config), imported=True)
 
     def _add(self, row: Row) -> None:
         id = self.ids.of(row)
         group = None if row.problem else group_of(row, self.group) if self.group else _text(row, "group")
-        example, outputs = parse_line(row, id, group, self.folder)
+        example, outputs = parse_line(row, id, group, self.folder, self.task)
         self.ids.claim(row, id)
         input_hash = _text(row, "input_hash")
         if input_hash and not re.fullmatch("[0-9a-f]{32}", input_hash):
@@ -113,7 +136,8 @@ class _Import:
         if name not in self.models:
             if len(self.models) == MAX_MODELS:
                 raise row.error(f"the file names over {MAX_MODELS} models. The keys of 'outputs' are models' names.")
-            self.models[name] = new_model(name, len(self.models))
+            spec = self.given.config.get(name)
+            self.models[name] = new_model(name, len(self.models), prices=spec.prices if spec else None)
         if output.cost is None:
             output.cost = self.costs.get(name)
         if output.quality is not None:

@@ -1,25 +1,24 @@
-"""Running each model once over the examples, into a recording."""
+"""What a `record` command may change in a recording: its models and its examples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.progress import log, progress
+from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
+from smallfirst.core.spending import Spending
 from smallfirst.core.text import count
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import Config, ModelSpec
 from smallfirst.recording.manifest import Forcing, Manifest, Model
-from smallfirst.recording.tables import SCHEMAS, example_row, examples_of, outputs_table
+from smallfirst.recording.tables import SCHEMAS, example_row
 from smallfirst.recording.writer import Writer, new_model
-
-WINDOW = 4096  # examples that are sorted into batches together
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ class Job:
     hardware: Hardware
     teacher_force: bool = False
     ensemble: Sequence[str] = ()
+    spending: Spending = field(default_factory=Spending)
 
 
 def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Model, ...]:
@@ -49,21 +49,24 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
                 )
             if spec.model == pinned.model:
                 spec = spec.model_copy(update={"revision": spec.revision or pinned.revision})
-        signature = registry.sign(spec, job.decoding, job.hardware, job.embeddings)
-        if pinned and signature != pinned:
+        signature = registry.sign(spec, job.decoding, job.hardware, job.embeddings and spec.engine != registry.REMOTE)
+        if pinned and (changes := pinned.differences(signature)):
             raise SmallfirstError(
-                f"The signature of {name} has changed: {'; '.join(pinned.differences(signature))}. Its log-probs "
+                f"The signature of {name} has changed: {'; '.join(changes)}. Its log-probs "
                 "would not be comparable. Repeat the earlier settings, or record to a new folder."
             )
         model = models.get(name) or new_model(name, len(models), signature=signature)
-        models[name] = model.model_copy(update={"prices": spec.prices or model.prices, "forcing": _forcing(model, job)})
+        if pinned:
+            registry.note_move(name, pinned, signature)
+        update = {"signature": signature, "prices": spec.prices or model.prices, "forcing": _forcing(model, job)}
+        models[name] = model.model_copy(update=update)
     return tuple(models[name] for name in (names if set(names) == set(models) else models))
 
 
 def _forcing(model: Model, job: Job) -> Forcing | None:
-    if not job.teacher_force and not job.ensemble:
-        return model.forcing
     assert model.signature
+    if model.signature.server or (not job.teacher_force and not job.ensemble):
+        return model.forcing
     like = (model.forcing.members[0] if model.forcing else None) or model.signature
     specs = [
         ModelSpec(model=like.model, revision=like.revision),
@@ -71,6 +74,16 @@ def _forcing(model: Model, job: Job) -> Forcing | None:
     ]
     members = {member.revision: member for member in (registry.sign_for_forcing(s, like, job.hardware) for s in specs)}
     return Forcing(along="reference" if job.teacher_force else "output", members=tuple(members.values()))
+
+
+def check_prices(models: Sequence[Model]) -> None:
+    """For --max-spend. A server that takes no key is taken to be one's own, and may go without prices."""
+    paid = [
+        one for one in models if one.signature and (at := one.signature.server) and (at.api_key_env or not at.base_url)
+    ]
+    unpriced = [model for model in (paid if any(model.prices for model in models) else models) if not model.prices]
+    if unpriced:
+        raise SmallfirstError(f"--max-spend needs the prices of {unpriced[0].name}. Give them in models.toml.")
 
 
 def store_models(writer: Writer, template: Template, models: tuple[Model, ...]) -> None:
@@ -88,6 +101,8 @@ def store_models(writer: Writer, template: Template, models: tuple[Model, ...]) 
 def check_template(manifest: Manifest, template: Template, where: str) -> None:
     if manifest.imported_from:
         raise SmallfirstError(f"{where} holds imported outputs, whose settings are unknown. Record to a new folder.")
+    if manifest.traffic is not None:
+        raise SmallfirstError(f"{where} holds a gateway's traffic. Record to a new folder, from an export of it.")
     if manifest.models and manifest.template != template:
         raise SmallfirstError(
             f"The template of {where} has changed: {'; '.join(manifest.template.differences(template))}. "
@@ -112,30 +127,3 @@ def store_examples(writer: Writer, examples: Sequence[Example]) -> None:
     merged = pa.concat_tables([old.filter(~same_id & ~same_input), new])
     if not merged.equals(old):
         writer.replace("examples", merged)
-
-
-def run_model(writer: Writer, model: Model, job: Job) -> None:
-    """Make the outputs that are missing. Each batch is on disk before the next is waited for."""
-    assert model.signature
-    examples = writer.table("examples")
-    recorded = writer.outputs(model, examples)
-    done = recorded.has("text", "decoder_embedding") if job.embeddings else recorded.has("text")
-    if (recorded.has("text") & ~done).any():
-        writer.update(tables=writer.without_qualities())  # a second run may not give the very same texts
-    left = examples.filter(~done)
-    by_key = dict(zip(left["key"].to_pylist(), examples_of(left), strict=True))
-    all_keys, missing = list(by_key), list(by_key.values())
-    if not missing:
-        return
-    errors = []
-    with registry.loaded(model.signature, job.hardware) as engine, progress(model.name, len(missing)) as advance:
-        for start in range(0, len(missing), WINDOW):
-            window = missing[start : start + WINDOW]
-            for finished in engine.generate(window, embeddings=job.embeddings):
-                keys = [all_keys[start + position] for position, _ in finished]
-                writer.append(model.outputs, outputs_table(keys, [output for _, output in finished]))
-                errors += [f"example {window[position].id}: {out.error}" for position, out in finished if out.error]
-                advance(len(finished))
-    writer.merge(model.outputs)
-    if errors:
-        log.warning(f"{model.name} gave no output for {count(len(errors), 'example')}. The first is {errors[0]}")

@@ -18,6 +18,7 @@ from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath, only_writer, read_json, require_own_folder, write_json
 from smallfirst.core.hashing import digest
+from smallfirst.core.signature import Server
 from smallfirst.core.state import Arrays, read_arrays, remove_other_arrays, write_arrays
 from smallfirst.data.examples import to_example
 from smallfirst.data.source import Item, item_row
@@ -43,11 +44,12 @@ class Answer:
 class Cascade:
     """Made by `fit` or `Cascade.load`. Call it on an input; print it for the summary. Models load on first use."""
 
-    def __init__(self, stages: Sequence[Stage], template: Template, summary: Summary, fitted_rows: Floats) -> None:
+    def __init__(self, stages: Sequence[Stage], template: Template, summary: Summary, fitted: Arrays) -> None:
         self._stages = tuple(stages)
         self._template = template
         self._summary = summary
-        self._fitted_rows = fitted_rows  # a sample of the inputs' hashes
+        self._fitted_rows: Floats = fitted["fitted_rows"]  # a sample of the inputs' hashes
+        self._fitted_scores: Floats = fitted["fitted_scores"]  # and a sorted one of the first scores that they got
         self._config: Config = {}
         self._hardware = Hardware()
         self._models: Models | None = None
@@ -69,13 +71,13 @@ class Cascade:
         arrays = read_arrays(folder / saved.arrays)
         allowed = [rules] if isinstance(rules, str) else rules
         stages = [storage.restored_stage(stage, arrays, allowed, folder) for stage in saved.stages]
-        cascade = cls(stages, saved.template, saved.fit, arrays["fitted_rows"])
+        cascade = cls(stages, saved.template, saved.fit, arrays)
         cascade._place(config, device, batch_size)
         return cascade
 
     def save(self, path: StrPath) -> None:
         folder = Path(path)
-        arrays: Arrays = {"fitted_rows": self._fitted_rows}
+        arrays: Arrays = {"fitted_rows": self._fitted_rows, "fitted_scores": self._fitted_scores}
         stages = storage.saved_stages(self._stages, arrays)
         require_own_folder(folder, storage.FILE, "cascade")
         with only_writer(folder / ".lock", folder):
@@ -120,7 +122,7 @@ class Cascade:
         """What `smallfirst fit --json` prints."""
         return {
             "stages": [stage.to_dict() for stage in self._stages],
-            **self._summary.model_dump(mode="json", exclude={"large_signature"}),
+            **self._summary.model_dump(mode="json", exclude={"large_signature", "large_prices", "labels"}),
         }
 
     def __str__(self) -> str:
@@ -136,7 +138,7 @@ class Cascade:
 
     def _loaded(self) -> Models:
         if self._models is None:
-            self._models = Models(self._stages, self.expected.cost_unit or "seconds", self._config, self._hardware)
+            self._models = Models(self._stages, self.expected.cost_unit, self._config, self._hardware)
         return self._models
 
     def _fingerprint(self) -> str:
@@ -144,7 +146,9 @@ class Cascade:
         arrays: Arrays = {}
         stages = storage.checksum(storage.saved_stages(self._stages, arrays))
         located = [
-            self._config[s.model].model_dump() for s in self._stages if not s.signature and s.model in self._config
+            self._config[s.model].model_dump(exclude=set(Server.model_fields))
+            for s in self._stages
+            if not s.signature and s.model in self._config
         ]
         return digest(stages, self._template.model_dump(), {k: v.tolist() for k, v in arrays.items()}, located)
 

@@ -1,6 +1,7 @@
 """A cascade over the models themselves."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from smallfirst.core.example import Example
 from smallfirst.core.hashing import unit_interval
 from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
-from smallfirst.core.prices import CostUnit, Prices
+from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines import registry
-from smallfirst.engines.base import Engine, Hardware, Start, in_order
+from smallfirst.engines.base import Hardware, Needs, Start, in_order
 from smallfirst.engines.spec import Config
 from smallfirst.rules.base import scores
 
@@ -23,19 +24,31 @@ from smallfirst.rules.base import scores
 class Models:
     """The stages' engines, all loaded before the first input so that a mistake shows at once."""
 
-    def __init__(self, stages: Sequence[Stage], unit: CostUnit, config: Config, hardware: Hardware) -> None:
-        signatures = {stage.model: _signature(stage, config, hardware) for stage in stages}
-        self.engines: dict[str, Engine] = {name: registry.load(one, hardware) for name, one in signatures.items()}
-        self.prices: dict[str, Prices | None] = {
-            stage.model: (stage.model in config and config[stage.model].prices) or stage.prices for stage in stages
-        }
-        self.hardware = hardware
+    def __init__(self, stages: Sequence[Stage], unit: CostUnit | None, config: Config, hardware: Hardware) -> None:
+        stages = [placed(stage, config, hardware) for stage in stages]
+        self.engines = {stage.model: registry.load(stage.signature, hardware) for stage in stages if stage.signature}
+        self.prices = {stage.model: stage.prices for stage in stages}
+        self.hardware, self.unit = hardware, cost_unit(stages, unit)
         for stage in stages:
             if stage.skip:
                 _ = stage.skip.router.load(hardware).encoder
-        self.unit: CostUnit = unit if all(self.prices.values()) else "seconds"
-        if self.unit != unit:
-            log.warning("Costs are in seconds, because a model has no prices. Give them in models.toml.")
+
+
+def cost_unit(stages: Sequence[Stage], fitted_in: CostUnit | None) -> CostUnit:
+    if fitted_in != "seconds" and all(stage.prices for stage in stages):
+        return "money"
+    if fitted_in == "money" or (fitted_in is None and any(stage.prices for stage in stages)):
+        log.warning("Costs are in seconds, because a model has no prices. Give them in models.toml.")
+    return "seconds"
+
+
+def placed(stage: Stage, config: Config, hardware: Hardware) -> Stage:
+    """The stage with the place and the prices that models.toml gives its model."""
+    prices = (stage.model in config and config[stage.model].prices) or stage.prices
+    signature = _signature(stage, config, hardware)
+    if (server := signature.server) and server.api_key_env and stage.model not in config:
+        log.info(f"Sending the key in {server.api_key_env} to {server.base_url or 'OpenAI'}.")
+    return replace(stage, signature=signature, prices=prices)
 
 
 def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
@@ -50,18 +63,25 @@ def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
     if not stage.signature:
         log.warning(f"{stage.model} was imported: the promise holds only if it runs as it did for those outputs.")
         return registry.sign(spec, Decoding(), hardware)
-    pinned = stage.signature.model_dump(include={"engine", "revision", "precision", "system"})
+    pinned = stage.signature.model_dump(include={"engine", "revision", "precision", "system", "extra", "completions"})
     found = registry.sign(
-        spec.model_copy(update=pinned | spec.model_dump(include=set(pinned), exclude_none=True)),
+        spec.model_copy(update=pinned | spec.model_dump(include=set(pinned), exclude_defaults=True)),
         stage.signature.decoding,
         hardware,
     )
-    # A model may move, since its revision vouches for its weights.
-    if changes := stage.signature.differences(found.model_copy(update={"model": stage.signature.model})):
+    # A local model may move, since its revision vouches for its weights.
+    moved = found if found.server else found.model_copy(update={"model": stage.signature.model})
+    if changes := stage.signature.differences(moved):
         raise SmallfirstError(
             f"models.toml changes the signature of {stage.model}: {'; '.join(changes)}. Undo that, or record again."
         )
+    registry.note_move(stage.model, stage.signature, found)
     return found
+
+
+def needs_of(stage: Stage, gives_embeddings: bool) -> Needs:
+    rule = stage.rule
+    return Needs(bool(rule and rule.needs), bool(rule and rule.reads_embeddings and gives_embeddings))
 
 
 class Live:
@@ -88,8 +108,9 @@ class Live:
             starts.update(zip(fresh, engine.start([self.examples[row] for row in fresh]) if fresh else (), strict=True))
             made = in_order(engine.finish([starts[row] for row in rows]))
         else:
-            embeddings = bool(stage.rule and stage.rule.reads_embeddings and engine.gives_embeddings)
-            made = in_order(engine.generate([self.examples[row] for row in rows], embeddings=embeddings))
+            made = in_order(
+                engine.generate([self.examples[row] for row in rows], needs_of(stage, engine.gives_embeddings))
+            )
         self.latest.update(zip(rows.tolist(), made, strict=True))
         self._outputs = Outputs.of(made)
         return self._costs(stage, self._outputs)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
+from pydantic import JsonValue
 
 from smallfirst.cascade.replayed import Outcome
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.target import Target
 from smallfirst.core.files import Stored
-from smallfirst.core.prices import CostUnit, format_cost
+from smallfirst.core.prices import CostUnit, Prices, format_cost
 from smallfirst.core.signature import Signature
 from smallfirst.core.text import count, percent, shown, table
 from smallfirst.recording.replay import Replay
@@ -133,7 +134,14 @@ class Summary(Stored):
     learning_rows: int
     rows_needed: int | None = None
     large_signature: Signature | None = None
+    large_prices: Prices | None = None
+    labels: tuple[str, ...] = ()  # of the metric choice
+    settings: tuple[dict[str, JsonValue], ...] = ({},)  # of the requests that the gateway may give to the rules
     alternatives: tuple[Alternative, ...] = ()
+
+    @property
+    def large_stage(self) -> Stage:
+        return Stage(self.expected.large_model, self.large_signature, self.large_prices)
 
     def headline(self) -> str:
         expected, target = self.expected, self.target

@@ -13,6 +13,7 @@ import smallfirst as sf
 from smallfirst.cli import options as o
 from smallfirst.cli import proxy as proxy_commands
 from smallfirst.cli.printing import show, show_job
+from smallfirst.cli.serve import serve
 
 app = typer.Typer(
     help="Model cascades: a small model answers first, and only the hard inputs reach a large one.",
@@ -54,7 +55,10 @@ def demo(
 @app.command()
 def record(
     data: o.Data,
-    models: Annotated[list[str], Option("-m", "--model", help="[ENGINE:]NAME or a folder. Repeat it, cheapest first.")],
+    models: Annotated[
+        list[str],
+        Option("-m", "--model", help="[ENGINE:]NAME, openai:NAME@URL or a folder. Repeat it, cheapest first."),
+    ],
     out: o.NewRecording,
     task: Annotated[str | None, Option(help="A preset, such as mnli, triviaqa or wmt-de-fr.")] = None,
     template: Annotated[str | None, Option(help=r"The prompt, with columns in braces: 'Q: {question}\nA:'.")] = None,
@@ -70,6 +74,9 @@ def record(
     embeddings: Annotated[bool, Option("--embeddings", help="Keep the states that post-hoc-embed rules read.")] = False,
     teacher_force: Annotated[bool, Option("--teacher-force", help="Keep uncertainty along the references.")] = False,
     ensemble: Annotated[list[str] | None, Option(metavar="MODEL", help="A member for mutual information.")] = None,
+    max_spend: Annotated[
+        float | None, Option(help="Stop before this command spends more, at models.toml's prices.")
+    ] = None,
     config: o.Config = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
@@ -96,6 +103,7 @@ def record(
         embeddings=embeddings,
         teacher_force=teacher_force,
         ensemble=ensemble or (),
+        max_spend=max_spend,
         config=config,
         device=device,
         batch_size=batch_size,
@@ -112,10 +120,11 @@ def _describe(recording: "sf.Recording") -> None:
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, Argument(metavar="FILE", help="JSON Lines in the exchange format.")],
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="The exchange format, or OpenAI Batch files.")],
     out: o.NewRecording,
     metric: o.Metric = None,
     cost: Annotated[list[str] | None, Option(metavar="MODEL=X", help="The cost of an output that has none.")] = None,
+    config: o.Config = None,
     group: o.Group = None,
     encoding: o.Encoding = None,
 ) -> None:
@@ -127,7 +136,7 @@ def import_(
             costs[model] = float(amount)
         except ValueError:
             raise sf.SmallfirstError(f"Cannot read --cost {given}. Write it as MODEL=0.002.") from None
-    _describe(sf.import_(file, out, metric=metric, costs=costs, group=group, encoding=encoding))
+    _describe(sf.import_(files, out, metric=metric, costs=costs, config=config, group=group, encoding=encoding))
 
 
 @app.command()
@@ -234,6 +243,9 @@ def run(
         cascade, data, out, config=config, device=device, batch_size=batch_size, encoding=encoding, rules=rules or ()
     )
     show_job(summary)
+
+
+app.command()(serve)
 
 
 class _ToStandardError(logging.Handler):

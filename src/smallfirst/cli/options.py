@@ -16,7 +16,7 @@ CascadePath = Annotated[Path, Argument(metavar="CASCADE", help="A folder from fi
 NewRecording = Annotated[Path, Option("-o", "--out", metavar="RECORDING", help="The recording's folder.")]
 
 Config = Annotated[
-    Path | None, Option("-c", "--config", metavar="models.toml", help="Models' names, prices and prompts.")
+    Path | None, Option("-c", "--config", metavar="models.toml", help="Models' names, addresses, prices and prompts.")
 ]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU, if there is one.")]
 BatchSize = Annotated[int | None, Option(help="The most examples in one batch.")]
@@ -26,7 +26,11 @@ Encoding = Annotated[str | None, Option(help="The file's encoding, where it is n
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report with figures.")]
 Metric = Annotated[
-    str | None, Option(help="exact, f1, choice, number, chrf, wer, bertscore, bleurt:MODEL or package.module:function.")
+    str | None,
+    Option(
+        help="exact, f1, choice, number, json, chrf, wer, bertscore, bleurt:MODEL, judge:MODEL "
+        "or package.module:function."
+    ),
 ]
 Recipe = Annotated[str, Option(help="How post-hoc rules train: fast, or paper for the paper's own recipe.")]
 OwnRules = Annotated[

@@ -30,12 +30,30 @@ class Example:
         turns = (f"{message['role']}: {message.get('content') or ''}" for message in self.messages or ())
         return self.prompt or self.audio or "\n".join(turns)
 
+    def chat(self, system: str | None) -> list[Message]:
+        """The input as messages, after `system` unless it brings its own."""
+        messages = self.messages or [{"role": "user", "content": self.prompt}]
+        opened = not system or messages[0]["role"] in ("system", "developer")
+        return messages if opened else [{"role": "system", "content": system}, *messages]
+
+    @property
+    def lone_text(self) -> str | None:
+        """The prompt, or the text of a chat that is one message from a user."""
+        [first, *others] = self.messages or [{}]
+        lone = not others and first.keys() == {"role", "content"} and first["role"] == "user"
+        return first["content"] if lone and isinstance(first["content"], str) else self.prompt
+
+    @property
+    def wants_json(self) -> bool:
+        return (self.response_format or {}).get("type") in ("json_object", "json_schema")
+
     @cached_property
     def input_hash(self) -> str:
         """Equal for equal inputs. An example imported without its input is known by its id."""
         if self.audio:
             return digest({"audio": _content_hash(self.audio)})
         parts = {name: getattr(self, name) for name in ("prompt", "messages", "tools", "response_format")}
+        parts |= {"prompt": self.lone_text, "messages": None} if self.lone_text else {}
         given = {name: value for name, value in parts.items() if value is not None}
         return digest(given or {"id": self.id})
 

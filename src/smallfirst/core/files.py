@@ -35,6 +35,11 @@ class Stored(BaseModel):
 S = TypeVar("S", bound=Stored)
 
 
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "smallfirst"
+    return Path(os.environ.get("SMALLFIRST_CACHE") or default)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on disk."""

@@ -9,7 +9,11 @@ from typing import Any
 
 from smallfirst.core.errors import SmallfirstError, first_line
 
-EXTRAS = {"local": ("torch", "transformers", "ctranslate2", "av"), "hub": ("datasets",)}
+EXTRAS = {
+    "local": ("torch", "transformers", "ctranslate2", "av"),
+    "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart"),
+    "hub": ("datasets",),
+}
 
 
 def require_extra(extra: str, purpose: str) -> None:

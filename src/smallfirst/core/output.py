@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+ROUNDING = 1e-5  # servers report log-probs this far above zero for a certain token
+FLOOR = -100.0  # stands for a marker such as -9999, which servers give for a token that they did not measure
+
 
 @dataclass(slots=True)
 class Output:
@@ -21,6 +24,7 @@ class Output:
     finish_reason: str | None = None
     tool_calls: list[Any] | None = None
     error: str | None = None
+    fault: str | None = None  # what kind of thing broke its signal or its server; counted, and not stored
 
     decoder_embedding: Sequence[float] | None = None  # the last layer, averaged over the output
     encoder_embedding: Sequence[float] | None = None  # the same for the encoder, where there is one

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.core.output import Output
+from smallfirst.core.output import FLOOR, Output
 from smallfirst.core.prices import CostUnit, Prices
 from smallfirst.core.ragged import Ragged
 
@@ -91,6 +91,13 @@ class Outputs:
             found &= self._selected(present).to_numpy()
         return found
 
+    def floored(self) -> Mask:
+        """The rows with a token that the server did not measure."""
+        found, logprobs = np.zeros(len(self._table), dtype=bool), self._all("logprobs")
+        if logprobs.lowest <= FLOOR:
+            found[logprobs.rows[logprobs.values <= FLOOR]] = True
+        return found if self._rows is None else found[self._rows]
+
     def values(self, name: str) -> list[Any]:
         return list(self._selected(self._table[name]).to_pylist())
 
@@ -102,19 +109,23 @@ class Outputs:
         """Each output's cost, or NaN where it is unknown. A failed call costs what it is known to have used."""
         costs = self.numbers("seconds" if unit == "seconds" else "cost")
         if unit == "money" and prices:
-            used = (np.nan_to_num(self.numbers(name)) for name in ("input_tokens", "output_tokens", "seconds"))
+            used = np.stack([self.numbers(name) for name in ("input_tokens", "output_tokens", "seconds")])
+            used = np.where(self.has("error"), np.nan_to_num(used), used)
             costs = np.where(np.isnan(costs), prices.of(*used), costs)
         return np.where(self.has("error"), np.nan_to_num(costs), costs)
 
     def ragged(self, name: str) -> Ragged:
         """A column with a value for each token. Every row must have it."""
+        if name not in self._ragged:
+            self._ragged[name] = self._all(name) if self._rows is None else self._all(name).take(self._rows)
+        return self._ragged[name]
+
+    def _all(self, name: str) -> Ragged:
         if name not in self._whole:
             column = self._table[name]
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             self._whole[name] = Ragged(pc.list_flatten(column).to_numpy(), lengths)
-        if self._rows is not None and name not in self._ragged:
-            self._ragged[name] = self._whole[name].take(self._rows)
-        return self._ragged[name]
+        return self._whole[name]
 
     def matrix(self, name: str) -> Floats:
         """An embedding column. Every row must have it."""

@@ -15,24 +15,30 @@ SECONDS_BETWEEN_LINES = 30
 
 
 @contextmanager
-def progress(label: str, total: int | None, quiet: bool = False) -> Iterator[Callable[[int], None]]:
+def progress(
+    label: str, total: int | None, quiet: bool = False, note: Callable[[], str] | None = None
+) -> Iterator[Callable[[int], None]]:
     """Yield a function that counts finished work: a bar in a terminal, and now and then a line in a log.
 
-    Quiet work leaves no trace if it is quick.
+    Quiet work leaves no trace if it is quick. `note` gives more to show after the label.
     """
+
+    def labelled() -> str:
+        return f"{label} ({note()})" if note else label
+
     console = Console(stderr=True)
     if not console.is_interactive and not console.is_jupyter:
-        yield _Lines(label, total, quiet)
+        yield _Lines(labelled, total, quiet)
         return
     columns = [TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()]
     left = TimeRemainingColumn(elapsed_when_finished=True)
     with Progress(*columns, left, console=console, transient=quiet, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda done: bar.advance(task, done)
+        yield lambda done: bar.update(task, advance=done, description=labelled())
 
 
 class _Lines:
-    def __init__(self, label: str, total: int | None, quiet: bool) -> None:
+    def __init__(self, label: Callable[[], str], total: int | None, quiet: bool) -> None:
         self.label, self.total, self.quiet, self.done = label, total, quiet, 0
         self.began = self.shown = time.monotonic()
 
@@ -43,7 +49,7 @@ class _Lines:
             return
         self.shown = now
         if self.total is None:
-            log.info(f"{self.label}: {self.done:,} done")
+            log.info(f"{self.label()}: {self.done:,} done")
         else:
             left = timedelta(seconds=round((now - self.began) * (self.total - self.done) / self.done))
-            log.info(f"{self.label}: {self.done:,}/{self.total:,}, {left} left")
+            log.info(f"{self.label()}: {self.done:,}/{self.total:,}, {left} left")

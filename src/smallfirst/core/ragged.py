@@ -31,6 +31,10 @@ class Ragged:
         return np.arange(len(self.values)) - self.starts[self.rows]
 
     @cached_property
+    def lowest(self) -> float:
+        return float(self.values.min(initial=np.inf))
+
+    @cached_property
     def sorted(self) -> "Ragged":
         return self.like(self.values[np.lexsort((self.values, self.rows))])
 

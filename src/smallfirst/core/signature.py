@@ -1,6 +1,9 @@
-"""Every setting that changes log-probs."""
+"""Every setting that changes log-probs, and where a remote model is."""
 
-from typing import Literal
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, JsonValue
 
 from smallfirst.core.files import Stored
 
@@ -8,10 +11,30 @@ from smallfirst.core.files import Stored
 class Decoding(Stored):
     """Greedy decoding, unless there are beams or a fixed set of answers."""
 
-    max_new_tokens: int = 128
+    max_new_tokens: int = 128  # 0 leaves it to a gateway's clients
     beams: int = 1
     choices: tuple[str, ...] | None = None
     language: str | None = None  # of speech; None detects it in each segment
+    temperature: Literal[0] | None = 0  # None leaves it to a gateway's clients and the server
+
+
+def _address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it is no address. Write one such as http://localhost:8080/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("it is stored, so it may hold no password or query. Name the key's variable as api_key_env")
+    return url.rstrip("/")
+
+
+class Server(Stored):
+    """Without an address, the SDK's own is used."""
+
+    base_url: Annotated[str, AfterValidator(_address)] | None = None
+    # Capitals only, so that a key pasted here by mistake is refused and not stored.
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$", max_length=100)] | None = None
+    concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
 
 
 class Signature(Stored):
@@ -23,4 +46,11 @@ class Signature(Stored):
     precision: str
     decoding: Decoding
     system: str | None = None
-    end_token: Literal["included", "excluded"] = "included"
+    end_token: Literal["included", "excluded", "the server's"] = "included"
+    extra: dict[str, JsonValue] = {}  # further fields of each request
+    completions: bool = False  # whether a prompt goes to /completions, and not into a chat
+    server: Server | None = None
+
+    def differences(self, new: Stored) -> list[str]:
+        """A server may move."""
+        return super().differences(new.model_copy(update={"server": self.server}))

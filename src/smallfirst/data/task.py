@@ -43,10 +43,13 @@ class Task(Stored):
             value = row.require(self.reference, "Name the answers' column with --reference.")
         else:
             value = row.get("references") if row.get("reference") is MISSING else row.get("reference")
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and self.metric != "json":
             name = self.reference or "reference"
-            raise row.error(f"{name!r} holds fields. {listed(value)} Name one, as in --reference {name}.FIELD.")
-        values = _several(value)
+            raise row.error(
+                f"{name!r} holds fields. {listed(value)} Name one, as in --reference {name}.FIELD, "
+                "or compare them all with --metric json."
+            )
+        values = [value] if self.metric == "json" and not isinstance(value, list | np.ndarray) else _several(value)
         texts = [as_text(item) for item in values if not is_blank(item)]
         if self.labels:
             texts = [self._answer(row, text) for text in texts if text != UNLABELLED]

@@ -100,6 +100,16 @@ class Template(Stored):
             raise row.error("the prompt is empty. Fill or remove the row.")
         raise row.error(f"there is no column 'prompt', 'messages' or 'audio'. {listed(row.fields)} {_NAME_A_COLUMN}")
 
+    def around(self, text: str) -> str:
+        """A bare text as a prompt. One that already has the template's wording or its shots does not get them twice."""
+        shots = self.with_shots("")
+        text = text.removeprefix(shots)
+        if self.text and not self.cut_last_word and len(fields_of(self.text)) == 1:
+            parts = fill(self.text, Row("", {self.text_column(): "\0"})).split("\0")
+            if not (text.startswith(parts[0]) and text.endswith(parts[-1])):
+                text = text.join(parts)
+        return shots + text
+
     def with_shots(self, prompt: str) -> str:
         return "".join(f"{shot.prompt} {shot.answer}\n\n" for shot in self.shots) + prompt
 

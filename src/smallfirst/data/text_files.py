@@ -60,7 +60,7 @@ def read_json_lines(path: Path, encoding: str | None) -> Iterator[Row]:
             continue
         where = f"{path}, line {number}"
         try:
-            yield _row(where, _DECODER.decode(line), line)
+            yield json_row(where, _DECODER.decode(line), line)
         except RecursionError:
             yield Row(where, {}, _TOO_DEEP)
         except ValueError as error:
@@ -88,10 +88,10 @@ def read_json(path: Path, encoding: str | None) -> Iterator[Row]:
     if not isinstance(content, list):
         raise SmallfirstError(f'{path} holds no list of examples. Write it as [{{"prompt": "..."}}, ...].')
     for number, item in enumerate(content, 1):
-        yield _row(f"{path}, item {number}", item, json.dumps(item))
+        yield json_row(f"{path}, item {number}", item, json.dumps(item))
 
 
-def _row(where: str, value: Any, source: str) -> Row:
+def json_row(where: str, value: Any, source: str) -> Row:
     if not isinstance(value, dict):
         return Row(where, {}, 'this is not a JSON object. Write each example as {"prompt": "..."}.')
     if source.count("{") + source.count("[") > MAX_NESTING and _too_deep(value):

@@ -1,7 +1,7 @@
 """What every engine offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,6 +20,20 @@ class Hardware:
 
     device: str | None = None
     batch_size: int | None = None
+
+
+# Called after each token with the example's position, its log-probs so far, and a function that gives its text so far.
+# Returning true ends that output there, as if it had reached the limit on length.
+Watch = Callable[[int, Sequence[float], Callable[[], str]], bool]
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a caller wants of the outputs. An engine may give more, and may run without calling `watch`."""
+
+    logprobs: bool = True
+    embeddings: bool = False
+    watch: Watch | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +73,7 @@ class Engine(ABC):
     def __init__(self, signature: Signature, hardware: Hardware) -> None: ...
 
     @abstractmethod
-    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         """Yield outputs as they finish, in any order. An example that cannot run gets an output with an error."""
 
     def start(self, examples: Sequence[Example]) -> list[Start]:

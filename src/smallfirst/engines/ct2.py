@@ -8,14 +8,14 @@ import ctranslate2
 
 from smallfirst.core.example import Example
 from smallfirst.core.signature import Decoding, Signature
-from smallfirst.engines.base import Engine, Finished, Hardware, Unsupported
+from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Unsupported
 from smallfirst.engines.batching import SharedClock, by_tokens, share_seconds, side_by_side
 from smallfirst.engines.checkpoint import Checkpoint, fetch, loading
 from smallfirst.engines.ct2_cache import converted
 from smallfirst.engines.devices import cores, pick_device
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.engines.speech import check_decoding, is_whisper
-from smallfirst.engines.vocabulary import Vocabulary
+from smallfirst.engines.vocabulary import Ends, Vocabulary
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 MAX_ROWS = {"cpu": 64, "cuda": 512}
@@ -82,7 +82,7 @@ class CTranslate2Engine(Engine):
         self.max_tokens = BATCH_TOKENS[self.model.device]
         self.clock = SharedClock()
 
-    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         began = time.perf_counter()
         inputs, refused = self.vocabulary.encode(examples)
         encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
@@ -91,7 +91,8 @@ class CTranslate2Engine(Engine):
 
         def run(batch: list[int]) -> Finished:
             with self.clock.timing() as elapsed:
-                scored = self._decode([self._tokens(inputs[position]) for position in batch])
+                ends = self.vocabulary.watching(needs.watch, batch)
+                scored = self._decode([self._tokens(inputs[position]) for position in batch], ends)
                 outputs = [self.vocabulary.output(len(inputs[p]), *s) for p, s in zip(batch, scored, strict=True)]
             share_seconds(outputs, elapsed.seconds + encoding_seconds * len(batch))
             return list(zip(batch, outputs, strict=True))
@@ -108,7 +109,7 @@ class CTranslate2Engine(Engine):
     def _tokens(self, ids: Sequence[int]) -> Tokens:
         return list(self.vocabulary.tokenizer.convert_ids_to_tokens(ids))
 
-    def _decode(self, inputs: list[Tokens]) -> list[Scored]:
+    def _decode(self, inputs: list[Tokens], ends: Ends | None) -> list[Scored]:
         choices = self.vocabulary.choices
         if choices:
             scored = [self._score(inputs, [choice] * len(inputs)) for choice in choices]
@@ -122,10 +123,11 @@ class CTranslate2Engine(Engine):
             return self._score(inputs, [self.vocabulary.tokenizer.convert_tokens_to_ids(w) for w in winners])
         greedy: list[Scored] = [([], []) for _ in inputs]
 
-        def on_token(step: Any) -> None:
+        def on_token(step: Any) -> bool:
             ids, logprobs = greedy[step.batch_id]
             ids.append(step.token_id)
             logprobs.append(step.log_prob)
+            return bool(ends and ends(step.batch_id, step.token_id, step.log_prob))
 
         self._search(inputs, beam_size=1, return_scores=True, callback=on_token)
         return greedy

@@ -1,6 +1,5 @@
 """Models converted for CTranslate2, once each."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -8,15 +7,11 @@ import ctranslate2
 from filelock import FileLock
 
 from smallfirst.core.errors import first_line
+from smallfirst.core.files import cache_folder
 from smallfirst.core.hashing import digest
 from smallfirst.core.progress import log
 from smallfirst.engines.base import Unsupported
 from smallfirst.engines.checkpoint import Checkpoint, loading
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "smallfirst"
-    return Path(os.environ.get("SMALLFIRST_CACHE") or default)
 
 
 def converted(checkpoint: Checkpoint, precision: str) -> Path:

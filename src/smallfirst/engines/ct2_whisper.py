@@ -10,7 +10,7 @@ from smallfirst.core.arrays import Floats
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Signature
-from smallfirst.engines.base import Finished, Hardware
+from smallfirst.engines.base import Finished, Hardware, Needs
 from smallfirst.engines.batching import SharedClock, side_by_side
 from smallfirst.engines.checkpoint import fetch
 from smallfirst.engines.ct2 import CTranslate2Engine, load_model
@@ -29,7 +29,7 @@ class CTranslate2Whisper(CTranslate2Engine):
         self.max_rows = hardware.batch_size or SEGMENTS[self.model.device]
         self.clock = SharedClock()
 
-    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         def run(batch: list[int]) -> Finished:
             with self.clock.timing() as elapsed:
                 clips = [self.speech.read(examples[position]) for position in batch]

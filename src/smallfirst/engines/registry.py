@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,12 +14,16 @@ from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Hardware, Unsupported
 from smallfirst.engines.spec import Config, ModelSpec
 
+REMOTE = "openai"
+
 # Name: (module, class, extra)
 ENGINES: dict[str, tuple[str, str, str | None]] = {
     "ct2": ("smallfirst.engines.ct2", "CTranslate2Engine", "local"),
     "transformers": ("smallfirst.engines.transformers", "TransformersEngine", "local"),
+    REMOTE: ("smallfirst.engines.remote.engine", "RemoteEngine", None),
 }
 FASTEST_FIRST = ("ct2", "transformers")
+_ADDRESS = re.compile(r"@((?:\w+://|[^@]*:\d|localhost).*)")  # some models' names hold an @ too
 
 
 def engine_class(name: str) -> type[Engine]:
@@ -32,14 +37,27 @@ def engine_class(name: str) -> type[Engine]:
 
 
 def find_spec(name: str, config: Config) -> ModelSpec:
-    """The entry of models.toml with this name, or else `[ENGINE:]MODEL`."""
+    """The entry of models.toml with this name, or else `[ENGINE:]MODEL` or `openai:NAME@URL`."""
     spec = config.get(name) or ModelSpec(model=name)
     prefix, colon, rest = spec.model.partition(":")
+    if prefix != REMOTE and (spec.engine == REMOTE or (spec.base_url and not spec.engine)):
+        return spec.model_copy(update={"engine": REMOTE})  # a server's names may hold colons
     if not colon or Path(spec.model).is_dir():
         return spec
     if prefix not in ENGINES:
         raise unknown("engine", prefix, ENGINES)
-    return spec.model_copy(update={"engine": prefix, "model": rest})
+    spec = spec.model_copy(update={"engine": prefix, "model": rest})
+    if prefix == REMOTE and (found := _ADDRESS.search(rest)):
+        spec = spec.model_copy(update={"model": rest[: found.start()], "base_url": found[1]})
+    if not spec.model:
+        raise SmallfirstError(f"No model is named after {prefix}:. Write it as {prefix}:NAME.")
+    return spec
+
+
+def public_name(name: str) -> str:
+    """A model's name as a gateway's clients see it, without its engine or address."""
+    prefix, _, rest = name.partition(":")
+    return _ADDRESS.sub("", rest) if prefix in ENGINES else name
 
 
 def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bool = False) -> Signature:
@@ -54,6 +72,11 @@ def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bo
         except Unsupported as reason:
             log.info(f"Not using {name}: {reason}")
     return engine_class(able[-1]).sign(spec, decoding, hardware)
+
+
+def note_move(name: str, before: Signature, after: Signature) -> None:
+    if before.server and after.server and before.server.base_url != after.server.base_url:
+        log.warning(f"{name} has another address. Its log-probs are comparable only from the same kind of server.")
 
 
 def sign_for_forcing(spec: ModelSpec, like: Signature, hardware: Hardware) -> Signature:

@@ -4,14 +4,15 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import JsonValue, ValidationError
 
 from smallfirst.core.errors import SmallfirstError, first_problem
 from smallfirst.core.files import Stored, StrPath
 from smallfirst.core.prices import Prices
+from smallfirst.core.signature import Server
 
 
-class ModelSpec(Stored):
+class ModelSpec(Server):
     """What is left as None is chosen by the engine, and then pinned by the signature."""
 
     model: str
@@ -20,6 +21,9 @@ class ModelSpec(Stored):
     precision: str | None = None
     system: str | None = None
     prices: Prices | None = None
+    extra: dict[str, JsonValue] = {}
+    completions: bool | None = None
+    logprobs: bool | None = None  # whether to ask a server for them; by default all but the last model are asked
 
 
 class _Config(Stored):

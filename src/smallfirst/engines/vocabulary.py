@@ -1,7 +1,7 @@
 """Between text and token ids, in the same way for both local engines."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import transformers
@@ -11,11 +11,14 @@ from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.example import Example, Message
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Signature
+from smallfirst.engines.base import Watch
 from smallfirst.engines.checkpoint import Checkpoint, loading
 
 # T5's relative positions set no limit, but attention's memory grows with the square of the length.
 MAX_RELATIVE_POSITIONS = 4096
 MAX_CHARACTERS_PER_TOKEN = 100
+
+Ends = Callable[[int, int, float], bool]  # whether a batch's row ends at this token and log-prob
 
 
 class Vocabulary:
@@ -69,12 +72,9 @@ class Vocabulary:
     def _text(self, example: Example) -> str:
         if example.audio:
             raise SmallfirstError("it is audio, and this model reads text")
-        if example.response_format:
+        if example.wants_json:
             raise SmallfirstError("local engines do not enforce a response_format")
-        messages = example.messages or [{"role": "user", "content": example.prompt}]
-        messages = [{**message, "content": _content(message)} for message in messages]
-        if self.signature.system and messages[0]["role"] != "system":
-            messages.insert(0, {"role": "system", "content": self.signature.system})
+        messages = [{**message, "content": _content(message)} for message in example.chat(self.signature.system)]
         if example.tools and "tools" not in str(self.tokenizer.chat_template):
             raise SmallfirstError("it has no chat template for tools")
         if self.chat:
@@ -100,7 +100,7 @@ class Vocabulary:
         if list(ids) in self.choices:
             text, ended = (self.signature.decoding.choices or ())[self.choices.index(list(ids))], True
         else:
-            text = self.tokenizer.decode(ids[:-1] if ended else ids, skip_special_tokens=True).strip()
+            text = self.text(ids)
         return Output(
             text=text,
             logprobs=[min(logprob, 0.0) for logprob in logprobs],
@@ -110,6 +110,25 @@ class Vocabulary:
             finish_reason="stop" if ended else "length",
             **signals,
         )
+
+    def text(self, ids: Sequence[int]) -> str:
+        return str(
+            self.tokenizer.decode(ids[:-1] if ids[-1] in self.end_ids else ids, skip_special_tokens=True).strip()
+        )
+
+    def watching(self, watch: Watch | None, positions: Sequence[int]) -> Ends | None:
+        """`watch`, for a batch of the examples at `positions`."""
+        if watch is None:
+            return None
+        written: list[tuple[list[int], list[float]]] = [([], []) for _ in positions]
+
+        def ends(row: int, token: int, logprob: float) -> bool:
+            ids, logprobs = written[row]
+            ids.append(token)
+            logprobs.append(min(logprob, 0.0))
+            return watch(positions[row], logprobs, lambda: self.text(ids))
+
+        return ends
 
     def _show(self, token: int) -> str:
         if token not in self._shown:

@@ -15,7 +15,7 @@ from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.engines.transformers.forcing import teacher_force
-from smallfirst.metrics.registry import is_custom, make_metric
+from smallfirst.metrics.registry import make_metric, runs_unasked
 from smallfirst.proxies import targets
 from smallfirst.proxies.predictor import Predictor
 from smallfirst.recording.manifest import Model, Scoring
@@ -88,7 +88,7 @@ def observe_foreign(proxy: Predictor, model: Model, scoring: Scoring, examples: 
     # A recording may name a metric, but only the user can ask for their own code to run.
     if (
         scoring.metric
-        and not is_custom(scoring.metric)
+        and runs_unasked(scoring.metric)
         and not scoring.agreement_with
         and all(one.references for one in examples)
     ):

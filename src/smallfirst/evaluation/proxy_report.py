@@ -21,7 +21,7 @@ from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay, load_replay
 from smallfirst.stats.curves import Curve, auroc
 
-FOR_DETECTION = ("mutual-information", "entropy", "confidence")
+FOR_DETECTION = ("novelty", "mutual-information", "entropy", "confidence")
 REMOVED = np.linspace(0, 0.9, 91)
 SHOWN_REMOVED = (10, 20, 50)  # percent
 
@@ -61,6 +61,7 @@ class ProxyReport:
                 ),
             ]
             for name, found in by_set.items()
+            if any(one["spearman"] is not None for one in found.values())
         ]
         found = {
             "imitation": ("Imitation: the proxy's Spearman / Pearson", (["inputs", *self.targets], pairs)),
@@ -127,6 +128,8 @@ def report_proxy(
 def _imitation(seen: Observed) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for name, predicted in seen.predicted.items():
+        if name == targets.NOVELTY:
+            continue
         truth = seen.truth.get(name, np.full(len(predicted), np.nan))
         rivals = {
             rival: correlations(scores, targets.TARGETS[name].good * truth)["spearman"]

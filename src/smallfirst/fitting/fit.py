@@ -1,13 +1,17 @@
 """From a recording and a target to a cascade."""
 
+import json
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.replayed import Replayed, seen_by
+from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
+from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import promise
@@ -28,6 +32,8 @@ from smallfirst.stats.folds import portion
 AUTO_LEARNS_FROM = 150  # rows; fewer are better spent on testing a simple rule
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
+REMEMBERED_SCORES = 4096
+SETTING_ROWS = 30
 
 
 def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: Router | None = None) -> Cascade:
@@ -84,9 +90,32 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: R
         learning_rows=0 if learning is tested else len(learning),
         rows_needed=needed,
         large_signature=rows.models[-1].signature,
+        large_prices=rows.models[-1].prices,
+        labels=rows.manifest.scoring.labels,
+        settings=_settings(rows.manifest.traffic),
         alternatives=_alternatives(certified, target, source) if target.confidence else (),
     )
-    return Cascade(stages, rows.manifest.template, summary, np.unique(rows.ties)[:REMEMBERED_ROWS])
+    fitted = {
+        "fitted_rows": np.unique(rows.ties)[:REMEMBERED_ROWS],
+        "fitted_scores": _first_scores(stages, source, seed),
+    }
+    return Cascade(stages, rows.manifest.template, summary, fitted)
+
+
+def _settings(traffic: dict[str, int] | None) -> tuple[dict[str, Any], ...]:
+    """The decoding settings that a gateway saw often enough for the promise to say something of them."""
+    if not traffic:
+        return ({},)
+    return tuple(json.loads(one) for one, rows in traffic.items() if rows >= min(SETTING_ROWS, max(traffic.values())))
+
+
+def _first_scores(stages: list[Stage], source: Replayed, seed: int) -> Floats:
+    """What a gateway measures drift against."""
+    rows = np.random.default_rng(seed).permutation(len(source.ties))[:REMEMBERED_SCORES]
+    if len(stages) == 1:
+        return np.zeros(0, dtype=np.float32)
+    found, _ = source.route(stages[0], rows) if stages[0].skip else source.score(stages[0], stages[1], rows)
+    return np.sort(found.astype(np.float32))
 
 
 def _trials(gates: list[Gate], rows: Replay, router: Router | None) -> Trials:

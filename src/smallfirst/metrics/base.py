@@ -15,10 +15,15 @@ class Metric(ABC):
 
     worst = 0.0
     best = 1.0
+    reads_inputs = False
 
     @abstractmethod
     def score(self, texts: Sequence[str], references: Sequence[References]) -> list[float]:
         """The metric's own value for each text."""
+
+    def given(self, inputs: Sequence[str], texts: Sequence[str], references: Sequence[References]) -> list[float]:
+        """The same, knowing each text's input. NaN is a value that could not be had."""
+        return self.score(texts, references)
 
     def weights(self, references: Sequence[References]) -> list[float | None]:
         """Each example's weight in the metric's mean over a corpus, where they are not equal."""

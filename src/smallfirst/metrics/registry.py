@@ -7,22 +7,26 @@ from collections.abc import Sequence
 
 from smallfirst.core.errors import unknown
 from smallfirst.core.imports import is_import_path, require_extra
+from smallfirst.core.spending import Spending
+from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
-from smallfirst.metrics.choice import Choice
 from smallfirst.metrics.custom import Custom
 from smallfirst.metrics.number import NUMBER
+from smallfirst.metrics.structured import parsed
 from smallfirst.metrics.words import plain_digits
 
-# Name: (module, class, extra). A metric with an extra takes an argument, as `name:ARGUMENT`.
+# Name: (module, class, extra). `judge` and each metric with an extra take an argument, as `name:ARGUMENT`.
 METRICS: dict[str, tuple[str, str, str | None]] = {
     "exact": ("words", "Exact", None),
     "f1": ("words", "F1", None),
     "choice": ("choice", "Choice", None),
     "number": ("number", "Number", None),
+    "json": ("structured", "Json", None),
     "chrf": ("chrf", "Chrf", None),
     "wer": ("wer", "Wer", "local"),
     "bertscore": ("bertscore", "BertScore", "local"),
     "bleurt": ("bleurt", "Bleurt", "local"),
+    "judge": ("judge", "Judge", None),
 }
 MAX_LABELS = 30
 
@@ -31,17 +35,29 @@ def is_custom(name: str) -> bool:
     return is_import_path(name) and name.partition(":")[0] not in METRICS
 
 
-def make_metric(name: str, labels: Sequence[str] = (), device: str | None = None) -> Metric:
+def runs_unasked(name: str) -> bool:
+    """Whether a file that names this metric may have it run: it imports no user's code, and calls no server."""
+    return not is_custom(name) and not name.startswith("judge:")
+
+
+def make_metric(
+    name: str,
+    labels: Sequence[str] = (),
+    device: str | None = None,
+    config: Config | None = None,
+    spending: Spending | None = None,
+) -> Metric:
     if is_custom(name):
         return Custom(name)
     kind, _, model = name.partition(":")
-    if kind not in METRICS or (model and not METRICS[kind][2]):
+    if kind not in METRICS or (model and not METRICS[kind][2] and kind != "judge"):
         raise unknown("metric", name, [*METRICS, "package.module:function"])
     module, attribute, extra = METRICS[kind]
     if extra:
         require_extra(extra, f"The metric {kind}")
     found = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
-    metric: Metric = found(labels) if found is Choice else found(model or None, device) if extra else found()
+    arguments: dict[str, tuple[object, ...]] = {"choice": (labels,), "judge": (model, device, config or {}, spending)}
+    metric: Metric = found(*arguments.get(kind, (model or None, device) if extra else ()))
     return metric
 
 
@@ -52,6 +68,8 @@ def pick_metric(references: Sequence[References]) -> tuple[str, str]:
     # A leading zero marks a code, which 7 does not match.
     if all(NUMBER.fullmatch(plain_digits(text)) and not re.match(r"0\d", text) for text in first):
         return "number", "every reference is a number"
+    if all(isinstance(parsed(text), dict | list) for text in first):
+        return "json", "every reference is JSON"
     length = statistics.median(max(len(text.split()), len(text) // 10) for text in first)
     if distinct <= min(MAX_LABELS, len(first) / 3) and length <= 8:
         return "choice", f"the references are {distinct} labels"

@@ -20,9 +20,10 @@ from smallfirst.proxies.cache import StateCache, state_cache
 from smallfirst.proxies.encoders import Encoder, has_encoder, load_encoder
 from smallfirst.proxies.head import ACTIVATIONS, POOLINGS
 from smallfirst.proxies.losses import LOSSES
+from smallfirst.proxies.novelty import Novelty
 from smallfirst.proxies.predictor import WINDOW, Predictor
 from smallfirst.proxies.saved import Saved, SavedHead
-from smallfirst.proxies.training import Recipe, train
+from smallfirst.proxies.training import Recipe, Trained, train
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay, load_replay
 from smallfirst.stats.curves import pearson, spearman
@@ -66,7 +67,7 @@ def fit_proxy(
     if len(models) not in (1, 2):
         raise SmallfirstError("Name the model to imitate with -m, or two for the target gain: -m SMALL -m LARGE.")
     reader, replay = Reader(path), load_replay(path, models, group=group)
-    recorded = targets.recorded(reader, replay)
+    recorded = targets.recorded(reader, replay) | {targets.NOVELTY: np.zeros(len(replay))}
     values = {name: targets.require(recorded, name, path) for name in settings.targets}
     held = portion(replay.groups, HELD_OUT_SHARE, settings.seed)
     learning, held = replay.train_and_test() or (~held, held)
@@ -139,7 +140,10 @@ def fit_heads(
         recipe = Recipe(
             settings.pooling, settings.activation, settings.loss or targets.TARGETS[name].loss, settings.seed
         )
-        trained = train(cache, rows, wanted[rows], replay.groups[rows], recipe)
+        if name == targets.NOVELTY:
+            trained = Trained(Novelty.fit(cache, rows), np.ones(1), 0.0, np.full(len(rows), np.nan), None)
+        else:
+            trained = train(cache, rows, wanted[rows], replay.groups[rows], recipe)
         state = {key: tensor.numpy() for key, tensor in trained.head.state_dict().items()}
         kind, left_out = targets.TARGETS[name], np.full(len(arrays["learned_rows"]), np.nan, dtype=np.float32)
         left_out[np.searchsorted(arrays["learned_rows"], replay.ties[rows])] = trained.left_out.clip(
@@ -147,7 +151,9 @@ def fit_heads(
         )
         state |= {"slopes": trained.slopes, "offset": np.array([trained.offset]), "left_out": left_out}
         arrays |= {f"{name}.{key}": array for key, array in state.items()}
-        heads[name] = SavedHead(loss=recipe.loss, along=along, validation=trained.validation)
+        heads[name] = SavedHead(
+            loss=targets.TARGETS[name].loss and recipe.loss, along=along, validation=trained.validation
+        )
     saved = Saved.model_validate(
         {name: getattr(settings, name) for name in ("precision", "pooling", "activation")}
         | {"models": {model.name: model.signature for model in replay.models}, "template": replay.manifest.template}

@@ -8,7 +8,7 @@ ACTIVATIONS = ("softmax", "relu")
 MEMBERS = 5
 WIDTHS = (64, 32)
 ATTENTION_HEADS = 8
-DROPOUT = 0.2
+DROPOUT = 0.6
 
 
 def _layer(before: int, after: int) -> nn.Parameter:

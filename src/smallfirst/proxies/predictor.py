@@ -20,8 +20,9 @@ from smallfirst.engines.base import Hardware
 from smallfirst.engines.checkpoint import fetch
 from smallfirst.proxies.encoders import Encoder, load_encoder
 from smallfirst.proxies.head import Head, batched
+from smallfirst.proxies.novelty import Novelty
 from smallfirst.proxies.saved import FILE, Saved
-from smallfirst.proxies.targets import TARGETS, Values
+from smallfirst.proxies.targets import NOVELTY, TARGETS, Values
 from smallfirst.recording.replay import Replay
 
 WINDOW = 1024  # examples that are sorted into batches together
@@ -40,7 +41,10 @@ class Predictor:
 
     def __init__(self, saved: Saved, arrays: Arrays, hardware: Hardware) -> None:
         self.saved, self.arrays, self.hardware = saved, arrays, hardware
-        self.heads = {name: Head(saved.width, saved.pooling, saved.activation).eval() for name in saved.targets}
+        self.heads: dict[str, torch.nn.Module] = {
+            name: Novelty(saved.width) if name == NOVELTY else Head(saved.width, saved.pooling, saved.activation).eval()
+            for name in saved.targets
+        }
         for name, head in self.heads.items():
             head.load_state_dict({key: torch.tensor(arrays[f"{name}.{key}"]) for key in head.state_dict()})
 

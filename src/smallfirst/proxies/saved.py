@@ -11,7 +11,7 @@ from smallfirst.core.text import count, shown, table
 from smallfirst.data.template import Template
 
 FILE = "proxy.json"
-TargetName = Literal["confidence", "entropy", "mutual-information", "quality", "wer", "errors", "gain"]
+TargetName = Literal["confidence", "entropy", "mutual-information", "quality", "wer", "errors", "gain", "novelty"]
 
 
 class SavedHead(Stored):

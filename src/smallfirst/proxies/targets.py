@@ -31,7 +31,9 @@ TARGETS = {
     "wer": Kind(-1, "pearson", 0, math.inf),
     "errors": Kind(-1, "pearson", 0, math.inf),
     "gain": Kind(-1, "spearman", -1, 1),
+    "novelty": Kind(-1, "", 0, math.inf),
 }
+NOVELTY = "novelty"  # is measured on the inputs, and imitates nothing
 UNCERTAINTIES = ("confidence", "entropy", "mutual-information")
 _CURES = {
     "confidence": "log-probs",

@@ -19,9 +19,9 @@ from smallfirst.proxies.losses import LOSSES
 from smallfirst.stats.curves import pearson, spearman
 from smallfirst.stats.folds import folds
 
-LEARNING_RATE = 1e-3
+LEARNING_RATE = 5e-4
 QUERY_LEARNING_RATE = 1e-2
-WEIGHT_DECAY = 1.0
+WEIGHT_DECAY = 3.0
 BATCH = 64
 MIN_STEPS = 20  # between two looks at the validation rows
 MAX_STEPS = 100
@@ -39,7 +39,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Trained:
-    head: Head
+    head: torch.nn.Module
     slopes: Floats  # the prediction is the members' outputs times these, plus the offset
     offset: float
     left_out: Floats  # each row's prediction by the members that did not learn from it

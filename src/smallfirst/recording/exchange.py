@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
-from smallfirst.core.output import Output
+from smallfirst.core.output import FLOOR, ROUNDING, Output
 from smallfirst.data.examples import hashed_columns, split_of
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.task import Task
@@ -16,16 +16,13 @@ from smallfirst.data.template import checked_messages, structured
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.tables import examples_of
 
-ROUNDING = 1e-5  # servers report log-probs this far above zero for a certain token
-MARKER = -9999.0  # and this, or less, for a token that they did not measure
-FLOOR = -100.0
 SCORED = ("quality", "value", "weight")
 
 
 def _logprob(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value <= ROUNDING:
         raise ValueError(f"{value!r:.20} is no log-prob. Give natural logs of probabilities (0 or less), or no list")
-    return FLOOR if value <= MARKER else min(float(value), 0.0)
+    return min(float(max(value, FLOOR)), 0.0)
 
 
 LogProbs = list[Annotated[float, BeforeValidator(_logprob)]]
@@ -68,7 +65,7 @@ class Exchanged(BaseModel):
 OUTPUT_KEYS = [name for name in Exchanged.model_fields if name not in SCORED]
 
 
-def parse_line(row: Row, id: str, group: str | None, folder: Path) -> tuple[Example, dict[str, Exchanged]]:
+def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -> tuple[Example, dict[str, Exchanged]]:
     if row.problem:
         raise row.error(row.problem)
     shape = 'Write it as "outputs": {"MODEL": {"text": "...", "logprobs": [...]}}.'
@@ -90,7 +87,7 @@ def parse_line(row: Row, id: str, group: str | None, folder: Path) -> tuple[Exam
         audio=None if is_blank(row.get("audio")) else str((folder / as_text(row.get("audio"))).resolve()),
         tools=structured(row, "tools", list),
         response_format=structured(row, "response_format", dict),
-        references=Task().references(row),
+        references=task.references(row),
         split=split_of(row.get("split")),
         group=group,
         columns=hashed_columns(row),

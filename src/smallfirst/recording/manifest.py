@@ -68,6 +68,7 @@ class Manifest(Stored):
     models: tuple[Model, ...] = ()
     scoring: Scoring = Scoring()
     imported_from: str | None = None  # a hash of the file
+    traffic: dict[str, int] | None = None  # of a gateway: how many examples had each set of decoding settings
     tables: dict[TableName, tuple[Part, ...]] = {}
     parts_written: int = 0
 

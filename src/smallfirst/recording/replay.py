@@ -20,6 +20,7 @@ from smallfirst.core.text import count
 from smallfirst.data.row import Row, is_blank, listed
 from smallfirst.recording.manifest import Manifest, Model
 from smallfirst.recording.recording import Reader
+from smallfirst.recording.tables import MissingPart
 from smallfirst.stats.folds import joined
 
 COLUMNS = ["id", "key", "case", "input_hash", "split", "group"]
@@ -138,7 +139,18 @@ def load_replay(
     path: StrPath, names: Sequence[str] | None = None, unit: CostUnit | None = None, group: str | None = None
 ) -> Replay:
     """The named models, or all. Costs are in `unit` if given, and otherwise in money where every model has it."""
-    reader = Reader(path)
+    while True:
+        reader = Reader(path)
+        try:
+            return _load(reader, names, unit, group)
+        except MissingPart:
+            # A gateway that is still writing may have merged the part into another.
+            if Reader(path).manifest == reader.manifest:
+                raise
+
+
+def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, group: str | None) -> Replay:
+    path = reader.path
     if names and len(set(names)) < len(names):
         raise SmallfirstError("A model is named twice. Name each once, cheapest first.")
     models = [reader.model(name) for name in names] if names else _scored_models(reader)

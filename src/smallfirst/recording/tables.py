@@ -40,6 +40,10 @@ SCHEMAS = {
 }
 
 
+class MissingPart(SmallfirstError):
+    """A part that the manifest lists cannot be read."""
+
+
 def schema_of(table: str) -> pa.Schema:
     return SCHEMAS[table.partition("/")[0]]
 
@@ -59,7 +63,7 @@ def read_parts(folder: Path, table: str, parts: Sequence[Part], columns: Sequenc
             filled = [found[f.name] if f.name in found.column_names else pa.nulls(part.rows, f.type) for f in schema]
             read.append(pa.table(filled, schema=schema))
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-            raise SmallfirstError(
+            raise MissingPart(
                 f"{path} is missing or damaged ({first_line(error)}). "
                 "Restore it from a copy, or record to a new folder."
             ) from None

@@ -4,7 +4,7 @@ A part counts only once the manifest lists it, and the manifest is replaced in o
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -31,29 +31,37 @@ class Writer(Reader):
             path.unlink(missing_ok=True)
 
     def append(self, name: str, table: pa.Table) -> None:
-        if table.num_rows:
-            self._put(name, self.manifest.tables.get(name, ()), table)
-            self.merge(name, MERGE_AT)
+        self.append_all({name: table})
+
+    def append_all(self, tables: Mapping[str, pa.Table], **fields: Any) -> None:
+        """Add to several tables, and change the manifest's `fields`, in one step."""
+        if added := {name: table for name, table in tables.items() if table.num_rows}:
+            self._put({name: (self.manifest.tables.get(name, ()), table) for name, table in added.items()}, **fields)
+            for name in added:
+                self.merge(name, MERGE_AT)
 
     def replace(self, name: str, table: pa.Table) -> None:
-        self._put(name, (), table)
+        self._put({name: ((), table)})
 
     def merge(self, name: str, at_least: int = 2) -> None:
         """Join the small parts at a table's end."""
         parts = self.manifest.tables.get(name, ())
         keep = max((index + 1 for index, part in enumerate(parts) if part.rows >= FULL_PART_ROWS), default=0)
         if len(parts) - keep >= at_least:
-            self._put(name, parts[:keep], read_parts(self.path, name, parts[keep:]))
+            self._put({name: (parts[:keep], read_parts(self.path, name, parts[keep:]))})
 
     def without_qualities(self) -> dict[str, tuple[Part, ...]]:
         return {name: parts for name, parts in self.manifest.tables.items() if not name.startswith("quality/")}
 
-    def _put(self, name: str, kept: tuple[Part, ...], table: pa.Table) -> None:
-        number = self.manifest.parts_written
-        part = Part(file=f"part-{number:06d}.parquet", rows=table.num_rows)
-        with replacing(self.path / name / part.file) as file:
-            pq.write_table(table, file, compression="zstd", write_page_checksum=True)
-        self.update(tables={**self.manifest.tables, name: (*kept, part)}, parts_written=number + 1)
+    def _put(self, changes: Mapping[str, tuple[tuple[Part, ...], pa.Table]], **fields: Any) -> None:
+        """For each table: the parts that it keeps, and the rows of a new one."""
+        number, tables = self.manifest.parts_written, dict(self.manifest.tables)
+        for name, (kept, table) in changes.items():
+            part = Part(file=f"part-{number:06d}.parquet", rows=table.num_rows)
+            with replacing(self.path / name / part.file) as file:
+                pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+            tables[name] = (*kept, part)
+        self.update(tables=tables, parts_written=number + 1, **fields)
 
 
 def _files(folder: Path, manifest: Manifest) -> set[Path]:

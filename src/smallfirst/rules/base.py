@@ -84,7 +84,8 @@ class Rule(ABC):
 
 
 def usable(rule: Rule, outputs: Outputs) -> Mask:
-    return outputs.has(*rule.needs) & ~outputs.has("error")
+    rows = outputs.has(*rule.needs) & ~outputs.has("error")
+    return rows & ~outputs.floored() if "logprobs" in rule.needs else rows
 
 
 def scores(rule: Rule, outputs: Outputs) -> Floats:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from smallfirst.engines.transformers.networks import Batch
+from smallfirst.engines.vocabulary import Ends
 
 FORCED_POSITIONS = 256  # rows times steps whose logits are held at once
 DROP_SHARE = 0.25  # dropping rows copies the cache, so it waits until this share has finished
@@ -45,7 +46,9 @@ def _collect(tokens: Tensor, signals: Tensor, lengths: Tensor, summed: Tensor) -
     return [Decoded(ids[:n], own[:n], other[:n], entropy[:n], mean) for ids, (own, other, entropy), n, mean in rows]
 
 
-def greedy(batch: Batch, logits: Tensor, max_new_tokens: int, end_ids: list[int]) -> list[Decoded]:
+def greedy(
+    batch: Batch, logits: Tensor, max_new_tokens: int, end_ids: list[int], watched: Ends | None
+) -> list[Decoded]:
     size, device = len(logits), logits.device
     ends = torch.tensor(end_ids, dtype=torch.long, device=device)
     rows = torch.arange(size, device=device)
@@ -60,6 +63,13 @@ def greedy(batch: Batch, logits: Tensor, max_new_tokens: int, end_ids: list[int]
         signals[rows, step] = _signals(logits[:, 0], chosen)
         lengths[rows] += going
         summed[rows] += batch.hidden[:, 0].float() * going[:, None]
+        if watched:
+            # One copy to the host for the whole step.
+            step_values = torch.stack([one.double() for one in (rows, going, chosen, signals[rows, step, 0])], dim=1)
+            stops = [
+                bool(goes and watched(int(row), int(token), own)) for row, goes, token, own in step_values.tolist()
+            ]
+            going &= ~torch.tensor(stops, device=device)
         going &= ~torch.isin(chosen, ends)
         left = int(going.sum())
         if not left or step + 1 == max_new_tokens:

@@ -11,7 +11,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Decoding, Signature
-from smallfirst.engines.base import Engine, Finished, Hardware, Start, Unsupported
+from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Start, Unsupported
 from smallfirst.engines.batching import by_tokens, share_seconds
 from smallfirst.engines.checkpoint import Checkpoint, fetch
 from smallfirst.engines.devices import pick_device
@@ -20,7 +20,7 @@ from smallfirst.engines.speech import check_decoding, is_whisper
 from smallfirst.engines.transformers import decoding
 from smallfirst.engines.transformers.networks import Batch, Begun, DecoderOnlyBatch, EncoderDecoderBatch
 from smallfirst.engines.transformers.weights import PRECISIONS, load_weights
-from smallfirst.engines.vocabulary import Vocabulary
+from smallfirst.engines.vocabulary import Ends, Vocabulary
 
 START_TOKENS = {"cpu": 1024, "cuda": 16384}  # on a CPU, reading is fastest while the activations fit in cache
 BATCH_TOKENS = {"cpu": 4096, "cuda": 16384}
@@ -88,7 +88,7 @@ class TransformersEngine(Engine):
         copies = len(self.vocabulary.choices) or self.decoding.beams
         self.max_rows = hardware.batch_size or max(1, MAX_ROWS[self.device] // copies)
 
-    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         began = time.perf_counter()
         inputs, refused = self.vocabulary.encode(examples)
         encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
@@ -96,11 +96,11 @@ class TransformersEngine(Engine):
             yield refused
         for batch in self._batches(inputs, BATCH_TOKENS):
             rows = {position: inputs[position] for position in batch}
-            if embeddings:
+            if needs.embeddings:
                 starts = self._start(rows, encoding_seconds)
                 outputs = self._finish([starts[position] for position in batch])
             else:
-                outputs = self._decode(list(rows.values()), None)
+                outputs = self._decode(list(rows.values()), None, self.vocabulary.watching(needs.watch, batch))
                 share_seconds(outputs, encoding_seconds * len(batch))
             yield list(zip(batch, outputs, strict=True))
 
@@ -132,6 +132,7 @@ class TransformersEngine(Engine):
             outputs = [
                 Output(
                     input_tokens=len(row.ids),
+                    output_tokens=0,
                     first_embedding=vector(first[index]),
                     encoder_embedding=None if encoder is None else vector(encoder[index]),
                 )
@@ -149,16 +150,16 @@ class TransformersEngine(Engine):
         return [start.continued(output) for output, start in zip(outputs, starts, strict=True)]
 
     @torch.inference_mode()
-    def _decode(self, inputs: list[list[int]], begun: list[Begun] | None) -> list[Output]:
+    def _decode(self, inputs: list[list[int]], begun: list[Begun] | None, ends: Ends | None = None) -> list[Output]:
         began = time.perf_counter()
         outputs = [
             self.vocabulary.output(len(ids), row.ids, row.logprobs, **row.signals(embedding=bool(begun)))
-            for ids, row in zip(inputs, self._search(self.batch(inputs), begun), strict=True)
+            for ids, row in zip(inputs, self._search(self.batch(inputs), begun, ends), strict=True)
         ]
         share_seconds(outputs, time.perf_counter() - began)
         return outputs
 
-    def _search(self, batch: Batch, begun: list[Begun] | None) -> list[decoding.Decoded]:
+    def _search(self, batch: Batch, begun: list[Begun] | None, ends: Ends | None = None) -> list[decoding.Decoded]:
         logits = batch.open(begun)
         if self.decoding.choices:
             return decoding.best_choice(batch, logits, self.vocabulary.choices)
@@ -166,7 +167,7 @@ class TransformersEngine(Engine):
             # The search's own scores are processed and shuffled among beams, so the winner is scored afresh.
             winners = batch.beam_search(self.model.generation_config).tolist()
             return decoding.forced(batch, logits, [self._until_end(ids) for ids in winners])
-        return decoding.greedy(batch, logits, self.decoding.max_new_tokens, self.end_ids)
+        return decoding.greedy(batch, logits, self.decoding.max_new_tokens, self.end_ids, ends)
 
     def _until_end(self, ids: list[int]) -> list[int]:
         return ids[: next((at + 1 for at, token in enumerate(ids) if token in self.end_ids), len(ids))]

@@ -12,7 +12,7 @@ from smallfirst.core.arrays import Floats
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Signature
-from smallfirst.engines.base import Finished, Hardware, Start
+from smallfirst.engines.base import Finished, Hardware, Needs, Start
 from smallfirst.engines.checkpoint import fetch
 from smallfirst.engines.speech import Speech, joined, positions
 from smallfirst.engines.transformers.engine import TransformersEngine, load_model, vector
@@ -73,10 +73,10 @@ class TransformersWhisper(TransformersEngine):
         )
         self.max_rows = hardware.batch_size or SEGMENTS[self.model.device.type]
 
-    def generate(self, examples: Sequence[Example], *, embeddings: bool = False) -> Iterator[Finished]:
+    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         for first in range(0, len(examples), self.max_rows):
             outputs = self._finish(self.start(examples[first : first + self.max_rows]))
-            for output in [] if embeddings else outputs:
+            for output in [] if needs.embeddings else outputs:
                 output.decoder_embedding = output.encoder_embedding = output.first_embedding = None
                 output.start_seconds = None
             yield list(enumerate(outputs, first))

@@ -1,0 +1,107 @@
+"""Making the outputs that a recording lacks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from smallfirst.batch.record import Job
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.output import Output
+from smallfirst.core.progress import log, progress
+from smallfirst.core.text import count
+from smallfirst.engines import registry
+from smallfirst.engines.base import Engine, Needs
+from smallfirst.engines.remote.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN
+from smallfirst.recording.manifest import Model
+from smallfirst.recording.missing import Missing
+from smallfirst.recording.tables import outputs_table
+from smallfirst.recording.writer import Writer
+
+WINDOW = 4096  # examples that are sorted into batches together
+PROBES = 4
+FAILURES_IN_A_ROW = 32
+
+Made = list[tuple[Example, Output]]
+
+
+def run_models(writer: Writer, names: Sequence[str], job: Job) -> None:
+    """Each server is tried on a few examples first, so that a fault in one shows before any is paid in full."""
+    models = [writer.model(name) for name in names]
+    for model in models:
+        if model.signature and model.signature.server:
+            _probe(writer, model, job)
+    for model in models:
+        _run(writer, model, job)
+
+
+def _needs(writer: Writer, model: Model, job: Job) -> Needs:
+    models = writer.manifest.models
+    asked = registry.find_spec(model.name, job.config).logprobs
+    return Needs(len(models) == 1 or model != models[-1] if asked is None else asked, job.embeddings)
+
+
+def _generate(engine: Engine, model: Model, examples: Iterator[Example], needs: Needs, job: Job) -> Iterator[Made]:
+    while window := list(islice(examples, 1)):
+        if not (size := job.spending.allows(model.name, model.prices, WINDOW)):
+            return
+        window += islice(examples, size - 1)
+        for finished in engine.generate(window, needs):
+            for _, output in finished:
+                job.spending.add(model.name, model.prices, output)
+            yield [(window[position], output) for position, output in finished]
+
+
+def _store(writer: Writer, model: Model, made: Made) -> None:
+    writer.append(model.outputs, outputs_table([one.input_hash for one, _ in made], [output for _, output in made]))
+
+
+def _probe(writer: Writer, model: Model, job: Job) -> None:
+    assert model.signature
+    missing, needs = Missing(writer, model, False), _needs(writer, model, job)
+    if missing.done:
+        if needs.logprobs and not missing.has_logprobs and model != writer.manifest.models[-1]:
+            log.warning(f"{model.name} was recorded without log-probs, so it can only end a cascade or follow a proxy.")
+        return
+    with registry.loaded(model.signature, job.hardware) as engine:
+        made = [pair for some in _generate(engine, model, islice(missing, PROBES), needs, job) for pair in some]
+    faults = Counter(output.fault for _, output in made)
+    if made and all(output.error for _, output in made) and (faults[SERVER_DOWN] or len(made) == PROBES):
+        raise SmallfirstError(str(made[0][1].error))
+    broken = [fault for fault in faults.elements() if fault in OF_THE_SERVER]
+    if 2 * len(broken) >= len(made) > 0 and model != writer.manifest.models[-1]:
+        raise SmallfirstError(
+            f"Stopped after {count(len(made), 'request')}, since {model.name} {FAULTS[str(broken[0])]}. "
+            "To record it without log-probs, for a proxy to route, set logprobs = false for it in models.toml."
+        )
+    _store(writer, model, made)
+
+
+def _run(writer: Writer, model: Model, job: Job) -> None:
+    """Each batch is on disk before the next is waited for."""
+    assert model.signature
+    missing = Missing(writer, model, job.embeddings and not model.signature.server)
+    if missing.redone:
+        writer.update(tables=writer.without_qualities())  # a second run may not give the very same texts
+    if not len(missing) or not job.spending.allows(model.name, model.prices, 1):
+        return
+    errors, first_error, faults, in_a_row = 0, None, 0, 0
+    spent = (lambda: str(job.spending)) if model.prices else None
+    with (
+        registry.loaded(model.signature, job.hardware) as engine,
+        progress(model.name, len(missing), note=spent) as advance,
+    ):
+        for made in _generate(engine, model, iter(missing), _needs(writer, model, job), job):
+            _store(writer, model, made)
+            for example, output in made:
+                errors, faults = errors + bool(output.error), faults + (output.fault in FAULTS)
+                first_error = first_error or (output.error and f"example {example.id}: {output.error}")
+                in_a_row = in_a_row + 1 if output.fault == SERVER_DOWN else 0
+                if in_a_row == FAILURES_IN_A_ROW:
+                    raise SmallfirstError(f"{output.error} Then repeat the command: finished work is kept.")
+            advance(len(made))
+    writer.merge(model.outputs)
+    if errors:
+        log.warning(f"{model.name} gave no output for {count(errors, 'example')}. The first is {first_error}")
+    if faults:
+        log.warning(f"{model.name} gave {count(faults, 'output')} without a usable signal.")

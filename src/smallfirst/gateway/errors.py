@@ -1,0 +1,34 @@
+"""What a client is told when there is no answer."""
+
+from smallfirst.engines.remote.client import Failure
+from smallfirst.engines.remote.replies import Json
+
+KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class Refusal(Exception):
+    def __init__(
+        self, status: int, message: str, code: str | None = None, param: str | None = None, wait: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param = status, code, param
+        self.headers = {"retry-after": wait} if wait and wait.isascii() and wait.isprintable() else {}
+
+    @property
+    def body(self) -> Json:
+        kind = KINDS.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+    @classmethod
+    def of(cls, model: str, failure: Failure) -> "Refusal":
+        """The last model's failure. Only a fault of the request itself is passed on in the server's words."""
+        if failure.status in (400, 413, 422):
+            code, param = (
+                None if failure.body.get(key) is None else str(failure.body[key]) for key in ("code", "param")
+            )
+            return cls(400, failure.detail or f"{model} {failure.reason}.", code, param)
+        if failure.status == 429:
+            return cls(
+                429, f"{model} is over its rate limit or quota.", "upstream_rate_limit", wait=failure.retry_after
+            )
+        return cls(502, f"{model} {failure.reason}, so there is no answer. Try again.", "upstream_failed")

@@ -1,0 +1,132 @@
+"""Whether a running cascade saves, sees the traffic that it was fitted on, and keeps its promise."""
+
+import math
+from collections import deque
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from smallfirst.cascade.summary import Summary
+from smallfirst.core.arrays import Floats
+from smallfirst.core.prices import CostUnit
+from smallfirst.core.progress import log
+from smallfirst.engines.remote.replies import Json
+from smallfirst.gateway.meters import Meters
+from smallfirst.stats.sequence import ConfidenceSequence
+
+RECENT = 1000  # scores
+DRIFT_ALPHA = 0.001
+MIN_DRIFT = 0.05  # less may be real, and is too small to matter
+MIN_AUDITS = 10  # before they, and not the recording, say what the large model would have cost
+GAUGES = {
+    ("saving", "spent"): "The cost of the answers so far.",
+    ("saving", "audits"): "The cost of the audits and shadow runs so far.",
+    ("saving", "large_alone"): "What the large model alone would have cost.",
+    ("saving", "share"): "The share of that which was saved, after paying for the audits.",
+    ("drift", "distance"): "The Kolmogorov-Smirnov distance between recent scores and those of the fit.",
+    ("drift", "drifted"): "1 where that is more than chance explains.",
+    ("agreement", "audits"): "Audits that were scored.",
+    ("agreement", "mean"): "Audited agreement with the large model.",
+    ("agreement", "low"): "The low end of its interval, which is valid at all times.",
+    ("agreement", "high"): "The high end of its interval.",
+}
+
+
+class Monitor:
+    def __init__(self, summary: Summary | None, fitted_scores: Floats, unit: CostUnit, meters: Meters) -> None:
+        self.summary, self.fitted_scores, self.unit, self.meters = summary, fitted_scores, unit, meters
+        self.metric: str | None = None
+        self.agreement = ConfidenceSequence((summary and summary.target.confidence) or 0.9)
+        self.recent: deque[float] = deque(maxlen=RECENT)
+        self.spent = self.audit_cost = self.large_cost = self.spared_cost = 0.0
+        self.spared = self.spared_audits = self.uncosted = 0
+        self._warned = False
+        for (part, key), meaning in GAUGES.items():
+            meters.gauge(f"{part}_{key}", meaning).set_function(partial(self._gauge, part, key))
+
+    def answered(self, cost: float, large_cost: float | None, first_score: float | None) -> None:
+        """`large_cost` is None where the large model was spared."""
+        if first_score is not None:
+            self.recent.append(first_score)
+        if math.isnan(cost):
+            self.uncosted += 1
+            return
+        self.spent += cost
+        self.large_cost += large_cost or 0.0
+        self.spared += large_cost is None
+
+    def wasted(self, cost: float) -> None:
+        """What had been paid for a request that got no answer."""
+        self.spent += 0.0 if math.isnan(cost) else cost
+
+    def audited(self, cost: float, spared_cost: float | None) -> None:
+        """`spared_cost` is the large model's, where only the audit ran it."""
+        self.audit_cost += 0.0 if math.isnan(cost) else cost
+        if spared_cost is not None and not math.isnan(spared_cost):
+            self.spared_cost, self.spared_audits = self.spared_cost + spared_cost, self.spared_audits + 1
+
+    def agreed(self, value: float) -> None:
+        self.agreement.add(value)
+        if not self._warned and self._agreement()["promise"] == "broken":
+            self._warned = True
+            log.warning("The audits show that the cascade no longer keeps its promise. Fit it again on new traffic.")
+
+    def _saving(self) -> Json:
+        expected = self.summary.expected if self.summary and self.summary.expected.cost_unit == self.unit else None
+        audited = self.spared_audits >= MIN_AUDITS
+        each = self.spared_cost / self.spared_audits if audited else expected and expected.large_cost
+        alone = None if self.spared and each is None else self.large_cost + self.spared * (each or 0.0)
+        return {
+            "unit": self.unit,
+            "spent": self.spent,
+            "audits": self.audit_cost,
+            "large_alone": alone,
+            "share": 1 - (self.spent + self.audit_cost) / alone if alone else None,
+            "estimated_from": None if not self.spared or alone is None else "audits" if audited else "recording",
+            "answers_without_a_cost": self.uncosted,
+        }
+
+    def _drift(self) -> Json:
+        fitted, recent = self.fitted_scores, np.sort(np.array(self.recent, dtype=np.float32))
+        if not len(fitted) or not len(recent):
+            return {"scores": len(recent), "distance": None, "drifted": None}
+        points = np.concatenate([fitted, recent])
+        shares = [np.searchsorted(one, points, side="right") / len(one) for one in (fitted, recent)]
+        distance = float(np.abs(shares[0] - shares[1]).max())
+        by_chance = math.sqrt(-math.log(DRIFT_ALPHA / 2) / 2 * (1 / len(fitted) + 1 / len(recent)))
+        return {"scores": len(recent), "distance": distance, "drifted": distance > max(by_chance, MIN_DRIFT)}
+
+    def _agreement(self) -> Json:
+        """Audits have no references, so they can judge only a promise about agreement."""
+        (low, high), summary, floor, state = self.agreement.interval, self.summary, None, None
+        if summary and summary.target.confidence and summary.expected.agreement_with == summary.expected.large_model:
+            floor = summary.target.factor - summary.target.allowance
+            state = "holds" if low >= floor else "broken" if high < floor else "undecided"
+        found = {"metric": self.metric, "audits": self.agreement.size, "mean": self.agreement.mean}
+        return found | {
+            "low": low,
+            "high": high,
+            "confidence": self.agreement.confidence,
+            "promised": floor,
+            "promise": state,
+        }
+
+    def _gauge(self, part: str, key: str) -> float:
+        value: Any = getattr(self, f"_{part}")()[key]
+        return math.nan if value is None else float(value)
+
+    def status(self) -> Json:
+        meters = self.meters
+        return {
+            "answers": {model: number for (model,), number in meters.totals(meters.answers).items()},
+            **{name: meters.totals(getattr(meters, name))[()] for name in ("deferred", "unfitted", "recorded")},
+            "dropped": {reason: number for (reason,), number in meters.totals(meters.dropped).items()},
+            "faults": [
+                {"model": model, "fault": fault, "count": number}
+                for (model, fault), number in meters.totals(meters.faults).items()
+            ],
+            "saving": self._saving(),
+            "drift": self._drift(),
+            "agreement": self._agreement(),
+        }
