@@ -1,6 +1,5 @@
 """One conformance suite for every engine, against a plain forward pass of the same model."""
 
-
 import numpy as np
 import pytest
 import torch
@@ -66,6 +65,45 @@ def test_a_watch_sees_each_token_and_ends_only_its_own_output(engine, kind):
     assert (watched[2].tokens, watched[2].finish_reason) == (whole[2].tokens[:3], "length")
     assert [one.text for one in watched[:2] + watched[3:]] == [one.text for one in whole[:2] + whole[3:]]
     assert seen == {position: (one.logprobs, one.text) for position, one in enumerate(watched)}
+
+
+@pytest.mark.parametrize("kind", ["llama-chat", "gpt2"])
+@devices
+def test_a_shared_prefix_is_computed_once_and_changes_nothing(kind, device):
+    loaded, reference, prefixes = load(kind, "ct2", device), plain(kind), []
+    search = loaded._search
+    loaded._search = lambda inputs, **options: (
+        prefixes.append(options.get("static_prompt")) or search(inputs, **options)
+    )
+    openings = [f"{number} " + "It rained all week. " * 8 for number in range(6)]  # more than are kept
+    calls = [[opening + prompt for prompt in ("", "a", PROMPTS[1])] for opening in openings]
+    for prompts in [*calls, [openings[0] + "Why?"], [openings[0][:60]]]:
+        outputs = in_order(loaded.generate([Example("", prompt) for prompt in prompts]))
+        for prompt, output in zip(prompts, outputs, strict=True):
+            np.testing.assert_allclose(
+                output.logprobs, reference.logprobs(prompt, reference.generate(prompt)), atol=TOLERANCE
+            )
+            assert output.input_tokens == len(reference.ids(prompt))
+    assert (min(map(len, prefixes[:-1])) > 30, prefixes[-1]) == (True, None)
+
+
+@engines
+@devices
+def test_batches_shrink_after_running_out_of_memory(engine, device, caplog):
+    loaded, most = load("llama-chat", engine, device), [2]
+    whole, decode = in_order(loaded.generate(EXAMPLES * 3)), loaded._decode
+
+    def limited(inputs, *rest):
+        if len(inputs) > most[0]:
+            raise RuntimeError("CUDA failed with error out of memory")
+        return decode(inputs, *rest)
+
+    loaded._decode = limited
+    assert [one.text for one in in_order(loaded.generate(EXAMPLES * 3))] == [one.text for one in whole]
+    assert "batches are halved" in caplog.text
+    most[0] = 0
+    with pytest.raises(SmallfirstError, match="on a single input"):
+        in_order(loaded.generate(EXAMPLES))
 
 
 @engines

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import openai
 import pytest
@@ -11,6 +12,7 @@ from tiny_models import SMALL, tiny_model
 
 import smallfirst as sf
 from benchmarks.serving import serving
+from smallfirst.cascade.stage import Threshold
 from smallfirst.gateway.batcher import Batcher
 
 TEXTS = [f"Translate to German: The house has {n} rooms, and the garden is large." for n in range(40)]
@@ -22,6 +24,7 @@ def fitted(tmp_path_factory):
     models = [tiny_model("llama-chat"), SMALL]
     recording = sf.record(TEXTS, models, folder / "r", max_new_tokens=24, precision="float32", metric="chrf")
     cascade = sf.fit(recording, defer=1, rule="chow-sum")
+    cascade._stages = (replace(cascade._stages[0], threshold=Threshold(1.0)), cascade._stages[1])  # all defer
     cascade.save(folder / "c")
     return cascade, folder / "c"
 

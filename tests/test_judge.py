@@ -1,4 +1,3 @@
-
 import pytest
 from helpers import cli, write_lines
 from tiny_models import SMALL

@@ -64,8 +64,10 @@ def test_its_completions_have_logprobs_too(url):
 def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
     def ask(served, numbers):
         def one(number):
-            asked = {"model": "m", "messages": chat(f"What is {number} + 1?"), "temperature": 0, "stop": [".", "\n"]}
-            return served.client().chat.completions.create(**asked, max_tokens=20)
+            text = f"Write sentence {number} of a story."
+            return served.client().chat.completions.create(
+                model="m", messages=chat(text), temperature=0, stop=[" a", " t", " w", ","], max_tokens=12
+            )
 
         with ThreadPoolExecutor(4) as pool:
             return list(pool.map(one, numbers))
@@ -78,13 +80,14 @@ def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
             )
         )
         with serving("-m", "small", "-m", "large", "-c", tmp_path / "m.toml", "--record-to", tmp_path / "r") as served:
-            assert {reply.model for reply in ask(served, range(48))} == {"large"}
+            assert {reply.model for reply in ask(served, range(24))} == {"large"}
+            eventually(lambda: served.get("/status")["recorded"] == 24)
             assert served.stop() == 0
         cascade = sf.fit(tmp_path / "r", defer=0.5)
-        assert (cascade.verdict, cascade.expected.rows) == ("cascade", 48)
+        assert (cascade.verdict, cascade.expected.rows) == ("cascade", 24)
         cascade.save(tmp_path / "c")
         with serving(tmp_path / "c", "--audit", 1) as served:
-            assert {reply.model for reply in ask(served, range(0, 48, 3))} == {"small", "large"}
+            assert {reply.model for reply in ask(served, range(0, 24, 2))} == {"small", "large"}
             chunks = served.client().chat.completions.create(model="m", messages=TURNS, max_tokens=8, stream=True)
             assert len([one for one in chunks if one.choices[0].delta.content]) > 1
-            eventually(lambda: served.get("/status")["agreement"]["audits"] == 17)
+            eventually(lambda: served.get("/status")["agreement"]["audits"] == 13)

@@ -154,3 +154,11 @@ def test_run_and_check_price_the_large_models_start_alike(tmp_path):
     recording = sf.record(rows, ["s", "l"], tmp_path / "r", config=config, embeddings=True, max_new_tokens=2)
     cascade = sf.fit(recording, defer=0.4, rule="post-hoc-embed-1+2")
     assert sf.run(cascade, rows, tmp_path / "out.jsonl").cost / 45 == pytest.approx(sf.check(cascade, recording).cost)
+
+
+def test_equal_inputs_are_answered_and_paid_once(cascade, fake):
+    loaded = sf.Cascade.load(cascade)
+    fake.calls.clear()
+    first, other, again = loaded.batch(["1 + 2", "3 + 4", "1 + 2"])
+    assert [call for call in fake.calls if call[0] == "small"] == [("small", "1 + 2"), ("small", "3 + 4")]
+    assert (again.text, again.score, again.cost, first.cost > 0 < other.cost) == (first.text, first.score, 0, True)

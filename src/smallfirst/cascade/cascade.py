@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -153,6 +153,16 @@ class Cascade:
         return digest(stages, self._template.model_dump(), {k: v.tolist() for k, v in arrays.items()}, located)
 
     def _answer(self, examples: Sequence[Example]) -> list[Answer]:
+        """Equal inputs are answered once, and the first of them bears the cost."""
+        distinct = {example.input_hash: example for example in examples}
+        found = dict(zip(distinct, self._decided(list(distinct.values())), strict=True))
+        answers = []
+        for key in (example.input_hash for example in examples):
+            answers.append(found[key])
+            found[key] = replace(found[key], cost=0.0) if len(distinct) < len(examples) else found[key]
+        return answers
+
+    def _decided(self, examples: Sequence[Example]) -> list[Answer]:
         with self._lock:
             live = Live(self._loaded(), examples)
             decisions = decide(self._stages, live)

@@ -1,7 +1,7 @@
 """CTranslate2: the tuned engine."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ctranslate2
@@ -13,12 +13,15 @@ from smallfirst.engines.batching import SharedClock, by_tokens, share_seconds, s
 from smallfirst.engines.checkpoint import Checkpoint, fetch, loading
 from smallfirst.engines.ct2_cache import converted
 from smallfirst.engines.devices import cores, pick_device
+from smallfirst.engines.memory import Room
+from smallfirst.engines.prefixes import Prefixes
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.engines.speech import check_decoding, is_whisper
 from smallfirst.engines.vocabulary import Ends, Vocabulary
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 MAX_ROWS = {"cpu": 64, "cuda": 512}
+PREFIX_ROOM = 8  # times the tokens of a batch
 MAX_REPLICAS = 8  # they share weights, but each needs a batch of its own
 
 Tokens = list[str]
@@ -38,9 +41,9 @@ def _placement(hardware: Hardware, precision: str | None) -> tuple[str, int, str
 
 
 def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware: Hardware) -> Any:
-    """On a CPU, single-thread replicas side by side are faster than one model on all threads."""
+    """On a CPU, single-thread replicas side by side are faster than one model on all threads, but for a lone input."""
     device, index, precision = _placement(hardware, signature.precision)
-    replicas = min(cores(), MAX_REPLICAS) if device == "cpu" else 1
+    replicas = min(cores(), MAX_REPLICAS) if device == "cpu" and hardware.batch_size != 1 else 1
     folder = converted(checkpoint, precision)
     with loading(checkpoint):
         return kind(
@@ -80,7 +83,7 @@ class CTranslate2Engine(Engine):
         self.replicas = self.model.num_translators if self.vocabulary.encoder_decoder else self.model.num_generators
         self.max_rows = hardware.batch_size or MAX_ROWS[self.model.device]
         self.max_tokens = BATCH_TOKENS[self.model.device]
-        self.clock = SharedClock()
+        self.clock, self.room, self.prefixes = SharedClock(), Room(), Prefixes()
 
     def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         began = time.perf_counter()
@@ -88,28 +91,40 @@ class CTranslate2Engine(Engine):
         encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
         if refused:
             yield refused
+        # Scoring a given answer cannot start from a shared state.
+        greedy = not self.decoding.choices and self.decoding.beams == 1
+        prefix, kept = (
+            self.prefixes.of(inputs.values()) if greedy and not self.vocabulary.encoder_decoder else ([], False)
+        )
+        shared = {"static_prompt": self._tokens(prefix), "cache_static_prompt": kept} if prefix else {}
 
         def run(batch: list[int]) -> Finished:
             with self.clock.timing() as elapsed:
                 ends = self.vocabulary.watching(needs.watch, batch)
-                scored = self._decode([self._tokens(inputs[position]) for position in batch], ends)
+                scored = self._decode([self._tokens(inputs[at][len(prefix) :]) for at in batch], ends, shared)
                 outputs = [self.vocabulary.output(len(inputs[p]), *s) for p, s in zip(batch, scored, strict=True)]
             share_seconds(outputs, elapsed.seconds + encoding_seconds * len(batch))
             return list(zip(batch, outputs, strict=True))
 
-        yield from side_by_side(run, self._batches(inputs), self.replicas)
+        yield from self._each(run, self._batches(inputs, len(prefix)), self.replicas)
 
-    def _batches(self, inputs: dict[int, list[int]]) -> list[list[int]]:
-        rows = min(self.max_rows, -(-len(inputs) // self.replicas))
+    def _each(self, run: Callable[[list[int]], Finished], batches: list[list[int]], threads: int) -> Iterator[Finished]:
+        return side_by_side(lambda batch: [one for some in self.room.run(run, batch) for one in some], batches, threads)
+
+    def _batches(self, inputs: dict[int, list[int]], prefix: int) -> list[list[int]]:
+        # Each row holds a copy of the prefix's state.
+        rows = min(
+            self.max_rows, -(-len(inputs) // self.replicas), max(PREFIX_ROOM * self.max_tokens // (prefix or 1), 1)
+        )
         # Beside a one-token prompt, a Generator hands back the other prompts as if it had written them.
-        longer = {position: len(ids) for position, ids in inputs.items() if len(ids) > 1}
+        longer = {position: len(ids) - prefix for position, ids in inputs.items() if len(ids) > 1}
         single = {position: 1 for position, ids in inputs.items() if len(ids) == 1}
         return by_tokens(longer, self.max_tokens, rows) + by_tokens(single, self.max_tokens, rows)
 
     def _tokens(self, ids: Sequence[int]) -> Tokens:
         return list(self.vocabulary.tokenizer.convert_ids_to_tokens(ids))
 
-    def _decode(self, inputs: list[Tokens], ends: Ends | None) -> list[Scored]:
+    def _decode(self, inputs: list[Tokens], ends: Ends | None, shared: dict[str, Any]) -> list[Scored]:
         choices = self.vocabulary.choices
         if choices:
             scored = [self._score(inputs, [choice] * len(inputs)) for choice in choices]
@@ -129,7 +144,7 @@ class CTranslate2Engine(Engine):
             logprobs.append(step.log_prob)
             return bool(ends and ends(step.batch_id, step.token_id, step.log_prob))
 
-        self._search(inputs, beam_size=1, return_scores=True, callback=on_token)
+        self._search(inputs, beam_size=1, return_scores=True, callback=on_token, **shared)
         return greedy
 
     def _search(self, inputs: list[Tokens], **options: Any) -> list[Any]:

@@ -11,9 +11,10 @@ from smallfirst.core.example import Example
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Signature
 from smallfirst.engines.base import Finished, Hardware, Needs
-from smallfirst.engines.batching import SharedClock, side_by_side
+from smallfirst.engines.batching import SharedClock
 from smallfirst.engines.checkpoint import fetch
 from smallfirst.engines.ct2 import CTranslate2Engine, load_model
+from smallfirst.engines.memory import Room
 from smallfirst.engines.speech import Speech, joined
 
 # Each step's logits are kept until a batch ends, at 200 kB a token, which bounds the batch.
@@ -27,7 +28,7 @@ class CTranslate2Whisper(CTranslate2Engine):
         self.decoding = signature.decoding
         self.model = load_model(ctranslate2.models.Whisper, checkpoint, signature, hardware)
         self.max_rows = hardware.batch_size or SEGMENTS[self.model.device]
-        self.clock = SharedClock()
+        self.clock, self.room = SharedClock(), Room()
 
     def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         def run(batch: list[int]) -> Finished:
@@ -43,9 +44,9 @@ class CTranslate2Whisper(CTranslate2Engine):
             outputs = [joined([next(made) for _ in clip]) if isinstance(clip, list) else clip for clip in clips]
             return list(zip(batch, outputs, strict=True))
 
-        rows = list(range(len(examples)))
-        batches = [rows[first : first + self.max_rows] for first in rows[:: self.max_rows]]
-        yield from side_by_side(run, batches, self.model.num_workers)
+        rows, size = list(range(len(examples))), min(self.max_rows, -(-len(examples) // self.model.num_workers) or 1)
+        batches = [rows[first : first + size] for first in rows[::size]]
+        yield from self._each(run, batches, self.model.num_workers)
 
     def _transcribe(self, segments: list[Floats]) -> list[Output]:
         encoded = self.model.encode(ctranslate2.StorageView.from_array(self.speech.features(segments)))

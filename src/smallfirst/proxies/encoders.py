@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from smallfirst.data import audio
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.batching import by_tokens
 from smallfirst.engines.checkpoint import Checkpoint, loading
+from smallfirst.engines.memory import Room
 from smallfirst.engines.speech import is_whisper
 from smallfirst.engines.transformers.weights import load_weights
 
@@ -56,7 +58,7 @@ class TextEncoder(Encoder):
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model
         self.device, self.shots = model.device, shots
         self.window = min(WINDOW_TOKENS, self.tokenizer.model_max_length)
-        self.max_rows = hardware.batch_size or 256
+        self.max_rows, self.room = hardware.batch_size or 256, Room()
 
     @torch.inference_mode()
     def encode(self, examples: Sequence[Example]) -> Iterator[Encoded]:
@@ -74,14 +76,17 @@ class TextEncoder(Encoder):
         yield from refused.items()
         lengths = {row: len(ids[row]) for row, at in enumerate(owners) if at not in refused}
         parts: dict[int, dict[int, Tensor]] = {}
-        for batch in by_tokens(lengths, BATCH_TOKENS[self.device.type], self.max_rows):
+
+        def run(batch: list[int]) -> Tensor:
             rows = [torch.tensor(ids[row]) for row in batch]
             padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(self.device)
             mask = padded >= 0
-            states = self.model(
-                input_ids=padded.where(mask, self.tokenizer.pad_token_id or 0), attention_mask=mask.long()
-            )[0]
-            for row, own in zip(batch, states.float().cpu(), strict=True):
+            tokens = padded.where(mask, self.tokenizer.pad_token_id or 0)
+            states: Tensor = self.model(input_ids=tokens, attention_mask=mask.long())[0]
+            return states.float().cpu()
+
+        for batch in by_tokens(lengths, BATCH_TOKENS[self.device.type], self.max_rows):
+            for row, own in zip(batch, chain.from_iterable(self.room.run(run, batch)), strict=True):
                 at = owners[row]
                 parts.setdefault(at, {})[row] = own[: lengths[row]]
                 if len(parts[at]) == windows[at]:

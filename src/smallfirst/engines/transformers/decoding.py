@@ -12,6 +12,7 @@ from smallfirst.engines.transformers.networks import Batch
 from smallfirst.engines.vocabulary import Ends
 
 FORCED_POSITIONS = 256  # rows times steps whose logits are held at once
+STEPS_AHEAD = 4
 DROP_SHARE = 0.25  # dropping rows copies the cache, so it waits until this share has finished
 
 
@@ -71,7 +72,8 @@ def greedy(
             ]
             going &= ~torch.tensor(stops, device=device)
         going &= ~torch.isin(chosen, ends)
-        left = int(going.sum())
+        # Counting makes the host wait for a GPU, which could be given the next steps meanwhile.
+        left = int(going.sum()) if device.type == "cpu" or step % STEPS_AHEAD == 1 else len(rows)
         if not left or step + 1 == max_new_tokens:
             break
         if left <= len(rows) * (1 - DROP_SHARE):

@@ -15,6 +15,7 @@ from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Start, Un
 from smallfirst.engines.batching import by_tokens, share_seconds
 from smallfirst.engines.checkpoint import Checkpoint, fetch
 from smallfirst.engines.devices import pick_device
+from smallfirst.engines.memory import Room
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.engines.speech import check_decoding, is_whisper
 from smallfirst.engines.transformers import decoding
@@ -84,7 +85,7 @@ class TransformersEngine(Engine):
         two_sided = self.vocabulary.encoder_decoder
         kind = transformers.AutoModelForSeq2SeqLM if two_sided else transformers.AutoModelForCausalLM
         self.model = load_model(kind, checkpoint, signature, hardware, self.end_ids)
-        self.device = self.model.device.type
+        self.device, self.room = self.model.device.type, Room()
         copies = len(self.vocabulary.choices) or self.decoding.beams
         self.max_rows = hardware.batch_size or max(1, MAX_ROWS[self.device] // copies)
 
@@ -94,7 +95,8 @@ class TransformersEngine(Engine):
         encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
         if refused:
             yield refused
-        for batch in self._batches(inputs, BATCH_TOKENS):
+
+        def run(batch: list[int]) -> Finished:
             rows = {position: inputs[position] for position in batch}
             if needs.embeddings:
                 starts = self._start(rows, encoding_seconds)
@@ -102,20 +104,30 @@ class TransformersEngine(Engine):
             else:
                 outputs = self._decode(list(rows.values()), None, self.vocabulary.watching(needs.watch, batch))
                 share_seconds(outputs, encoding_seconds * len(batch))
-            yield list(zip(batch, outputs, strict=True))
+            return list(zip(batch, outputs, strict=True))
+
+        for batch in self._batches(inputs, BATCH_TOKENS):
+            yield from self.room.run(run, batch)
 
     def start(self, examples: Sequence[Example]) -> list[Start]:
         began = time.perf_counter()
         inputs, refused = self.vocabulary.encode(examples)
-        starts = self._start(inputs, (time.perf_counter() - began) / max(len(inputs), 1))
-        starts |= {position: Start(output) for position, output in refused}
+        seconds = (time.perf_counter() - began) / max(len(inputs), 1)
+        starts = {position: Start(output) for position, output in refused}
+        for batch in self._batches(inputs, BATCH_TOKENS):
+            for some in self.room.run(lambda rows: self._start({at: inputs[at] for at in rows}, seconds), batch):
+                starts |= some
         return [starts[position] for position in range(len(examples))]
 
     def finish(self, starts: Sequence[Start]) -> Iterator[Finished]:
         yield [(position, start.output) for position, start in enumerate(starts) if start.state is None]
         inputs = {position: start.state.ids for position, start in enumerate(starts) if start.state is not None}
+
+        def run(batch: list[int]) -> Finished:
+            return list(zip(batch, self._finish([starts[position] for position in batch]), strict=True))
+
         for batch in self._batches(inputs, BATCH_TOKENS):
-            yield list(zip(batch, self._finish([starts[position] for position in batch]), strict=True))
+            yield from self.room.run(run, batch)
 
     def _batches(self, inputs: dict[int, list[int]], budget: dict[str, int]) -> list[list[int]]:
         return by_tokens({position: len(ids) for position, ids in inputs.items()}, budget[self.device], self.max_rows)

@@ -14,6 +14,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.signature import Signature
 from smallfirst.engines.base import Finished, Hardware, Needs, Start
 from smallfirst.engines.checkpoint import fetch
+from smallfirst.engines.memory import Room
 from smallfirst.engines.speech import Speech, joined, positions
 from smallfirst.engines.transformers.engine import TransformersEngine, load_model, vector
 from smallfirst.engines.transformers.networks import Batch, Begun, EncoderDecoderBatch
@@ -72,14 +73,18 @@ class TransformersWhisper(TransformersEngine):
             transformers.WhisperForConditionalGeneration, checkpoint, signature, hardware, self.end_ids
         )
         self.max_rows = hardware.batch_size or SEGMENTS[self.model.device.type]
+        self.room = Room()
 
     def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
-        for first in range(0, len(examples), self.max_rows):
-            outputs = self._finish(self.start(examples[first : first + self.max_rows]))
+        def run(batch: list[int]) -> Finished:
+            outputs = self._finish(self.start([examples[position] for position in batch]))
             for output in [] if needs.embeddings else outputs:
                 output.decoder_embedding = output.encoder_embedding = output.first_embedding = None
                 output.start_seconds = None
-            yield list(enumerate(outputs, first))
+            return list(zip(batch, outputs, strict=True))
+
+        for batch in self._groups(list(range(len(examples)))):
+            yield from self.room.run(run, batch)
 
     def finish(self, starts: Sequence[Start]) -> Iterator[Finished]:
         for first in range(0, len(starts), self.max_rows):

@@ -1,0 +1,98 @@
+"""Our engines beside the peers."""
+
+import multiprocessing
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import smallfirst as sf
+from benchmarks.speed import sides
+from benchmarks.speed.turns import contest, quality_of
+from benchmarks.tasks import BASE, MNLI, SMALL, TRIVIA, WMT
+from smallfirst.cascade.stage import Stage
+from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
+from smallfirst.data.task import Task, preset
+from smallfirst.data.template import Template
+from smallfirst.recording.recording import Reader
+
+
+def job_of(given, task, model, size, shots=0):
+    own = preset(task.name)
+    examples = read_examples(task.rows(given)[0][: size + shots], Template(text=own.template), own)
+    examples = add_shots(examples, Template(shots=pick_shots(examples, shots, 0) if shots else ()))
+    return sides.Job(model, examples, own.max_new_tokens)
+
+
+def alone(job, folder):
+    """A cascade of the job's model alone. CTranslate2 gives it log-probs, though no rule reads them."""
+    recording = sf.record(job.rows[:2], [SMALL, job.model], folder / "r", max_new_tokens=job.max_new_tokens)
+    cascade = sf.fit(recording)
+    cascade._stages = (Stage(job.model, Reader(recording).model(job.model).signature),)
+    cascade.save(folder / "c")
+    return folder / "c"
+
+
+def t5(given):
+    for task, size in ((MNLI, 160), (WMT, 96)):
+        job = job_of(given, task, BASE, size)
+        with tempfile.TemporaryDirectory() as folder:
+            cascade = alone(job, Path(folder))
+            ours = {
+                "`record`": sides.record,
+                "`run`": lambda job, c=cascade: [one["text"] for one in sides.run(c, job.rows)],
+            }
+            peers = {"CTranslate2": sides.translator, "`generate`": sides.generate}
+            yield from contest(given, f"Base, {task.name}", job, ours, peers, quality_of(task.name))
+
+
+def embeddings(given):
+    for task in (MNLI, WMT):
+        ours = {"`record --embeddings`": partial(sides.record, embeddings=True)}
+        peers = {"`generate` with states and logits": partial(sides.generate, signals=True)}
+        yield from contest(
+            given, f"Base, {task.name}", job_of(given, task, BASE, 64), ours, peers, quality_of(task.name)
+        )
+
+
+def shots(given):
+    job = job_of(given, TRIVIA, "HuggingFaceTB/SmolLM2-360M-Instruct", 64, shots=5)
+    work = "SmolLM2-360M, 5-shot triviaqa"
+    return contest(
+        given, work, job, {"`record`": sides.record}, {"CTranslate2": sides.generator}, quality_of(metric="f1")
+    )
+
+
+def whisper(given):
+    clips = sample(
+        read_examples(given.data / "librispeech" / "manifest.jsonl", Template(), Task(reference="text")), 32, 0
+    )
+    ours, peers = {"`record`": partial(sides.record, language="en")}, {"faster-whisper": sides.faster_whisper}
+    return contest(
+        given,
+        "Whisper Tiny, LibriSpeech",
+        sides.Job("openai/whisper-tiny", clips, 224),
+        ours,
+        peers,
+        quality_of(metric="wer"),
+    )
+
+
+def _peak(side, job):
+    side(job)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def memory(given):
+    """Peak megabytes, each in a process of its own, as the limit on the output grows."""
+    job = job_of(given, WMT, SMALL, 400)
+    job = replace(job, examples=sorted(job.examples, key=lambda one: len(one.prompt))[-32:])
+    for name, side in (
+        ("`record --embeddings`", partial(sides.record, embeddings=True)),
+        ("`generate`", partial(sides.generate, signals=True)),
+    ):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+            peaks = [pool.submit(_peak, side, replace(job, max_new_tokens=steps)).result() for steps in (8, 128)]
+        yield f"{name} on 32 long sentences peaks at {peaks[0]:,.0f} MB for 8 steps and {peaks[1]:,.0f} MB for 128."
