@@ -23,10 +23,10 @@ def enlarged(source, folder):
     for name in ("id", "input_hash"):
         examples = examples.set_column(examples.column_names.index(name), name, pa.array(map(digest, range(ROWS))))
     with writing(folder) as writer:
-        writer.replace("examples", examples)
+        writer.replace("examples", [examples])
         for model in reader.manifest.models[-2:]:
             for table in (model.outputs, model.quality):
-                writer.replace(table, reader.table(table))
+                writer.replace(table, reader.chunks(table))
         writer.update(models=reader.manifest.models[-2:], scoring=reader.manifest.scoring)
 
 

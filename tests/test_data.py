@@ -137,7 +137,7 @@ def test_shots_come_from_train_rows_and_are_never_scored():
     ]
     examples = read_examples(rows[:10], Template(), Task())
     template = Template(shots=pick_shots(examples, 2, 0))
-    shown = add_shots(read_examples(rows, Template(), Task()), template)
+    shown = list(add_shots(read_examples(rows, Template(), Task()), template))
     assert [example.prompt for example in shown] == [f"p0 r0\n\np1 r1\n\np{n}" for n in range(2, 10)] * 2
 
 

@@ -22,7 +22,7 @@ from smallfirst.recording.recording import Reader
 def job_of(given, task, model, size, shots=0):
     own = preset(task.name)
     examples = read_examples(task.rows(given)[0][: size + shots], Template(text=own.template), own)
-    examples = add_shots(examples, Template(shots=pick_shots(examples, shots, 0) if shots else ()))
+    examples = list(add_shots(examples, Template(shots=pick_shots(examples, shots, 0) if shots else ())))
     return sides.Job(model, examples, own.max_new_tokens)
 
 

@@ -37,8 +37,8 @@ def import_(
     if metric:
         make_metric(metric, config=given.config)
     files = [require_file(one) for one in ([file] if isinstance(file, str | os.PathLike) else file or [""])]
-    import_files(files, Path(out), given, encoding)
-    return Recording(out)
+    failures = import_files(files, Path(out), given, encoding)
+    return Recording(out)._after(failures)
 
 
 def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:

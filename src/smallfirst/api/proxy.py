@@ -1,7 +1,9 @@
 """`Proxy`. Its code needs torch, so each method imports what it uses."""
 
+import copy
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,8 @@ from smallfirst.data.source import Data, Item, item_row
 from smallfirst.data.task import Task
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
+from smallfirst.engines.cluster import connected
+from smallfirst.engines.spec import Pool
 
 if TYPE_CHECKING:
     from smallfirst.batch.proxy_jobs import ProxySummary
@@ -72,11 +76,14 @@ class Proxy:
             raise SmallfirstError(found.errors[0])
         return {name: float(values[0]) for name, values in found.values.items()}
 
-    def score(self, data: Data, out: StrPath, *, encoding: str | None = None) -> "ProxySummary":
-        """Write a JSON line for each input, in order: its `id` and each target, or its `error`."""
+    def score(self, data: Data, out: StrPath, *, ray: bool = False, encoding: str | None = None) -> "ProxySummary":
+        """Write each input's `id` and targets, or its `error`, in order. Calling it again finishes the job."""
         from smallfirst.batch.proxy_jobs import score_rows
 
-        return score_rows(self._predictor, data, Path(out), encoding)
+        predictor = copy.copy(self._predictor) if ray else self._predictor
+        predictor.hardware = replace(predictor.hardware, pool=Pool() if ray else None)
+        with connected(ray):
+            return score_rows(predictor, data, Path(out), encoding)
 
     def filter(
         self,
@@ -125,9 +132,8 @@ class Proxy:
         """A file with the template's columns is rendered by it. A `prompt` column is taken as it stands."""
         template = self._predictor.saved.template
         try:
-            return add_shots(
-                read_examples(file, template.model_copy(update={"shots": ()}), Task(), None, encoding), template
-            )
+            examples = read_examples(file, template.model_copy(update={"shots": ()}), Task(), None, encoding)
+            return list(add_shots(examples, template))
         except SmallfirstError as unsuited:
             try:
                 return read_examples(file, Template(), Task(), None, encoding)

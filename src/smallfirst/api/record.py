@@ -4,21 +4,22 @@ from collections.abc import Sequence
 
 from smallfirst.batch.forcing import force_model
 from smallfirst.batch.generating import run_models
+from smallfirst.batch.intake import Intake
 from smallfirst.batch.record import Job, check_prices, check_template, plan_models, store_examples, store_models
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
-from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.data import audio
-from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
+from smallfirst.data.failures import Failures
 from smallfirst.data.source import Data
 from smallfirst.data.task import Task, preset
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
-from smallfirst.engines.spec import read_config
+from smallfirst.engines.cluster import connected
+from smallfirst.engines.spec import Pool, read_config
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.manifest import Manifest, Scoring
 from smallfirst.recording.recording import Recording
@@ -45,6 +46,7 @@ def record(
     teacher_force: bool = False,
     ensemble: Sequence[str] = (),
     max_spend: float | None = None,
+    ray: bool = False,
     config: StrPath | None = None,
     device: str | None = None,
     batch_size: int | None = None,
@@ -66,10 +68,12 @@ def record(
     before = existing_manifest(out) or Manifest()
     chosen = chosen.model_copy(update={"reference": chosen.reference or before.reference})
     group = group or before.group
-    examples, rendering = _examples(data, chosen, before.template, group, encoding, seed)
-    examples = sample(examples, limit, seed) if limit else examples
+    failures = Failures()
+    examples = Intake(data, chosen, group, encoding, failures)
+    examples.choose(chosen.shots, before.template, limit, seed)
+    rendering = examples.template
     check_template(before, rendering, str(out))
-    if teacher_force and not any(example.references for example in examples):
+    if teacher_force and not examples.has_references:
         raise SmallfirstError("--teacher-force needs references. Name their column with --reference.")
     length = max_new_tokens or chosen.max_new_tokens or (audio.MAX_NEW_TOKENS if rendering.audio else None)
     decoding = _decoding(length, beams, choices).model_copy(update={"language": language and language.casefold()})
@@ -78,9 +82,10 @@ def record(
         decoding,
         precision,
         embeddings,
-        Hardware(device, batch_size),
+        Hardware(device, batch_size, Pool() if ray else None),
         teacher_force,
         ensemble,
+        failures,
         Spending(max_spend),
     )
     metric = chosen.metric or _metric(before.scoring, rendering, decoding)
@@ -90,7 +95,7 @@ def record(
     if max_spend is not None:
         check_prices([model for model in planned if model.name in names])
 
-    with writing(out) as writer:
+    with connected(ray), writing(out) as writer:
         if writer.manifest.models != before.models:  # another writer came and went meanwhile
             check_template(writer.manifest, rendering, str(out))
             planned = plan_models(writer.manifest, names, job)
@@ -103,12 +108,13 @@ def record(
         )
         for model in map(writer.model, names):
             if model.forcing:
-                force_model(writer, model, job.hardware)
+                force_model(writer, model, Hardware(device, batch_size))
+        failures.write(writer.path)
     if job.spending.stopped:
         log.warning(f"Stopped at --max-spend, having {job.spending}. Repeat the command to spend as much again.")
     elif job.spending.total:
         log.info(f"This command {job.spending}.")
-    return Recording(out)
+    return Recording(out)._after(failures)
 
 
 def model_names(models: Sequence[str]) -> list[str]:
@@ -146,16 +152,3 @@ def _decoding(max_new_tokens: int | None, beams: int, choices: Sequence[str] | N
     if beams > 1:
         raise SmallfirstError("--choices scores every answer, so there is nothing for --beams to search. Drop one.")
     return Decoding(choices=answers)
-
-
-def _examples(
-    data: Data, task: Task, recorded: Template, group: str | None, encoding: str | None, seed: int
-) -> tuple[list[Example], Template]:
-    template = Template(text=task.template, cut_last_word=task.cut_last_word).check()
-    examples = read_examples(data, template, task, group, encoding)
-    template = template.model_copy(update={"audio": all(example.audio for example in examples)})
-    if task.shots:
-        # The shots already recorded are kept, so that the data may grow.
-        shots = recorded.shots if len(recorded.shots) == task.shots else pick_shots(examples, task.shots, seed)
-        template = template.model_copy(update={"shots": shots})
-    return add_shots(examples, template), template

@@ -6,9 +6,12 @@ import pyarrow as pa
 
 from smallfirst.core.progress import progress
 from smallfirst.engines.base import Hardware
+from smallfirst.recording.lookup import lookup
 from smallfirst.recording.manifest import Model
-from smallfirst.recording.tables import SCHEMAS, aligned, examples_of
+from smallfirst.recording.tables import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
+
+CHUNK = 16384  # examples for which the models are loaded once
 
 
 def force_model(writer: Writer, model: Model, hardware: Hardware) -> None:
@@ -16,23 +19,19 @@ def force_model(writer: Writer, model: Model, hardware: Hardware) -> None:
     from smallfirst.engines.transformers.forcing import teacher_force
 
     assert model.forcing
-    examples = writer.table("examples")
-    if model.forcing.along == "reference":
-        answers = [several[0] if several else None for several in examples["references"].to_pylist()]
-    else:
-        answers = writer.outputs(model, examples).values("text")
-    done = aligned(writer.table(model.uncertainty), "case", examples["case"])["case"].is_valid().to_pylist()
-    rows = [row for row, answer in enumerate(answers) if answer is not None and not done[row]]
-    if not rows:
-        return
-    missing = examples.take(rows)
-    cases = missing["case"].to_pylist()
-    batches = teacher_force(
-        model.forcing.members, list(examples_of(missing)), [answers[row] or "" for row in rows], hardware
+    done = lookup(writer, model.uncertainty, ["case"], lambda: True)
+    texts = (
+        lookup(writer, model.outputs, ["key", "text"], lambda text: text) if model.forcing.along == "output" else None
     )
-    with progress(f"Teacher forcing {model.name}", len(rows)) as advance:
-        for batch in batches:
-            found = [{"case": cases[position], **asdict(values)} for position, values in batch]
-            writer.append(model.uncertainty, pa.Table.from_pylist(found, schema=SCHEMAS["uncertainty"]))
-            advance(len(batch))
+    for examples in writer.chunks("examples", rows=CHUNK):
+        references = [several[0] if several else None for several in examples["references"].to_pylist()]
+        answers, cases = texts.get(examples["key"].to_pylist()) if texts else references, examples["case"].to_pylist()
+        if not (rows := [row for row, known in enumerate(done.get(cases)) if answers[row] is not None and not known]):
+            continue
+        missing = list(examples_of(examples.take(rows)))
+        with progress(f"Teacher forcing {model.name}", len(rows)) as advance:
+            for batch in teacher_force(model.forcing.members, missing, [answers[row] or "" for row in rows], hardware):
+                found = [{"case": cases[rows[position]], **asdict(values)} for position, values in batch]
+                writer.append(model.uncertainty, pa.Table.from_pylist(found, schema=SCHEMAS["uncertainty"]))
+                advance(len(batch))
     writer.merge(model.uncertainty)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from smallfirst.batch.record import Job
@@ -12,6 +13,7 @@ from smallfirst.core.progress import log, progress
 from smallfirst.core.text import count
 from smallfirst.engines import registry
 from smallfirst.engines.base import Engine, Needs
+from smallfirst.engines.cluster import window_on
 from smallfirst.engines.remote.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.missing import Missing
@@ -43,7 +45,7 @@ def _needs(writer: Writer, model: Model, job: Job) -> Needs:
 
 def _generate(engine: Engine, model: Model, examples: Iterator[Example], needs: Needs, job: Job) -> Iterator[Made]:
     while window := list(islice(examples, 1)):
-        if not (size := job.spending.allows(model.name, model.prices, WINDOW)):
+        if not (size := job.spending.allows(model.name, model.prices, window_on(job.hardware) or WINDOW)):
             return
         window += islice(examples, size - 1)
         for finished in engine.generate(window, needs):
@@ -63,7 +65,7 @@ def _probe(writer: Writer, model: Model, job: Job) -> None:
         if needs.logprobs and not missing.has_logprobs and model != writer.manifest.models[-1]:
             log.warning(f"{model.name} was recorded without log-probs, so it can only end a cascade or follow a proxy.")
         return
-    with registry.loaded(model.signature, job.hardware) as engine:
+    with registry.loaded(model.signature, replace(job.hardware, pool=None)) as engine:
         made = [pair for some in _generate(engine, model, islice(missing, PROBES), needs, job) for pair in some]
     faults = Counter(output.fault for _, output in made)
     if made and all(output.error for _, output in made) and (faults[SERVER_DOWN] or len(made) == PROBES):
@@ -88,7 +90,7 @@ def _run(writer: Writer, model: Model, job: Job) -> None:
     errors, first_error, faults, in_a_row = 0, None, 0, 0
     spent = (lambda: str(job.spending)) if model.prices else None
     with (
-        registry.loaded(model.signature, job.hardware) as engine,
+        registry.loaded(model.signature, job.hardware.for_model(model.name, job.config)) as engine,
         progress(model.name, len(missing), note=spent) as advance,
     ):
         for made in _generate(engine, model, iter(missing), _needs(writer, model, job), job):
@@ -96,6 +98,9 @@ def _run(writer: Writer, model: Model, job: Job) -> None:
             for example, output in made:
                 errors, faults = errors + bool(output.error), faults + (output.fault in FAULTS)
                 first_error = first_error or (output.error and f"example {example.id}: {output.error}")
+                # An earlier model's failure is an outcome: a cascade defers that input.
+                if output.error and model == writer.manifest.models[-1]:
+                    job.failures.add(example.id, f"example {example.id}: {output.error}")
                 in_a_row = in_a_row + 1 if output.fault == SERVER_DOWN else 0
                 if in_a_row == FAILURES_IN_A_ROW:
                     raise SmallfirstError(f"{output.error} Then repeat the command: finished work is kept.")

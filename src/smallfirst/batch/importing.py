@@ -19,6 +19,8 @@ from smallfirst.core.files import only_writer
 from smallfirst.core.hashing import digest, file_hash
 from smallfirst.core.progress import progress
 from smallfirst.data.examples import Ids, group_of
+from smallfirst.data.failures import FILE as ERRORS
+from smallfirst.data.failures import Failures
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.task import Task
 from smallfirst.data.text_files import read_json, read_json_lines
@@ -28,7 +30,7 @@ from smallfirst.recording.manifest import Model, Scoring
 from smallfirst.recording.tables import SCHEMAS, example_row, outputs_table
 from smallfirst.recording.writer import Writer, existing_manifest, new_model, writing
 
-CHUNK = 16384  # lines
+CHUNK = 4096  # lines
 MAX_MODELS = 256
 
 
@@ -52,19 +54,21 @@ def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[Row]:
     return joined(chain(first, rows)) if any(map(is_batch_line, first)) else chain(first, rows)
 
 
-def import_files(files: Sequence[Path], out: Path, given: Given, encoding: str | None) -> None:
-    """Build the recording beside `out` and move it there whole, so that a bad line leaves nothing behind."""
+def import_files(files: Sequence[Path], out: Path, given: Given, encoding: str | None) -> Failures:
+    """Build the recording beside `out` and move it there whole, so that a stop leaves nothing behind."""
     source = digest(*map(file_hash, files))
     out = out.resolve()
     staging, replaced = (out.with_name(f".{out.name}.{suffix}") for suffix in ("importing", "replaced"))
     with only_writer(out.with_name(f".{out.name}.lock"), out):
         before = existing_manifest(out)
-        if before and before.imported_from != source:
+        if before and before.imported_from != source and not (before.imported_from and (out / ERRORS).exists()):
             raise SmallfirstError(f"{out} already holds another recording. Import to a new folder.")
         shutil.rmtree(staging, ignore_errors=True)
         try:
             with writing(staging) as writer:
-                _Import(writer, given, files[0].parent).run(files[0], _rows(files, encoding))
+                job = _Import(writer, given, files[0].parent)
+                job.run(files[0], _rows(files, encoding))
+                job.failures.write(staging)
                 writer.update(imported_from=source)
             shutil.rmtree(replaced, ignore_errors=True)
             if out.exists():
@@ -73,13 +77,14 @@ def import_files(files: Sequence[Path], out: Path, given: Given, encoding: str |
         finally:
             for leftover in (staging, replaced):
                 shutil.rmtree(leftover, ignore_errors=True)
+    return job.failures
 
 
 class _Import:
     def __init__(self, writer: Writer, given: Given, folder: Path) -> None:
         self.writer, self.given, self.costs, self.group, self.folder = writer, given, given.costs, given.group, folder
         self.task = Task(metric=given.metric)
-        self.ids = Ids()
+        self.ids, self.failures = Ids(), Failures()
         self.models: dict[str, Model] = {}
         self.orders: dict[tuple[str, ...], None] = {}
         self.examples: list[dict[str, Any]] = []
@@ -92,11 +97,17 @@ class _Import:
         metric = self.given.metric
         with progress("Importing", None, quiet=True) as advance:
             for row in rows:
-                self._add(row)
+                id = self.ids.of(row)
+                try:
+                    self._add(row, id)
+                    self.failures.any_good = True
+                except SmallfirstError as error:
+                    self.failures.add(id, str(error))
                 if len(self.examples) == CHUNK:
                     advance(CHUNK)
                     self._flush()
         self._flush()
+        self.failures.require_a_good_row()
         if not self.models:
             raise SmallfirstError(f"{file} is empty: it has no outputs. Add at least one line.")
         for name in self.costs:
@@ -115,14 +126,18 @@ class _Import:
         if self.unscored and (not exported or (metric and self.any_reference)):
             score_recording(self.writer, metric, Means(config=self.given.config), imported=True)
 
-    def _add(self, row: Row) -> None:
-        id = self.ids.of(row)
+    def _add(self, row: Row, id: str) -> None:
         group = None if row.problem else group_of(row, self.group) if self.group else _text(row, "group")
         example, outputs = parse_line(row, id, group, self.folder, self.task)
-        self.ids.claim(row, id)
         input_hash = _text(row, "input_hash")
         if input_hash and not re.fullmatch("[0-9a-f]{32}", input_hash):
             raise row.error("'input_hash' is not 32 hex digits. Remove it.")
+        if len(self.models.keys() | outputs) > MAX_MODELS:
+            raise row.error(f"the file names over {MAX_MODELS} models. The keys of 'outputs' are models' names.")
+        for name, output in outputs.items():
+            if output.quality is None and output.text is None and not output.error and not output.tool_calls:
+                raise row.error(f"the output of {name} has neither a 'text' nor a 'quality'. Give one of them.")
+        self.ids.claim(row, id)
         # Each line has outputs of its own, even where two have one input.
         stored = example_row(example, key=f"id:{id}", input_hash=input_hash)
         self.examples.append(stored)
@@ -134,8 +149,6 @@ class _Import:
 
     def _add_output(self, row: Row, example: dict[str, Any], name: str, output: Exchanged) -> None:
         if name not in self.models:
-            if len(self.models) == MAX_MODELS:
-                raise row.error(f"the file names over {MAX_MODELS} models. The keys of 'outputs' are models' names.")
             spec = self.given.config.get(name)
             self.models[name] = new_model(name, len(self.models), prices=spec.prices if spec else None)
         if output.cost is None:
@@ -143,8 +156,6 @@ class _Import:
         if output.quality is not None:
             self.any_quality = True
         elif not output.error:
-            if output.text is None and not output.tool_calls:
-                raise row.error(f"the output of {name} has neither a 'text' nor a 'quality'. Give one of them.")
             self.unscored = True
             if not example["references"] and not self.unreferenced:
                 self.unreferenced = row.error(

@@ -2,86 +2,82 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import pyarrow as pa
 
+from smallfirst.batch.inputs import read_inputs
+from smallfirst.batch.lines import FIRST_WINDOW, Line, Tally, Work, write_lines
+from smallfirst.batch.sinks import deliver, hidden, is_pipe, require_another_file
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.example import Example
-from smallfirst.core.files import replacing
-from smallfirst.core.progress import progress
+from smallfirst.core.files import only_writer, replacing
+from smallfirst.core.scratch import Database
 from smallfirst.core.text import count
-from smallfirst.data.examples import BadRow, stream_examples
 from smallfirst.data.row import as_text
-from smallfirst.data.source import Data, folder_of, read_rows
+from smallfirst.data.source import PIPE, Data, folder_of, read_rows
+from smallfirst.engines.cluster import window_on
 from smallfirst.proxies.predictor import WINDOW, Predictor
 from smallfirst.proxies.targets import TARGETS
 
+CLIPS = 32  # between two writes
+
 
 @dataclass
-class ProxySummary:
-    path: Path
-    rows: int = 0
-    written: int = 0
-    errors: int = 0
-    first_error: str | None = None
+class ProxySummary(Tally):
+    kept: int | None = None
+
+    @property
+    def written(self) -> int:
+        return self.rows if self.kept is None else self.kept
 
     def __str__(self) -> str:
         failed = f", of which {self.errors:,} failed" if self.errors else ""
-        return f"{self.path} has {count(self.written, 'line')}, from {count(self.rows, 'row')}{failed}."
+        where = "The output" if is_pipe(self.path) else self.path
+        return f"{where} has {count(self.written, 'line')}, from {count(self.rows, 'row')}{failed}."
 
 
-def _scored(
-    proxy: Predictor, data: Data, encoding: str | None, summary: ProxySummary
-) -> Iterator[tuple[dict[str, Any], float]]:
-    """Each row's line, and its length in the encoder's positions."""
-    rows = stream_examples(data, proxy.saved.template, encoding=encoding)
-    with progress("Scoring", None) as advance:
-        while window := list(islice(rows, 32 if proxy.saved.template.audio else WINDOW)):
-            found = proxy.predict([row for row in window if isinstance(row, Example)])
-            positions = iter(range(len(window)))
-            for row in window:
-                at = -1 if isinstance(row, BadRow) else next(positions)
-                error = row.error if isinstance(row, BadRow) else found.errors.get(at)
-                summary.rows += 1
-                if error:
-                    summary.errors += 1
-                    summary.first_error = summary.first_error or f"id {row.id}: {error}"
-                    yield {"id": row.id, "error": error}, 0
-                else:
-                    yield (
-                        {"id": row.id, **{name: float(own[at]) for name, own in found.values.items()}},
-                        found.lengths[at],
-                    )
-            advance(len(window))
+def _work(proxy: Predictor, lengths: bool) -> Work:
+    def do(examples: Sequence[Example]) -> list[Line]:
+        found = proxy.predict(examples)
+        values = {name: own.tolist() for name, own in found.values.items()}
+        values |= {"length": found.lengths.tolist()} if lengths else {}
+        return [
+            {"error": found.errors[at]} if at in found.errors else {name: own[at] for name, own in values.items()}
+            for at in range(len(examples))
+        ]
+
+    window = window_on(proxy.hardware)
+    return Work(
+        do,
+        "proxy",
+        proxy.fingerprint(),
+        window or (CLIPS if proxy.saved.template.audio else WINDOW),
+        window or FIRST_WINDOW,
+    )
+
+
+def _require_a_score(summary: ProxySummary) -> ProxySummary:
     if summary.errors == summary.rows:
         raise SmallfirstError(f"No row could be scored. The first is {summary.first_error}")
-
-
-def _require_another_file(data: Data, out: Path) -> None:
-    if isinstance(data, str | os.PathLike) and Path(data).resolve() == out.resolve():
-        raise SmallfirstError(f"{out} is the input, and would be lost. Choose another -o.")
+    return summary
 
 
 def score_rows(proxy: Predictor, data: Data, out: Path, encoding: str | None) -> ProxySummary:
-    _require_another_file(data, out)
+    require_another_file(data, out)
     summary = ProxySummary(out)
-    with replacing(out) as file:
-        for line, _ in _scored(proxy, data, encoding, summary):
-            file.write(json.dumps(line).encode() + b"\n")
-            summary.written += 1
-    return summary
+    inputs, total = read_inputs(data, proxy.saved.template, encoding)
+    deliver(_work(proxy, lengths=False), inputs, total, dict.fromkeys(proxy.heads, pa.float64()), summary)
+    return _require_a_score(summary)
 
 
 def filter_rows(
     proxy: Predictor, data: Data, out: Path, keep_best: float, by: str, target: str | None, encoding: str | None
 ) -> ProxySummary:
-    """Read the data twice: to score it, and to copy the rows that are kept."""
-    _require_another_file(data, out)
+    """Read the data twice: to score it into a hidden file, and to copy the rows that are kept."""
+    require_another_file(data, out)
     template, name = proxy.saved.template, target or next(iter(proxy.heads))
     if name not in proxy.heads:
         raise unknown("target of this proxy:", name, proxy.heads)
@@ -89,22 +85,45 @@ def filter_rows(
         raise SmallfirstError(f"--keep-best is {keep_best:g}. Give a share between 0 and 1, such as 0.8.")
     if by not in ("count", "duration") or (by == "duration" and not template.audio):
         raise SmallfirstError(f"Cannot filter these inputs --by {by}. Choose count, or duration for audio.")
-    data = data if isinstance(data, str | os.PathLike) else list(data)
-    summary = ProxySummary(out)
-    pairs = ((line.get(name, np.nan), length) for line, length in _scored(proxy, data, encoding, summary))
-    values, lengths = np.fromiter(pairs, dtype=(np.float64, 2)).T
-    sizes = lengths if by == "duration" else lengths > 0
-    order = np.argsort(-TARGETS[name].good * values, kind="stable")  # rows that failed come last
-    kept = np.zeros(len(values), dtype=bool)
-    kept[order] = (sizes[order].cumsum() - sizes[order] / 2 < keep_best * sizes.sum()) & (lengths[order] > 0)
-    with replacing(out) as file:
-        for row, keep in zip(read_rows(data, template.columns, template.text_column(), encoding), kept, strict=True):
-            if keep:
-                fields = dict(row.fields)
-                if audio := template.audio_path(row, folder_of(data)):
-                    # Paths are relative to their manifest, which is now the output.
-                    column = next(key for key in fields if key.strip().casefold() == "audio")
-                    fields[column] = os.path.relpath(audio, out.resolve().parent)
-                file.write(json.dumps(fields, default=as_text).encode() + b"\n")
-                summary.written += 1
+    if is_pipe(out) or (isinstance(data, str | os.PathLike) and os.fspath(data) in (PIPE, "/dev/stdin")):
+        raise SmallfirstError("filter ranks all the rows before it writes one, so it takes no pipe. Name files.")
+    data = data if isinstance(data, str | os.PathLike) or hasattr(data, "iloc") else list(data)
+    summary, scores = ProxySummary(out, kept=0), hidden(out, "scores")
+    with only_writer(hidden(out, "lock"), out):
+        write_lines(_work(proxy, lengths=True), *read_inputs(data, template, encoding), scores, summary)
+        _require_a_score(summary)
+        worst = _worst_kept(_ranks(scores, name, by), keep_best)
+        with replacing(out) as file:
+            rows = read_rows(data, template.columns, template.text_column(), encoding)
+            for row, rank in zip(rows, _ranks(scores, name, by), strict=True):
+                if rank and worst and rank[:2] <= worst:
+                    fields = dict(row.fields)
+                    if audio := template.audio_path(row, folder_of(data)):
+                        # Paths are relative to their manifest, which is now the output.
+                        column = next(key for key in fields if key.strip().casefold() == "audio")
+                        fields[column] = os.path.relpath(audio, out.resolve().parent)
+                    file.write(json.dumps(fields, default=as_text).encode() + b"\n")
+                    summary.kept = summary.written + 1
+        for leftover in (scores, scores.with_name(f"{scores.name}.journal")):
+            leftover.unlink()
     return summary
+
+
+def _ranks(scores: Path, target: str, by: str) -> Iterator[tuple[float, int, float] | None]:
+    """Each row's badness, number and size. None where it failed."""
+    with scores.open("rb") as file:
+        for number, line in enumerate(map(json.loads, file)):
+            size = line.get("length") if by == "duration" else 1
+            yield None if "error" in line else (-TARGETS[target].good * line[target], number, size)
+
+
+def _worst_kept(ranks: Iterator[tuple[float, int, float] | None], share: float) -> tuple[float, int] | None:
+    """A row is kept if its middle lies within the share."""
+    table = Database("ranks (badness REAL, number INTEGER, size REAL)")
+    table.execute("INSERT INTO ranks VALUES (?, ?, ?)", filter(None, ranks), many=True)
+    room, worst = share * table.execute("SELECT total(size) FROM ranks").fetchone()[0], None
+    for badness, number, size in table.execute("SELECT * FROM ranks ORDER BY badness, number"):
+        if size / 2 >= room:
+            break
+        room, worst = room - size, (badness, number)
+    return worst

@@ -1,22 +1,28 @@
 """What a `record` command may change in a recording: its models and its examples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
+from smallfirst.core.hashing import digest
 from smallfirst.core.progress import log
+from smallfirst.core.scratch import Scratch, chunks
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.core.text import count
+from smallfirst.data.failures import Failures
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import Config, ModelSpec
 from smallfirst.recording.manifest import Forcing, Manifest, Model
+from smallfirst.recording.recording import CHUNK
 from smallfirst.recording.tables import SCHEMAS, example_row
 from smallfirst.recording.writer import Writer, new_model
 
@@ -32,6 +38,7 @@ class Job:
     hardware: Hardware
     teacher_force: bool = False
     ensemble: Sequence[str] = ()
+    failures: Failures = field(default_factory=Failures)
     spending: Spending = field(default_factory=Spending)
 
 
@@ -110,20 +117,45 @@ def check_template(manifest: Manifest, template: Template, where: str) -> None:
         )
 
 
-def store_examples(writer: Writer, examples: Sequence[Example]) -> None:
+def store_examples(writer: Writer, examples: Iterable[Example]) -> None:
     """An earlier example stays unless the new ones have its id or its input. No output is ever removed."""
-    new = pa.Table.from_pylist([example_row(example) for example in examples], schema=SCHEMAS["examples"])
-    old = writer.table("examples")
-    same_id, same_input = (pc.is_in(old[name], value_set=new[name]).to_numpy() for name in ("id", "key"))
-    changed = int((same_id & ~same_input).sum())
-    if 2 * changed > same_id.sum():
-        first = old.filter(same_id & ~same_input)["id"][0]
+
+    def new() -> Iterator[pa.Table]:
+        for some in chunks(examples, CHUNK):
+            yield pa.Table.from_pylist([example_row(example) for example in some], schema=SCHEMAS["examples"])
+
+    if not writer.rows("examples"):
+        writer.replace("examples", new())
+        return
+    ids, keys, rows = Scratch(), Scratch(), 0
+    for table in new():
+        ids.update((row["id"], digest(row)) for row in table.to_pylist())
+        keys.update((key, True) for key in table["key"].to_pylist())
+        rows += len(table)
+
+    def old() -> Iterator[tuple[pa.Table, list[str | None], Mask, Mask]]:
+        for table in writer.chunks("examples"):
+            digests, same_input = ids.get(table["id"].to_pylist()), keys.get(table["key"].to_pylist())
+            yield table, digests, np.array(digests, dtype=bool), np.array(same_input, dtype=bool)
+
+    shared = changed = equal = replaced = 0
+    first = None
+    for table, digests, same_id, same_input in old():
+        other = same_id & ~same_input
+        shared, changed, replaced = (
+            shared + same_id.sum(),
+            changed + other.sum(),
+            replaced + (same_id | same_input).sum(),
+        )
+        equal += sum(digest(row) == theirs for row, theirs in zip(table.to_pylist(), digests, strict=True))
+        first = first or next(iter(table["id"].filter(other).to_pylist()), None)
+    if 2 * changed > shared:
         raise SmallfirstError(
             f"{writer.path} holds other inputs under the same ids, such as {first}. "
             "Record this data to a new folder, or give its rows ids of their own."
         )
     if changed:
         log.warning(f"The input of {count(changed, 'example')} has changed since it was recorded, and is run again.")
-    merged = pa.concat_tables([old.filter(~same_id & ~same_input), new])
-    if not merged.equals(old):
-        writer.replace("examples", merged)
+    if not equal == rows == replaced:
+        kept = (table.filter(~same_id & ~same_input) for table, _, same_id, same_input in old())
+        writer.replace("examples", chain(kept, new()))

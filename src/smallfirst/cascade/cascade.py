@@ -1,5 +1,6 @@
 """A fitted cascade, ready to run."""
 
+import copy
 import math
 import threading
 from collections.abc import Collection, Iterable, Sequence
@@ -24,7 +25,7 @@ from smallfirst.data.examples import to_example
 from smallfirst.data.source import Item, item_row
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
-from smallfirst.engines.spec import Config, read_config
+from smallfirst.engines.spec import Config, Pool, read_config
 
 WINDOW = 1024  # inputs that pass through the stages together
 
@@ -136,6 +137,11 @@ class Cascade:
         if config or device or batch_size:
             self._config, self._hardware, self._models = read_config(config), Hardware(device, batch_size), None
 
+    def _on_cluster(self) -> "Cascade":
+        found = copy.copy(self)
+        found._hardware, found._models = replace(self._hardware, pool=Pool()), None
+        return found
+
     def _loaded(self) -> Models:
         if self._models is None:
             self._models = Models(self._stages, self.expected.cost_unit, self._config, self._hardware)
@@ -146,7 +152,7 @@ class Cascade:
         arrays: Arrays = {}
         stages = storage.checksum(storage.saved_stages(self._stages, arrays))
         located = [
-            self._config[s.model].model_dump(exclude=set(Server.model_fields))
+            self._config[s.model].model_dump(exclude={*Server.model_fields, "ray"})
             for s in self._stages
             if not s.signature and s.model in self._config
         ]

@@ -26,11 +26,15 @@ class Models:
 
     def __init__(self, stages: Sequence[Stage], unit: CostUnit | None, config: Config, hardware: Hardware) -> None:
         stages = [placed(stage, config, hardware) for stage in stages]
-        self.engines = {stage.model: registry.load(stage.signature, hardware) for stage in stages if stage.signature}
+        self.engines = {
+            stage.model: registry.load(stage.signature, hardware.for_model(stage.model, config))
+            for stage in stages
+            if stage.signature
+        }
         self.prices = {stage.model: stage.prices for stage in stages}
         self.hardware, self.unit = hardware, cost_unit(stages, unit)
         for stage in stages:
-            if stage.skip:
+            if stage.skip and not hardware.pool:
                 _ = stage.skip.router.load(hardware).encoder
 
 
@@ -79,9 +83,9 @@ def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
     return found
 
 
-def needs_of(stage: Stage, gives_embeddings: bool) -> Needs:
+def needs_of(stage: Stage) -> Needs:
     rule = stage.rule
-    return Needs(bool(rule and rule.needs), bool(rule and rule.reads_embeddings and gives_embeddings))
+    return Needs(bool(rule and rule.needs), bool(rule and rule.reads_embeddings))
 
 
 class Live:
@@ -108,9 +112,7 @@ class Live:
             starts.update(zip(fresh, engine.start([self.examples[row] for row in fresh]) if fresh else (), strict=True))
             made = in_order(engine.finish([starts[row] for row in rows]))
         else:
-            made = in_order(
-                engine.generate([self.examples[row] for row in rows], needs_of(stage, engine.gives_embeddings))
-            )
+            made = in_order(engine.generate([self.examples[row] for row in rows], needs_of(stage)))
         self.latest.update(zip(rows.tolist(), made, strict=True))
         self._outputs = Outputs.of(made)
         return self._costs(stage, self._outputs)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 import smallfirst as sf
 from smallfirst.cli import options as o
 from smallfirst.cli import proxy as proxy_commands
-from smallfirst.cli.printing import show, show_job
+from smallfirst.cli.printing import require_no_errors, show, show_job
 from smallfirst.cli.serve import serve
 
 app = typer.Typer(
@@ -77,6 +77,7 @@ def record(
     max_spend: Annotated[
         float | None, Option(help="Stop before this command spends more, at models.toml's prices.")
     ] = None,
+    ray: o.Ray = False,
     config: o.Config = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
@@ -104,6 +105,7 @@ def record(
         teacher_force=teacher_force,
         ensemble=ensemble or (),
         max_spend=max_spend,
+        ray=ray,
         config=config,
         device=device,
         batch_size=batch_size,
@@ -116,6 +118,7 @@ def record(
 
 def _describe(recording: "sf.Recording") -> None:
     print(f"{recording.path} has {len(recording):,} examples, with outputs from {', '.join(recording.models)}.")
+    require_no_errors(recording)
 
 
 @app.command("import")
@@ -129,11 +132,13 @@ def import_(
     encoding: o.Encoding = None,
 ) -> None:
     """Make a recording from outputs that you already have."""
+    from smallfirst.data.row import as_number
+
     costs = {}
     for given in cost or ():
         model, _, amount = given.rpartition("=")
         try:
-            costs[model] = float(amount)
+            costs[model] = float(as_number(amount))
         except ValueError:
             raise sf.SmallfirstError(f"Cannot read --cost {given}. Write it as MODEL=0.002.") from None
     _describe(sf.import_(files, out, metric=metric, costs=costs, config=config, group=group, encoding=encoding))
@@ -231,7 +236,9 @@ def check(
 def run(
     cascade: o.CascadePath,
     data: o.Data,
-    out: Annotated[Path, Option("-o", "--out", metavar="OUT.jsonl", help="One line for each input.")],
+    out: o.Lines,
+    carry: Annotated[bool, Option("--carry", help="Carry the input's columns along.")] = False,
+    ray: o.Ray = False,
     config: o.Config = None,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
@@ -240,7 +247,16 @@ def run(
 ) -> None:
     """Answer each input with a cascade. Repeat it to finish."""
     summary = sf.run(
-        cascade, data, out, config=config, device=device, batch_size=batch_size, encoding=encoding, rules=rules or ()
+        cascade,
+        data,
+        out,
+        carry=carry,
+        ray=ray,
+        config=config,
+        device=device,
+        batch_size=batch_size,
+        encoding=encoding,
+        rules=rules or (),
     )
     show_job(summary)
 

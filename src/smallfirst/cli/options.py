@@ -8,7 +8,8 @@ from typer import Argument, Option
 Data = Annotated[
     str,
     Argument(
-        metavar="DATA", help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, a folder of audio, or hf:NAME."
+        metavar="DATA",
+        help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, a folder of audio, hf:NAME or -.",
     ),
 ]
 RecordingPath = Annotated[Path, Argument(metavar="RECORDING", help="A folder from record or import.")]
@@ -23,6 +24,10 @@ BatchSize = Annotated[int | None, Option(help="The most examples in one batch.")
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
 Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows that share this value stay on one side of each cut.")]
 Encoding = Annotated[str | None, Option(help="The file's encoding, where it is not UTF-8.")]
+Ray = Annotated[bool, Option("--ray", help="Run on the Ray cluster at RAY_ADDRESS, or else on a local one.")]
+Lines = Annotated[
+    Path, Option("-o", "--out", metavar="OUT", help="A .jsonl, .csv, .tsv, .parquet or .xlsx file, or -.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report with figures.")]
 Metric = Annotated[

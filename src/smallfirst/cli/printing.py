@@ -1,6 +1,7 @@
 """Results on standard output."""
 
 import json
+import sys
 from typing import Any
 
 import smallfirst as sf
@@ -12,6 +13,10 @@ def show(result: Any, as_json: bool) -> None:
 
 def show_job(summary: Any) -> None:
     """Rows that failed make the exit status 2, though the job went on."""
-    print(summary)
+    print(summary, file=sys.stderr if str(summary.path) in ("-", "/dev/stdout") else sys.stdout)
+    require_no_errors(summary)
+
+
+def require_no_errors(summary: Any) -> None:
     if summary.errors:
         raise sf.SmallfirstError(f"{summary.errors:,} of the rows failed. The first is {summary.first_error}")

@@ -58,13 +58,14 @@ def fit(
 def score(
     proxy: ProxyPath,
     data: o.Data,
-    out: Lines,
+    out: o.Lines,
+    ray: o.Ray = False,
     device: o.Device = None,
     batch_size: o.BatchSize = None,
     encoding: o.Encoding = None,
 ) -> None:
     """Write each input's predictions."""
-    show_job(sf.Proxy.load(proxy, device=device, batch_size=batch_size).score(data, out, encoding=encoding))
+    show_job(sf.Proxy.load(proxy, device=device, batch_size=batch_size).score(data, out, ray=ray, encoding=encoding))
 
 
 @app.command("filter")

@@ -25,6 +25,13 @@ class Example:
     group: str | None = None
     columns: dict[str, str] | None = None  # a hash of each other value in its row, for a later --group
 
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None and name != "input_hash"}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Example":
+        return cls(**{**fields, "references": tuple(fields["references"])})
+
     def as_text(self) -> str:
         """The input as one text, with a line for each turn of a chat."""
         turns = (f"{message['role']}: {message.get('content') or ''}" for message in self.messages or ())

@@ -12,6 +12,7 @@ from smallfirst.core.errors import SmallfirstError, first_line
 EXTRAS = {
     "local": ("torch", "transformers", "ctranslate2", "av"),
     "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart"),
+    "ray": ("ray", "pandas"),
     "hub": ("datasets",),
 }
 

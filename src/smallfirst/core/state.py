@@ -51,6 +51,10 @@ def _name(content: bytes) -> str:
     return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
 
 
+def arrays_name(arrays: Arrays) -> str:
+    return _name(safetensors.numpy.save(arrays))
+
+
 def write_arrays(folder: Path, arrays: Arrays) -> str:
     """The file is named after its content, so the JSON that names it can be replaced in one step."""
     content = safetensors.numpy.save(arrays)

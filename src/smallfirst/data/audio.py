@@ -23,21 +23,31 @@ QUIET = RATE // 5
 
 def read_folder(folder: Path) -> Iterator[Row]:
     """Every audio file below `folder`, with its relative path as its id."""
-    for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder)
-        if path.suffix.lower() in SUFFIXES and path.is_file() and not any(part[0] == "." for part in name.parts):
-            yield Row(str(path), {"id": name.as_posix(), "audio": str(path.resolve())})
+    for path in _walk(folder):
+        yield Row(str(path), {"id": path.relative_to(folder).as_posix(), "audio": str(path.resolve())})
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """In order, with one folder's names in memory at a time."""
+    for path in (folder / name for name in sorted(entry.name for entry in folder.iterdir()) if name[0] != "."):
+        if path.is_dir() and not path.is_symlink():
+            yield from _walk(path)
+        elif path.suffix.lower() in SUFFIXES and path.is_file():
+            yield path
 
 
 def decode(path: str) -> Floats:
     import av
 
     cure = "Replace or remove it."
+    too_long = SmallfirstError(f"{path} is over {MAX_HOURS} hours long. Cut it into several files.")
     pieces, size = [], 0
     try:
         with Path(path).open("rb") as file, av.open(file, "r", options={"format_whitelist": FORMATS}) as container:
             if not container.streams.audio:
                 raise SmallfirstError(f"{path} has no audio track. {cure}")
+            if (container.duration or 0) > MAX_HOURS * 3600 * av.time_base:
+                raise too_long
             # rematrix_maxval keeps several channels at their mean, where the default would add them up.
             resampler = av.AudioResampler("flt", "mono", RATE, options={"rematrix_maxval": "1"})
             for frame in chain(container.decode(audio=0), [None]):  # None flushes the resampler
@@ -45,7 +55,7 @@ def decode(path: str) -> Floats:
                     pieces.append(resampled.to_ndarray()[0])
                     size += resampled.samples
                 if size > MAX_HOURS * 3600 * RATE:
-                    raise SmallfirstError(f"{path} is over {MAX_HOURS} hours long. Cut it into several files.")
+                    raise too_long  # which its header did not say
     except (av.FFmpegError, OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise SmallfirstError(f"{path} cannot be read as audio ({reason}). {cure}") from None

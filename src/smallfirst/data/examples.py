@@ -2,13 +2,15 @@
 
 import heapq
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
+from smallfirst.core.scratch import Scratch
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.source import Data, describe, folder_of, read_rows
 from smallfirst.data.task import Task
@@ -27,7 +29,7 @@ class Ids:
     """Gives each row its `id` column or else its number, and refuses one that was seen before."""
 
     def __init__(self) -> None:
-        self._seen: set[str] = set()
+        self._seen = Scratch()
         self.rows = 0
 
     def of(self, row: Row) -> str:
@@ -35,9 +37,8 @@ class Ids:
         return str(self.rows) if is_blank(row.get("id")) else as_text(row.get("id")).strip()
 
     def claim(self, row: Row, id: str) -> None:
-        if id in self._seen:
+        if not self._seen.add(ascii(id)):
             raise row.error(f"duplicate id {id!r}. Give each row an id of its own, or remove the id column.")
-        self._seen.add(id)
 
 
 def split_of(value: object) -> str | None:
@@ -83,18 +84,24 @@ def to_example(
 def stream_examples(
     data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
 ) -> Iterator[Example | BadRow]:
-    ids = Ids()
+    return (found for _, found in stream_rows(data, template, task, group, encoding))
+
+
+def stream_rows(
+    data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
+) -> Iterator[tuple[Row, Example | BadRow]]:
+    ids, folder = Ids(), folder_of(data)
     for row in read_rows(data, template.columns, template.text_column(), encoding):
         if task and not task.includes(row):
             continue
         id = ids.of(row)
         try:
-            example = to_example(row, id, template, task, group, folder_of(data))
+            example = to_example(row, id, template, task, group, folder)
             ids.claim(row, id)
         except SmallfirstError as error:
-            yield BadRow(id, str(error))
+            yield row, BadRow(id, str(error))
         else:
-            yield example
+            yield row, example
     if not ids.rows:
         raise SmallfirstError(f"{describe(data)} is empty: it has no examples. Add at least one row.")
 
@@ -111,31 +118,33 @@ def read_examples(
     return examples
 
 
-def sample(examples: Sequence[Example], limit: int, seed: int | str) -> list[Example]:
+def sample(examples: Iterable[Example], limit: int, seed: int | str) -> list[Example]:
     """A seeded sample in the file's order. A larger limit keeps all that a smaller one took."""
-    rows = heapq.nsmallest(limit, range(len(examples)), key=lambda row: digest(seed, examples[row].id))
-    return [examples[row] for row in sorted(rows)]
+    chosen = heapq.nsmallest(limit, enumerate(examples), key=lambda pair: digest(seed, pair[1].id))
+    return [example for _, example in sorted(chosen, key=lambda pair: pair[0])]
 
 
-def pick_shots(examples: Sequence[Example], number: int, seed: int) -> tuple[Shot, ...]:
-    solved = [example for example in examples if example.prompt and example.references and example.split != "test"]
-    if len(solved) < number or len(examples) <= number:
+def pick_shots(examples: Iterable[Example], number: int, seed: int) -> tuple[Shot, ...]:
+    rows = count()
+    solved = (
+        one for one, _ in zip(examples, rows, strict=False) if one.prompt and one.references and one.split != "test"
+    )
+    shots, total = sample(solved, number, f"s{seed}"), next(rows)
+    if len(shots) < number or total <= number:
         raise SmallfirstError(
             f"{number} shots need as many prompts that have a reference and are not test rows, and more rows to "
-            f"record. The data has {len(solved)} such prompts in {len(examples)} rows. Add rows, or lower --shots."
+            f"record. The data has {len(shots)} such prompts in {total} rows. Add rows, or lower --shots."
         )
-    return tuple(
-        Shot(prompt=item.prompt or "", answer=item.references[0]) for item in sample(solved, number, f"s{seed}")
-    )
+    return tuple(Shot(prompt=item.prompt or "", answer=item.references[0]) for item in shots)
 
 
-def add_shots(examples: Sequence[Example], template: Template) -> list[Example]:
+def add_shots(examples: Iterable[Example], template: Template) -> Iterator[Example]:
     """Put the shots before each prompt. A row whose answer a shot gives away is left out."""
-    if not template.shots:
-        return list(examples)
-    if chat := next((example for example in examples if example.prompt is None), None):
-        raise SmallfirstError(f"Example {chat.id!r} is a chat or audio, and --shots needs prompts. Drop it.")
     shown = {shot.prompt for shot in template.shots}
-    return [
-        replace(item, prompt=template.with_shots(item.prompt or "")) for item in examples if item.prompt not in shown
-    ]
+    for example in examples:
+        if not shown:
+            yield example
+        elif example.prompt is None:
+            raise SmallfirstError(f"Example {example.id!r} is a chat or audio, and --shots needs prompts. Drop it.")
+        elif example.prompt not in shown:
+            yield replace(example, prompt=template.with_shots(example.prompt))

@@ -86,6 +86,15 @@ def is_blank(value: Any) -> bool:
     return value is MISSING or value is None or (isinstance(value, float) and value != value)
 
 
+def as_number(value: Any) -> Any:
+    """A number that was written as text, with a decimal point or a decimal comma. Any other value stays as it is."""
+    if not isinstance(value, str) or not re.fullmatch(r"\s*-?\d*[.,]?\d+([eE][+-]?\d+)?\s*", value):
+        return value
+    if re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", value):
+        raise ValueError(f"{value!r} may have a decimal comma or a thousands separator. Write it with a point")
+    return float(value.replace(",", "."))
+
+
 def as_text(value: Any) -> str:
     """A value as its author would write it."""
     if isinstance(value, str):

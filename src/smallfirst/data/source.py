@@ -15,6 +15,8 @@ from smallfirst.core.imports import require_extra
 from smallfirst.data import audio, tables, text_files
 from smallfirst.data.row import Row, Wanted
 
+PIPE = "-"
+
 Item = StrPath | Mapping[str, Any] | list[dict[str, Any]]  # a prompt or an audio file, a row, or a chat
 Data = StrPath | Iterable[Item]
 
@@ -36,6 +38,8 @@ def read_rows(data: Data, wanted: Wanted, text_column: str, encoding: str | None
         return (item_row(f"item {number}", item, text_column) for number, item in enumerate(items, 1))
     if isinstance(data, str) and data.startswith("hf:"):
         return _read_hub(data)
+    if os.fspath(data) in (PIPE, "/dev/stdin"):
+        return text_files.read_json_lines(Path("/dev/stdin"), encoding)
     if Path(data).is_dir():
         return audio.read_folder(Path(data))
     path = require_file(data)
@@ -78,7 +82,7 @@ def item_row(where: str, item: Item, text_column: str) -> Row:
 
 def _read_parquet(path: Path) -> Iterator[Row]:
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             records = (record for batch in file.iter_batches(batch_size=1024) for record in batch.to_pylist())
             for number, record in enumerate(records, 1):
                 yield Row(f"{path}, row {number}", record)

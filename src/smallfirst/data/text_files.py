@@ -13,6 +13,10 @@ from smallfirst.data.row import MAX_NESTING, MAX_ROW_SIZE, Row, WrittenFloat
 MAX_JSON_FILE_BYTES = 2**30
 _DECODER = json.JSONDecoder(parse_float=WrittenFloat)
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_NUL = (
+    "it has a NUL character, so this is not plain text. Save it as UTF-8, or name its encoding with --encoding "
+    "(such as utf-16)."
+)
 _TOO_DEEP = f"values are nested more than {MAX_NESTING} levels deep. Flatten them."
 
 
@@ -33,32 +37,45 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
         ) from None
 
 
-def lines(path: Path, encoding: str | None) -> Iterator[str]:
+def checked_lines(path: Path, encoding: str | None) -> Iterator[tuple[str, str, str | None]]:
+    """Each line's place and text, and what is wrong with it."""
     with open_text(path, encoding) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_SIZE + 1), ""), 1):
+        read = iter(lambda: file.readline(MAX_ROW_SIZE + 1), "")
+        for number, line in enumerate(read, 1):
+            where = f"{path}, line {number}"
             if len(line) > MAX_ROW_SIZE:
-                raise SmallfirstError(
-                    f"{path}, line {number}: it has over {MAX_ROW_SIZE:,} characters. Put one example on each line."
-                )
-            if "\0" in line:
-                raise SmallfirstError(
-                    f"{path}, line {number}: it has a NUL character, so this is not plain text. "
-                    "Save it as UTF-8, or name its encoding with --encoding (such as utf-16)."
-                )
-            yield line
+                yield where, "", f"it has over {MAX_ROW_SIZE:,} characters. Put one example on each line."
+                while not line.endswith("\n"):
+                    line = next(read, "\n")
+            elif "\0" in line:
+                if number == 1:
+                    raise SmallfirstError(f"{where}: {_NUL}")
+                yield where, "", _NUL
+            else:
+                yield where, line, None
+
+
+def lines(path: Path, encoding: str | None) -> Iterator[str]:
+    """For a format whose records may span lines, so that none can be skipped."""
+    for where, line, problem in checked_lines(path, encoding):
+        if problem:
+            raise SmallfirstError(f"{where}: {problem}")
+        yield line
 
 
 def read_lines(path: Path, encoding: str | None, column: str) -> Iterator[Row]:
-    for number, line in enumerate(lines(path, encoding), 1):
-        if line.strip():
-            yield Row(f"{path}, line {number}", {column: line.strip()})
+    for where, line, problem in checked_lines(path, encoding):
+        if problem or line.strip():
+            yield Row(where, {} if problem else {column: line.strip()}, problem)
 
 
 def read_json_lines(path: Path, encoding: str | None) -> Iterator[Row]:
-    for number, line in enumerate(lines(path, encoding), 1):
-        if not line.strip():
+    for where, line, problem in checked_lines(path, encoding):
+        if problem:
+            yield Row(where, {}, problem)
+        # Files that were joined keep their byte-order marks.
+        if not (line := line.removeprefix("\ufeff")).strip():
             continue
-        where = f"{path}, line {number}"
         try:
             yield json_row(where, _DECODER.decode(line), line)
         except RecursionError:

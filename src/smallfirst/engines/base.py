@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Decoding, Signature
-from smallfirst.engines.spec import ModelSpec
+from smallfirst.engines.spec import Config, ModelSpec, Pool
 
 Finished = list[tuple[int, Output]]  # outputs made together, each with the position of its example
 
@@ -20,6 +20,10 @@ class Hardware:
 
     device: str | None = None
     batch_size: int | None = None
+    pool: Pool | None = None  # where the work is on a Ray cluster
+
+    def for_model(self, name: str, config: Config) -> "Hardware":
+        return replace(self, pool=config[name].ray) if self.pool and name in config else self
 
 
 # Called after each token with the example's position, its log-probs so far, and a function that gives its text so far.

@@ -89,6 +89,10 @@ def sign_for_forcing(spec: ModelSpec, like: Signature, hardware: Hardware) -> Si
 
 
 def load(signature: Signature, hardware: Hardware) -> Engine:
+    if hardware.pool:
+        from smallfirst.engines.pooled import PooledEngine
+
+        return PooledEngine(signature, hardware)
     return engine_class(signature.engine).load(signature, hardware)
 
 

@@ -3,13 +3,22 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import JsonValue, ValidationError
+from pydantic import Field, JsonValue, ValidationError
 
 from smallfirst.core.errors import SmallfirstError, first_problem
 from smallfirst.core.files import Stored, StrPath
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Server
+
+
+class Pool(Stored):
+    """A model's workers under --ray, and what each of them has."""
+
+    workers: Annotated[int, Field(ge=1)] | None = None
+    cpus: Annotated[float, Field(gt=0, le=1024)] | None = None
+    gpus: Annotated[float, Field(ge=0, le=1)] | None = None
 
 
 class ModelSpec(Server):
@@ -21,6 +30,7 @@ class ModelSpec(Server):
     precision: str | None = None
     system: str | None = None
     prices: Prices | None = None
+    ray: Pool = Pool()
     extra: dict[str, JsonValue] = {}
     completions: bool | None = None
     logprobs: bool | None = None  # whether to ask a server for them; by default all but the last model are asked

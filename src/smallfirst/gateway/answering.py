@@ -118,7 +118,7 @@ class Passage:
     async def run(self, stage: Stage, rows: Ints) -> Floats:
         self.model = model = self.line.models[stage.model]
         start, self._start = self._start, None
-        order = Order(self.call, needs_of(stage, True), not stage.rule, None if stage.rule else self.emit, start)
+        order = Order(self.call, needs_of(stage), not stage.rule, None if stage.rule else self.emit, start)
         try:
             made = await (model.attempt(order) if stage.rule else model.answer(order))
         except Failure as failure:

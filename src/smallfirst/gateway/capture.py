@@ -79,7 +79,7 @@ class Capture:
 
     @property
     def _rows(self) -> int:
-        return sum(part.rows for part in self.writer.manifest.tables.get("examples", ()))
+        return self.writer.rows("examples")
 
     async def add(self, captured: Captured) -> None:
         try:

@@ -1,9 +1,9 @@
 """An encoder and its heads, ready to predict."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import only_writer, read_json, require_own_folder, write_json
-from smallfirst.core.state import Arrays, read_arrays, remove_other_arrays, write_arrays
+from smallfirst.core.hashing import digest
+from smallfirst.core.state import Arrays, arrays_name, read_arrays, remove_other_arrays, write_arrays
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.checkpoint import fetch
+from smallfirst.engines.cluster import spread
 from smallfirst.proxies.encoders import Encoder, load_encoder
 from smallfirst.proxies.head import Head, batched
 from smallfirst.proxies.novelty import Novelty
@@ -74,7 +76,12 @@ class Predictor:
         """The rows that share no input or group with one that the proxy learned from."""
         return ~np.isin(replay.groups, replay.groups[np.isin(replay.ties, self.arrays["learned_rows"])])
 
-    def predict(self, examples: Sequence[Example]) -> Predictions:
+    def fingerprint(self) -> str:
+        return digest(self.saved.model_dump(mode="json", exclude={"arrays"}), arrays_name(self.arrays))
+
+    def predict(self, examples: Sequence[Example], cluster: Hardware | None = None) -> Predictions:
+        if (cluster or self.hardware).pool:
+            return self._on_cluster(examples, cluster or self.hardware)
         encoder = self.encoder
         began = time.perf_counter()
         values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
@@ -96,6 +103,16 @@ class Predictor:
                 values[name][rows] = found
         return Predictions(values, lengths, errors, time.perf_counter() - began)
 
+    def _on_cluster(self, examples: Sequence[Example], hardware: Hardware) -> Predictions:
+        values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
+        lengths, errors, seconds = np.full(len(examples), np.nan), {}, 0.0
+        for positions, found in spread(partial(_predict_with, self.saved, self.arrays), examples, hardware):
+            for name, own in found.values.items():
+                values[name][positions] = own
+            lengths[positions], seconds = found.lengths, seconds + found.seconds
+            errors |= {positions[at]: error for at, error in found.errors.items()}
+        return Predictions(values, lengths, errors, seconds)
+
     @torch.inference_mode()
     def from_states(self, batch: tuple[Tensor, Tensor, Tensor]) -> Values:
         """In each target's own units."""
@@ -108,3 +125,7 @@ class Predictor:
     def preferred(self, order: Sequence[str]) -> str:
         """The first of `order` that this proxy predicts, or else its first target."""
         return next((name for name in order if name in self.heads), next(iter(self.heads)))
+
+
+def _predict_with(saved: Saved, arrays: Arrays, hardware: Hardware) -> Callable[[Sequence[Example]], Predictions]:
+    return Predictor(saved, arrays, hardware).predict

@@ -1,5 +1,6 @@
 """The exchange format: one example on each line, with every model's output."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -9,24 +10,31 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
 from smallfirst.core.output import FLOOR, ROUNDING, Output
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.scratch import Scratch
 from smallfirst.data.examples import hashed_columns, split_of
-from smallfirst.data.row import Row, as_text, is_blank
+from smallfirst.data.row import Row, as_number, as_text, is_blank, plain
 from smallfirst.data.task import Task
 from smallfirst.data.template import checked_messages, structured
+from smallfirst.recording.lookup import lookup
+from smallfirst.recording.manifest import Model
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.tables import examples_of
 
+INPUT_KEYS = ("prompt", "messages", "audio", "tools", "response_format")
 SCORED = ("quality", "value", "weight")
 
 
 def _logprob(value: Any) -> float:
+    value = as_number(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not value <= ROUNDING:
         raise ValueError(f"{value!r:.20} is no log-prob. Give natural logs of probabilities (0 or less), or no list")
     return min(float(max(value, FLOOR)), 0.0)
 
 
 LogProbs = list[Annotated[float, BeforeValidator(_logprob)]]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Number = Annotated[float, BeforeValidator(as_number)]
+Amount = Annotated[Number, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
 Text = Annotated[str, BeforeValidator(as_text)]
 
@@ -39,9 +47,9 @@ class Exchanged(BaseModel):
     tokens: list[Text] | None = None
     runner_up_logprobs: LogProbs | None = None
     entropies: list[Annotated[float, Field(ge=-ROUNDING, allow_inf_nan=False)]] | None = None
-    quality: Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)] | None = None
-    value: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    quality: Annotated[Number, Field(ge=0, le=1, allow_inf_nan=False)] | None = None
+    value: Annotated[Number, Field(allow_inf_nan=False)] | None = None
+    weight: Annotated[Number, Field(gt=0, allow_inf_nan=False)] | None = None
     cost: Amount | None = None
     input_tokens: Count | None = None
     output_tokens: Count | None = None
@@ -76,7 +84,8 @@ def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -
     for model, fields in given.items():
         try:
             if fields is not None:
-                outputs[model] = Exchanged.model_validate(fields)
+                named = {plain(key): value for key, value in fields.items()} if isinstance(fields, dict) else fields
+                outputs[model] = Exchanged.model_validate(named)
         except ValidationError as error:
             raise row.error(f"in the output of {model}, {first_problem(error)}. Mend or remove that value.") from None
     messages = structured(row, "messages", list)
@@ -96,47 +105,38 @@ def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -
 
 
 def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
-    examples = reader.table("examples")
-    models = reader.manifest.models
-    scoring = reader.manifest.scoring
-    columns = []
-    for model in models:
-        outputs, scored = reader.outputs(model, examples), reader.qualities(model, examples)
-        costs = outputs.costs("money", model.prices) if model.prices else outputs.numbers("cost")
-        columns.append(
-            zip(
-                outputs.has("key"),
-                outputs,
-                costs.tolist(),
-                *(scored[n].to_pylist() for n in SCORED),
-                strict=True,
-            )
-        )
-    for example, input_hash, *made in zip(
-        examples_of(examples), examples["input_hash"].to_pylist(), *columns, strict=True
-    ):
-        line: dict[str, Any] = {"id": example.id, "split": example.split, "group": example.group}
-        if inputs:
-            line |= {
-                name: getattr(example, name) for name in ("prompt", "messages", "audio", "tools", "response_format")
-            }
-            line["references"] = list(example.references) or None
-        if not inputs or example.audio or input_hash != example.input_hash:
-            line["input_hash"] = input_hash  # keeps equal inputs together, and ties broken as before
-        line |= {"metric": scoring.metric, "agreement_with": scoring.agreement_with}
-        line["outputs"] = {
-            model.name: _fields(*rest) for model, (there, *rest) in zip(models, made, strict=True) if there
-        }
-        if line["outputs"]:
-            yield _given(line)
+    models, scoring = reader.manifest.models, reader.manifest.scoring
+    outputs = [_outputs(reader, model) for model in models]
+    scored = [lookup(reader, model.quality, ["case", *SCORED], _scored) for model in models]
+    for table in reader.chunks("examples", rows=1024):
+        keys, cases, hashes = (table[name].to_pylist() for name in ("key", "case", "input_hash"))
+        columns = [zip(own.get(keys), its.get(cases), strict=True) for own, its in zip(outputs, scored, strict=True)]
+        for example, input_hash, *made in zip(examples_of(table), hashes, *columns, strict=True):
+            line: dict[str, Any] = {"id": example.id, "split": example.split, "group": example.group}
+            if inputs:
+                line |= {name: getattr(example, name) for name in INPUT_KEYS}
+                line["references"] = list(example.references) or None
+            if not inputs or example.audio or input_hash != example.input_hash:
+                line["input_hash"] = input_hash  # keeps equal inputs together, and ties broken as before
+            line |= {"metric": scoring.metric, "agreement_with": scoring.agreement_with}
+            pairs = zip(models, made, strict=True)
+            line["outputs"] = {model.name: own | (its or {}) for model, (own, its) in pairs if own is not None}
+            if line["outputs"]:
+                yield _given(line)
 
 
-def _fields(
-    output: Output, cost: float, quality: float | None, value: float | None, weight: float | None
-) -> dict[str, Any]:
-    fields = {name: getattr(output, name) for name in OUTPUT_KEYS}
-    scored = {"quality": quality, "value": None if value == quality else value, "weight": weight}
-    return _given(fields | {"cost": None if is_blank(cost) else cost} | scored)
+def _outputs(reader: Reader, model: Model) -> Scratch:
+    found = Scratch()
+    for table in reader.chunks(model.outputs, ["key", *OUTPUT_KEYS], 1024):
+        costs = Outputs(table).costs("money", model.prices) if model.prices else Outputs(table).numbers("cost")
+        for row, cost in zip(table.to_pylist(), costs.tolist(), strict=True):
+            row |= {"cost": None if is_blank(cost) else cost, "tool_calls": json.loads(row["tool_calls"] or "null")}
+            found.update([(row.pop("key"), _given(row))])
+    return found
+
+
+def _scored(quality: float | None, value: float | None, weight: float | None) -> dict[str, Any]:
+    return _given({"quality": quality, "value": None if value == quality else value, "weight": weight})
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any]:

@@ -2,28 +2,44 @@
 
 from collections.abc import Iterator
 
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from smallfirst.core.example import Example
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.scratch import Database
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.tables import examples_of
 
+SHUFFLED = 16384  # rows
+
 
 class Missing:
-    """Each input once. They come in the order of their hashes, so that a job cut short has a fair sample."""
+    """Each input once. A stretch of them comes in the order of their hashes, so that a job cut short has a fair sample."""
 
     def __init__(self, reader: Reader, model: Model, embeddings: bool) -> None:
-        examples = reader.table("examples")
-        recorded = reader.outputs(model, examples)
-        done = recorded.has("text", "decoder_embedding") if embeddings else recorded.has("text")
-        self.done, self.has_logprobs = bool(done.any()), bool(recorded.has("logprobs").any())
-        self.redone = bool((recorded.has("text") & ~done).any())
-        left = examples.filter(~done)
-        self._left = left.take(pc.index_in(left["key"].unique(), left["key"].combine_chunks())).sort_by("key")
+        self._reader, self._left = reader, Database("left (key TEXT PRIMARY KEY) WITHOUT ROWID")
+        self.done = self.has_logprobs = self.redone = False
+        for table in reader.chunks("examples", ["key"]):
+            self._change("INSERT OR IGNORE INTO left VALUES (?)", table["key"])
+        for table in reader.chunks(model.outputs, ["key", "text", "logprobs", *["decoder_embedding"] * embeddings]):
+            outputs = Outputs(table)
+            done = outputs.has("text", *["decoder_embedding"] * embeddings)
+            self.done, self.has_logprobs = self.done or done.any(), self.has_logprobs or outputs.has("logprobs").any()
+            self.redone |= bool((outputs.has("text") & ~done).any())
+            self._change("DELETE FROM left WHERE key = ?", table["key"].filter(done))
+        self._size: int = self._left.execute("SELECT count(*) FROM left").fetchone()[0]
+        self.redone &= self._size > 0
+
+    def _change(self, query: str, keys: pa.ChunkedArray) -> None:
+        self._left.execute(query, ((key,) for key in sorted(keys.to_pylist())), many=True)
 
     def __len__(self) -> int:
-        return len(self._left)
+        return self._size
 
     def __iter__(self) -> Iterator[Example]:
-        return examples_of(self._left)
+        """It can be read once."""
+        for table in self._reader.chunks("examples", rows=SHUFFLED) if self._size else ():
+            keys = table["key"].to_pylist()
+            first = [self._left.execute("DELETE FROM left WHERE key = ?", (key,)).rowcount == 1 for key in keys]
+            yield from examples_of(table.filter(pa.array(first)).sort_by("key"))

@@ -1,30 +1,44 @@
 """Reading a recording."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from smallfirst.core.errors import unknown
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.outputs import Outputs
+from smallfirst.data.failures import Failures
 from smallfirst.recording.manifest import Manifest, Model, read_manifest
-from smallfirst.recording.tables import aligned, examples_of, read_parts
+from smallfirst.recording.tables import aligned, examples_of, read_chunks, read_parts
+
+CHUNK = 4096  # rows
 
 
 class Recording:
-    """A folder of examples, outputs and qualities. `Recording(path)` opens one."""
+    """A folder of examples, outputs and qualities. `Recording(path)` opens one.
+
+    From `record` or `import_`, `errors` counts the rows that the call went on without.
+    """
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
+        self.errors = 0
+        self.first_error: str | None = None
         read_manifest(self.path)
+
+    def _after(self, failures: Failures) -> "Recording":
+        failures.warn(self.path)
+        self.errors, self.first_error = len(failures), failures.first
+        return self
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __len__(self) -> int:
-        return sum(part.rows for part in read_manifest(self.path).tables.get("examples", ()))
+        return Reader(self.path).rows("examples")
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r}, examples={len(self)}, models={self.models})"
@@ -51,8 +65,16 @@ class Reader:
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         return read_parts(self.path, name, self.manifest.tables.get(name, ()), columns)
 
+    def chunks(self, name: str, columns: Sequence[str] | None = None, rows: int = CHUNK) -> Iterator[pa.Table]:
+        return read_chunks(self.path, name, self.manifest.tables.get(name, ()), columns, rows)
+
+    def rows(self, name: str) -> int:
+        return sum(part.rows for part in self.manifest.tables.get(name, ()))
+
     def examples(self, ids: pa.ChunkedArray) -> list[Example]:
-        return list(examples_of(aligned(self.table("examples"), "id", ids)))
+        wanted = ids.combine_chunks()
+        found = [table.filter(pc.is_in(table["id"], wanted)) for table in self.chunks("examples", rows=16 * CHUNK)]
+        return list(examples_of(aligned(pa.concat_tables(found), "id", ids)))
 
     def outputs(self, model: Model, examples: pa.Table) -> Outputs:
         """In the order of `examples`. The `key` column is empty where nothing is recorded."""

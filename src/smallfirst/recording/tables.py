@@ -49,25 +49,37 @@ def schema_of(table: str) -> pa.Schema:
 
 
 def read_parts(folder: Path, table: str, parts: Sequence[Part], columns: Sequence[str] | None = None) -> pa.Table:
-    schema = schema_of(table)
-    schema = pa.schema([schema.field(name) for name in columns or schema.names])
-    read = [schema.empty_table()]
+    return pa.concat_tables(
+        [_selected(table, columns).empty_table(), *read_chunks(folder, table, parts, columns, None)]
+    )
+
+
+def _selected(table: str, columns: Sequence[str] | None) -> pa.Schema:
+    return pa.schema([schema_of(table).field(name) for name in columns or schema_of(table).names])
+
+
+def read_chunks(
+    folder: Path, table: str, parts: Sequence[Part], columns: Sequence[str] | None, rows: int | None
+) -> Iterator[pa.Table]:
+    """At most `rows` at a time, or else a part at a time."""
+    schema = _selected(table, columns)
     for part in parts:
         path = folder / table / part.file
         try:
-            with pq.ParquetFile(path, page_checksum_verification=True) as file:
-                found = file.read(columns=[name for name in schema.names if name in file.schema_arrow.names])
-                if schema_of(table).names[0] not in file.schema_arrow.names or file.metadata.num_rows != part.rows:
+            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+                stored = file.schema_arrow.names
+                if schema_of(table).names[0] not in stored or file.metadata.num_rows != part.rows:
                     raise ValueError("it is not the table that the manifest lists")
-            # A part written before a column existed has nothing in it.
-            filled = [found[f.name] if f.name in found.column_names else pa.nulls(part.rows, f.type) for f in schema]
-            read.append(pa.table(filled, schema=schema))
+                names = [name for name in schema.names if name in stored]
+                for found in file.iter_batches(rows, columns=names, use_threads=False) if rows else [file.read(names)]:
+                    # A part written before a column existed has nothing in it.
+                    filled = [found[f.name] if f.name in names else pa.nulls(len(found), f.type) for f in schema]
+                    yield pa.table(filled, schema=schema)
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise MissingPart(
                 f"{path} is missing or damaged ({first_line(error)}). "
                 "Restore it from a copy, or record to a new folder."
             ) from None
-    return pa.concat_tables(read)
 
 
 def aligned(table: pa.Table, column: str, keys: pa.ChunkedArray) -> pa.Table:

@@ -4,7 +4,7 @@ A part counts only once the manifest lists it, and the manifest is replaced in o
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 from smallfirst.core.files import StrPath, only_writer, replacing, require_own_folder, write_json
 from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Part, read_manifest
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.tables import SCHEMAS, read_parts
+from smallfirst.recording.tables import SCHEMAS, read_chunks, schema_of
 
-FULL_PART_ROWS = 4096
+ROW_GROUP = 4096
+TIERS = (4096, 131_072)  # rows; parts are joined in steps, so that they stay few and no row is copied often
 MERGE_AT = 32  # small parts
 
 
@@ -36,32 +37,48 @@ class Writer(Reader):
     def append_all(self, tables: Mapping[str, pa.Table], **fields: Any) -> None:
         """Add to several tables, and change the manifest's `fields`, in one step."""
         if added := {name: table for name, table in tables.items() if table.num_rows}:
-            self._put({name: (self.manifest.tables.get(name, ()), table) for name, table in added.items()}, **fields)
+            self._put({name: (self.manifest.tables.get(name, ()), [table]) for name, table in added.items()}, **fields)
             for name in added:
-                self.merge(name, MERGE_AT)
+                for small in TIERS:
+                    self.merge(name, MERGE_AT, small)
 
-    def replace(self, name: str, table: pa.Table) -> None:
-        self._put({name: ((), table)})
+    def replace(self, name: str, tables: Iterable[pa.Table]) -> None:
+        self._put({name: ((), tables)})
 
-    def merge(self, name: str, at_least: int = 2) -> None:
-        """Join the small parts at a table's end."""
+    def merge(self, name: str, at_least: int = 2, small: int = TIERS[0]) -> None:
+        """Join the parts at a table's end that have under `small` rows."""
         parts = self.manifest.tables.get(name, ())
-        keep = max((index + 1 for index, part in enumerate(parts) if part.rows >= FULL_PART_ROWS), default=0)
+        keep = next((index for index in range(len(parts), 0, -1) if parts[index - 1].rows >= small), 0)
         if len(parts) - keep >= at_least:
-            self._put({name: (parts[:keep], read_parts(self.path, name, parts[keep:]))})
+            self._put({name: (parts[:keep], read_chunks(self.path, name, parts[keep:], None, ROW_GROUP))})
 
     def without_qualities(self) -> dict[str, tuple[Part, ...]]:
         return {name: parts for name, parts in self.manifest.tables.items() if not name.startswith("quality/")}
 
-    def _put(self, changes: Mapping[str, tuple[tuple[Part, ...], pa.Table]], **fields: Any) -> None:
+    def _put(self, changes: Mapping[str, tuple[tuple[Part, ...], Iterable[pa.Table]]], **fields: Any) -> None:
         """For each table: the parts that it keeps, and the rows of a new one."""
         number, tables = self.manifest.parts_written, dict(self.manifest.tables)
-        for name, (kept, table) in changes.items():
-            part = Part(file=f"part-{number:06d}.parquet", rows=table.num_rows)
-            with replacing(self.path / name / part.file) as file:
-                pq.write_table(table, file, compression="zstd", write_page_checksum=True)
-            tables[name] = (*kept, part)
+        for name, (kept, added) in changes.items():
+            file = f"part-{number:06d}.parquet"
+            tables[name] = (*kept, Part(file=file, rows=_write_part(self.path / name / file, name, added)))
         self.update(tables=tables, parts_written=number + 1, **fields)
+
+
+def _write_part(path: Path, name: str, tables: Iterable[pa.Table]) -> int:
+    rows, held = 0, [schema_of(name).empty_table()]
+    with (
+        replacing(path) as file,
+        pq.ParquetWriter(file, schema_of(name), compression="zstd", write_page_checksum=True) as writer,
+    ):
+        for table in tables:
+            rows += len(table)
+            held.append(table)
+            if sum(map(len, held)) >= ROW_GROUP:
+                writer.write_table(pa.concat_tables(held))
+                del held[1:]
+        if len(held) > 1:
+            writer.write_table(pa.concat_tables(held))
+    return rows
 
 
 def _files(folder: Path, manifest: Manifest) -> set[Path]:

@@ -72,7 +72,7 @@ class Router:
 
     def scores(self, examples: Sequence[Example], hardware: Hardware) -> tuple[Floats, Floats]:
         """Each input's score and seconds. One that the encoder cannot read scores minus infinity."""
-        found = self.load(hardware).predict(examples)
+        found = self.load(hardware).predict(examples, hardware if hardware.pool else None)
         lengths = np.nan_to_num(found.lengths, nan=1)
         return self._oriented(found.values[self.target]), found.seconds * lengths / lengths.sum()
 

@@ -1,0 +1,66 @@
+"""The inputs of `run` and of the proxy's jobs."""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from smallfirst.batch.lines import Input
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.data.examples import BadRow, stream_rows
+from smallfirst.data.failures import HOPELESS
+from smallfirst.data.row import Row, as_text
+from smallfirst.data.source import PIPE, Data
+from smallfirst.data.template import Template
+
+COUNTED_UP_TO = 4 * 2**20  # bytes; a larger file starts at once, without a time left
+
+
+def read_inputs(
+    data: Data, template: Template, encoding: str | None, carried_beside: Collection[str] | None = None
+) -> tuple[Iterator[Input], int | None]:
+    """The inputs, and their number where that is quick to tell. A mistake in the whole file shows before models load.
+
+    With `carried_beside`, each row's columns come along, renamed where they clash with one of those.
+    """
+    total, piped = None, isinstance(data, str | os.PathLike) and os.fspath(data) in (PIPE, "/dev/stdin")
+    if (
+        isinstance(data, str | os.PathLike)
+        and not piped
+        and Path(data).is_file()
+        and Path(data).stat().st_size <= COUNTED_UP_TO
+    ):
+        total = sum(1 for _ in stream_rows(data, template, encoding=encoding))
+    inputs = (
+        (found, {} if carried_beside is None else _carried(row, {"error", *carried_beside}))
+        for row, found in stream_rows(data, template, encoding=encoding)
+    )
+    if piped:  # which may wait for an answer before it gives more
+        return inputs, None
+    first = []
+    for given in inputs:
+        first.append(given)
+        if not isinstance(given[0], BadRow) or len(first) == HOPELESS:
+            break
+    if isinstance(first[-1][0], BadRow) and isinstance(first[0][0], BadRow):
+        raise SmallfirstError(first[0][0].error)
+    return chain(first, inputs), total
+
+
+def plain(value: Any) -> Any:
+    """A column's value as JSON can hold it."""
+    if isinstance(value, str):
+        return value
+    return json.loads(json.dumps(value, default=as_text), parse_constant=lambda _: None)
+
+
+def _carried(row: Row, taken: Collection[str]) -> dict[str, Any]:
+    found = {}
+    for name, value in row.fields.items():
+        if name != "id":
+            while name in taken or name in found:
+                name = f"input_{name}"
+            found[name] = as_text(value) if hasattr(value, "written") and str(value) != as_text(value) else plain(value)
+    return found

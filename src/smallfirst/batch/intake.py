@@ -1,0 +1,46 @@
+"""Reading all of `record`'s data before any model runs, without holding it in memory."""
+
+from collections.abc import Iterable, Iterator
+
+from smallfirst.core.example import Example
+from smallfirst.core.scratch import Spool
+from smallfirst.data.examples import BadRow, add_shots, pick_shots, sample, stream_examples
+from smallfirst.data.failures import Failures
+from smallfirst.data.source import Data
+from smallfirst.data.task import Task
+from smallfirst.data.template import Template
+
+
+class Intake:
+    """The examples to record, with the template that rendered them."""
+
+    def __init__(self, data: Data, task: Task, group: str | None, encoding: str | None, failures: Failures) -> None:
+        self.template = Template(text=task.template, cut_last_word=task.cut_last_word).check()
+        self._spool, self._sample = Spool(), list[Example]()
+        self.has_references, audio, chat = False, True, None
+        for row in stream_examples(data, self.template, task, group, encoding):
+            if isinstance(row, BadRow):
+                failures.add(row.id, row.error)
+                continue
+            failures.any_good = True
+            self._spool.append(row.to_dict())
+            self.has_references |= bool(row.references)
+            audio, chat = audio and bool(row.audio), chat or (None if row.prompt else row)
+        failures.require_a_good_row()
+        self.template = self.template.model_copy(update={"audio": audio})
+        self._not_prompts = [chat] if chat else []
+
+    def choose(self, shots: int, recorded: Template, limit: int | None, seed: int) -> None:
+        if shots:
+            # The shots already recorded are kept, so that the data may grow.
+            chosen = recorded.shots if len(recorded.shots) == shots else pick_shots(self._read(), shots, seed)
+            self.template = self.template.model_copy(update={"shots": chosen})
+            list(add_shots(self._not_prompts, self.template))
+        if limit and limit < len(self._spool):
+            self._sample = sample(self, limit, seed)
+
+    def _read(self) -> Iterable[Example]:
+        return map(Example.from_dict, self._spool)
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self._sample or add_shots(self._read(), self.template))

@@ -1,0 +1,152 @@
+"""A job that writes one JSON line for each input, in order, and finishes after any stop.
+
+Beside the output stands a hidden journal: the job's fingerprint, then a hash of each row. A row's hash is written
+before its line, so every whole line of the output can be checked against the input when the job is run again.
+"""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import IO, Any
+
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.files import replacing
+from smallfirst.core.hashing import digest
+from smallfirst.core.progress import log, progress
+from smallfirst.core.scratch import Spool, chunks
+from smallfirst.core.text import count
+from smallfirst.data.examples import BadRow
+
+Line = dict[str, Any]
+Input = tuple[Example | BadRow, Line]  # with the columns that its line carries along
+
+FIRST_WINDOW = 128  # so that the first lines come soon; windows then double
+
+
+@dataclass
+class Tally:
+    """Totals over the whole output, earlier attempts included."""
+
+    path: Path
+    rows: int = 0
+    errors: int = 0
+    first_error: str | None = None
+
+    def _add(self, line: Line) -> None:
+        self.rows += 1
+        if "error" in line:
+            self.errors += 1
+            self.first_error = self.first_error or f"id {line['id']}: {line['error']}"
+
+
+@dataclass(frozen=True)
+class Work:
+    """`do` gives each example's fields, or its `error`. `maker` says what has the fingerprint."""
+
+    do: Callable[[Sequence[Example]], list[Line]]
+    maker: str
+    fingerprint: str
+    window: int
+    first_window: int = FIRST_WINDOW
+
+    def lines(self, window: Sequence[Input]) -> list[Line]:
+        examples = [row for row, _ in window if isinstance(row, Example)]
+        made = iter(self.do(examples) if examples else ())
+        return [
+            {"id": row.id, **({"error": row.error} if isinstance(row, BadRow) else next(made)), **carried}
+            for row, carried in window
+        ]
+
+    def windows(self, inputs: Iterator[Input]) -> Iterator[list[Input]]:
+        size = min(self.first_window, self.window)
+        while window := list(islice(inputs, size)):
+            yield window
+            size = min(2 * size, self.window)
+
+
+def encoded(lines: Iterable[Line]) -> bytes:
+    return "".join(json.dumps(line) + "\n" for line in lines).encode()
+
+
+def _hash(given: Input) -> bytes:
+    row, carried = given
+    return digest(row.id, row.input_hash if isinstance(row, Example) else None, carried).encode() + b"\n"
+
+
+def write_lines(work: Work, inputs: Iterator[Input], total: int | None, out: Path, tally: Tally) -> None:
+    """The caller holds the lock on `out`."""
+    journal_path, header = out.with_name(f".{out.name.lstrip('.')}.journal"), work.fingerprint.encode() + b"\n"
+    if out.exists() and out.stat().st_size:
+        _retry(work, _resume(work, out, journal_path, inputs, tally), out, journal_path, tally)
+    else:
+        journal_path.write_bytes(header)
+    left = None if total is None else total - tally.rows
+    # Without a buffer, a write that a full disk refuses is not tried again on closing.
+    with out.open("ab", 0) as file, journal_path.open("ab", 0) as journal, progress("Running", left) as advance:
+        for window in work.windows(inputs):
+            lines = work.lines(window)
+            _append(journal, b"".join(map(_hash, window)))
+            _append(file, encoded(lines))
+            for line in lines:
+                tally._add(line)
+            advance(len(window))
+
+
+def _append(file: IO[bytes], content: bytes) -> None:
+    while content:
+        content = content[file.write(content) :]
+    os.fsync(file.fileno())
+
+
+def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], tally: Tally) -> Spool:
+    """Take the written rows off `inputs`, and cut a half-written line off both files. Gives those that had failed."""
+    shown, afresh = tally.path, f"Delete {out} to start afresh, or choose another -o."
+    if not journal_path.exists():
+        raise SmallfirstError(f"{shown} exists, and no earlier run left a journal for it. {afresh}")
+    failed = Spool()
+    with out.open("r+b") as file, journal_path.open("r+b") as journal:
+        if journal.readline().strip() != work.fingerprint.encode():
+            raise SmallfirstError(f"{shown} was written by another {work.maker}, or with other flags. {afresh}")
+        whole = 0
+        for number, text in enumerate(takewhile(lambda text: text.endswith(b"\n"), file), 1):
+            given, remembered = next(inputs, None), journal.readline()
+            try:
+                line = json.loads(text)
+                if given is None or ("error" not in line and remembered != _hash(given)):
+                    raise SmallfirstError(f"The input has changed at row {number} since {shown} was written. {afresh}")
+                row, carried = given
+                if "error" in line:  # the user may have mended it
+                    failed.append([number, row.to_dict() if isinstance(row, Example) else [row.id, row.error], carried])
+                elif line["id"] == row.id:
+                    tally._add(line)
+                else:
+                    raise KeyError("id")
+            except (ValueError, KeyError, TypeError, RecursionError):
+                raise SmallfirstError(f"{shown} has been edited at line {number}. {afresh}") from None
+            whole += len(text)
+        file.truncate(whole)
+        journal.truncate(journal.tell())
+    log.info(f"{count(tally.rows, 'row')} of {shown} were done before.")
+    return failed
+
+
+def _retry(work: Work, failed: Spool, out: Path, journal: Path, tally: Tally) -> None:
+    """Put new lines in place of the failed ones. The journal goes first, as a failed row's hash is never read."""
+    redone = Spool()
+    for some in chunks(failed, work.window):
+        window = [(BadRow(*row) if isinstance(row, list) else Example.from_dict(row), more) for _, row, more in some]
+        for (number, *_), given, line in zip(some, window, work.lines(window), strict=True):
+            redone.append([number, _hash(given).decode(), encoded([line]).decode()])
+            tally._add(line)
+    for path, start, column in ((journal, 0, 1), (out, 1, 2)) if len(redone) else ():
+        changes = iter(redone)
+        change = next(changes, None)
+        with replacing(path) as target, path.open("rb") as source:
+            for number, text in enumerate(source, start):
+                if change and change[0] == number:
+                    text, change = change[column].encode(), next(changes, None)
+                target.write(text)

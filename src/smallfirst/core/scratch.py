@@ -1,0 +1,82 @@
+"""Working data in temporary files, so that a job's memory does not grow with its input."""
+
+import json
+import sqlite3
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from smallfirst.core.errors import SmallfirstError
+
+T = TypeVar("T")
+
+CACHE_KIB = 8192
+LOOKUPS = 500  # in one query
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(islice(iterator, size)):
+        yield chunk
+
+
+class Database:
+    """An SQLite database that vanishes with this object, or with the process."""
+
+    def __init__(self, table: str) -> None:
+        self._connection = sqlite3.connect("", check_same_thread=False)
+        self._connection.executescript(
+            f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{CACHE_KIB}; CREATE TABLE {table}"
+        )
+        weakref.finalize(self, self._connection.close)
+
+    def execute(self, query: str, values: Any = (), many: bool = False) -> sqlite3.Cursor:
+        try:
+            return (self._connection.executemany if many else self._connection.execute)(query, values)
+        except sqlite3.OperationalError as error:
+            raise SmallfirstError(
+                f"Cannot write a temporary file: {error}. Make room, or set TMPDIR, and repeat the command."
+            ) from None
+
+
+class Scratch(Database):
+    """JSON values by key. A later value replaces an earlier one."""
+
+    def __init__(self, pairs: Iterable[tuple[str, Any]] = ()) -> None:
+        super().__init__("pairs (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID")
+        self.update(pairs)
+
+    def update(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        self.execute("REPLACE INTO pairs VALUES (?, ?)", ((key, json.dumps(value)) for key, value in pairs), many=True)
+
+    def add(self, key: str) -> bool:
+        """Whether the key is new."""
+        return self.execute("INSERT OR IGNORE INTO pairs VALUES (?, 'true')", (key,)).rowcount == 1
+
+    def get(self, keys: Sequence[str]) -> list[Any]:
+        """None where a key is absent."""
+        found: dict[str, str] = {}
+        for some in chunks(keys, LOOKUPS):
+            found.update(self.execute(f"SELECT key, value FROM pairs WHERE key IN ({','.join('?' * len(some))})", some))
+        return list(json.loads(f"[{','.join(found.get(key, 'null') for key in keys)}]"))
+
+
+class Spool:
+    """JSON values in order. Write them all, then read them any number of times, one pass after another."""
+
+    def __init__(self) -> None:
+        self._file, self._size = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        weakref.finalize(self, self._file.raw.close)
+
+    def append(self, value: Any) -> None:
+        self._file.write(json.dumps(value).encode() + b"\n")
+        self._size += 1
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Any]:
+        self._file.seek(0)
+        return map(json.loads, self._file)

@@ -1,0 +1,45 @@
+"""The rows that a job went on without."""
+
+import json
+from pathlib import Path
+
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.files import replacing
+from smallfirst.core.progress import log
+from smallfirst.core.scratch import Spool
+from smallfirst.core.text import count
+
+FILE = "errors.jsonl"
+HOPELESS = 1000  # bad rows before any good one, which show a mistake in the command and not in the rows
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._lines = Spool()
+        self.first: str | None = None
+        self.any_good = False
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def add(self, id: str, error: str) -> None:
+        self._lines.append({"id": id, "error": error})
+        self.first = self.first or error
+        if len(self) == HOPELESS:
+            self.require_a_good_row()
+
+    def require_a_good_row(self) -> None:
+        if self.first and not self.any_good:
+            raise SmallfirstError(self.first)
+
+    def write(self, folder: Path) -> None:
+        """List them in a recording, in place of an earlier command's."""
+        if not self.first:
+            (folder / FILE).unlink(missing_ok=True)
+            return
+        with replacing(folder / FILE) as file:
+            file.writelines(json.dumps(line).encode() + b"\n" for line in self._lines)
+
+    def warn(self, folder: Path) -> None:
+        if self.first:
+            log.warning(f"Went on without {count(len(self), 'row')}, which {folder / FILE} lists.")
