@@ -153,6 +153,22 @@ def test_settings_that_the_rule_was_not_fitted_for_defer(client, served, server,
     assert served.get("/status")["unfitted"] == before + 1
 
 
+def test_a_refusal_that_a_client_caused_changes_no_other_request(client):
+    client.chat.completions.create(model="m", messages=chat(prompt(False, "small:strict")), seed=1)
+    assert client.chat.completions.create(model="m", messages=chat(EASY)).model == "small"
+    with pytest.raises(openai.BadRequestError, match="logprobs"):
+        client.chat.completions.create(model="m", messages=chat(prompt(True, "large:strict")), logprobs=True)
+
+
+def test_a_cheaper_model_alone_is_not_given_untested_settings(server, tmp_path):
+    with serving(sums_cascade(tmp_path, server.url, keep=0.5)) as served:
+        create = served.client().chat.completions.create
+        assert [create(model="m", messages=chat(HARD), temperature=value).model for value in (0, 1)] == [
+            "small",
+            "large",
+        ]
+
+
 def test_only_the_small_model_is_held_to_the_fitted_length(client, server):
     client.chat.completions.create(model="m", messages=chat(HARD), max_completion_tokens=900)
     assert [(one.get("max_tokens"), one.get("max_completion_tokens")) for one in server.requests] == [

@@ -23,13 +23,13 @@ def test_a_judge_that_picks_by_place_is_named(judges, caplog):
     assert "mostly picks by place" in caplog.text
 
 
-def test_a_row_without_a_verdict_stays_unscored(judges, tmp_path):
+def test_an_output_without_a_verdict_counts_as_wrong(judges, tmp_path):
     lines = [{"prompt": "q", "outputs": {"s": {"text": text}, "l": {"text": "same"}}} for text in ("same", "other")]
     result = cli(
         "import", write_lines(tmp_path / "in.jsonl", lines), "--metric", "judge:fake:mute", "-o", tmp_path / "r"
     )
-    assert "gave no verdict" in result.err
-    assert load_replay(tmp_path / "r").quality.tolist() == [[1], [1]]
+    assert "gives no verdict" in result.err
+    assert load_replay(tmp_path / "r").quality.tolist() == [[1, 0], [1, 1]]
 
 
 def test_a_local_judge_always_gives_a_verdict(monkeypatch, tmp_path):
@@ -45,7 +45,9 @@ def test_a_local_judge_always_gives_a_verdict(monkeypatch, tmp_path):
         ("Tie", 0),
         ("Answer B is better.", -1),
         ("A.\nIt is shorter than B", 1),
-        ("A good question. The better one is B", -1),
+        ("Answer A is incorrect, while Answer B is right.\n\nB", -1),
+        ("Answer A: wrong\nAnswer B: right\nVerdict: B", -1),
+        ("A is wrong. B is better.", None),
         ("<think>A</think> tie", 0),
         ("A good question.", None),
         ("", None),

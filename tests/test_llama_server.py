@@ -83,11 +83,11 @@ def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
             assert {reply.model for reply in ask(served, range(24))} == {"large"}
             eventually(lambda: served.get("/status")["recorded"] == 24)
             assert served.stop() == 0
-        cascade = sf.fit(tmp_path / "r", defer=0.5)
+        cascade = sf.fit(tmp_path / "r", defer=0.8)
         assert (cascade.verdict, cascade.expected.rows) == ("cascade", 24)
         cascade.save(tmp_path / "c")
         with serving(tmp_path / "c", "--audit", 1) as served:
-            assert {reply.model for reply in ask(served, range(0, 24, 2))} == {"small", "large"}
+            assert {reply.model for reply in ask(served, range(12))} == {"small", "large"}
             chunks = served.client().chat.completions.create(model="m", messages=TURNS, max_tokens=8, stream=True)
             assert len([one for one in chunks if one.choices[0].delta.content]) > 1
             eventually(lambda: served.get("/status")["agreement"]["audits"] == 13)

@@ -37,6 +37,8 @@ def test_collect_fit_and_serve_without_torch(tmp_path, upstream):
             in cli("serve", "-m", "openai:x@" + upstream.url, "--port", 0, "--record-to", tmp_path / "r").err
         )
     assert not any({"temperature", "logprobs", "max_tokens"} & set(body) for body in upstream.asked("large"))
+    saved = sf.Cascade.load(tmp_path / "c").to_dict()["settings"]
+    assert saved == [{"top_p": 0.5}]
     assert load_replay(tmp_path / "r").quality[0].sum() == sum(doubt(text) <= 0.75 for text in texts)
 
     upstream.requests.clear()

@@ -189,6 +189,16 @@ def test_run_defers_as_check_does_and_follows_a_server_that_moved(tmp_path, upst
     assert sf.Cascade.load(cascade)("1 + 1 small:500").model == "large"
 
 
+def test_fit_says_where_the_gateway_would_defer_more(tmp_path, upstream):
+    assert record(tmp_path, upstream, small="small+length").status == 0
+    assert "cut off by the limit" in cli("fit", tmp_path / "r", "--defer", 0.3, "-o", tmp_path / "c").err
+
+
+def test_max_spend_needs_the_prices_of_a_paid_judge(tmp_path, upstream, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
+    assert "prices of the judge" in record(tmp_path, upstream, "--max-spend", 1, "--metric", "judge:openai:j").err
+
+
 def test_tool_calls_agree_only_where_their_arguments_do(tmp_path, upstream):
     assert record(tmp_path, upstream, "--metric", "chrf", small="small+measured-tool", large="large+tool").status == 0
     assert load_replay(tmp_path / "r").quality[0].tolist() == [float(doubt(prompt) <= 0.75) for prompt in SUMS]

@@ -106,6 +106,12 @@ def test_rows_that_the_proxy_learned_from_certify_nothing(proxy, tmp_path):
     assert "It learned from 240 of the 300 rows" in only_learned.err
 
 
+def test_a_proxy_is_left_out_where_what_it_learned_from_keeps_coming(proxy, tmp_path, caplog):
+    again = [line | {"id": f"{line['id']}-{n}"} for line in lines(5) for n in range(20)]
+    assert sf.fit(imported(tmp_path, again + lines(600, start=1000)), keep=0.9, proxy=proxy).expected.proxy is None
+    assert "come again and again" in caplog.text
+
+
 def test_a_saved_cascade_skips_the_same_inputs_live_as_in_check(proxy, others, tmp_path, fake, monkeypatch):
     def answer(engine, example):
         fake.calls.append((engine.model, example.prompt))

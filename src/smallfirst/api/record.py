@@ -85,7 +85,7 @@ def record(
     )
     metric = chosen.metric or _metric(before.scoring, rendering, decoding)
     if metric:
-        make_metric(metric, device=device, config=job.config)
+        make_metric(metric, device=device, config=job.config, spending=job.spending)
     planned = plan_models(before, names, job)
     if max_spend is not None:
         check_prices([model for model in planned if model.name in names])

@@ -77,10 +77,8 @@ def _forcing(model: Model, job: Job) -> Forcing | None:
 
 
 def check_prices(models: Sequence[Model]) -> None:
-    """For --max-spend. A server that takes no key is taken to be one's own, and may go without prices."""
-    paid = [
-        one for one in models if one.signature and (at := one.signature.server) and (at.api_key_env or not at.base_url)
-    ]
+    """For --max-spend."""
+    paid = [model for model in models if model.signature and model.signature.takes_key]
     unpriced = [model for model in (paid if any(model.prices for model in models) else models) if not model.prices]
     if unpriced:
         raise SmallfirstError(f"--max-spend needs the prices of {unpriced[0].name}. Give them in models.toml.")

@@ -122,7 +122,9 @@ class Cascade:
         """What `smallfirst fit --json` prints."""
         return {
             "stages": [stage.to_dict() for stage in self._stages],
-            **self._summary.model_dump(mode="json", exclude={"large_signature", "large_prices", "labels"}),
+            **self._summary.model_dump(
+                mode="json", exclude={"large_signature", "large_prices", "spared_cost", "labels"}
+            ),
         }
 
     def __str__(self) -> str:

@@ -135,6 +135,7 @@ class Summary(Stored):
     rows_needed: int | None = None
     large_signature: Signature | None = None
     large_prices: Prices | None = None
+    spared_cost: float | None = None  # the large model's mean on the rows that never reached it
     labels: tuple[str, ...] = ()  # of the metric choice
     settings: tuple[dict[str, JsonValue], ...] = ({},)  # of the requests that the gateway may give to the rules
     alternatives: tuple[Alternative, ...] = ()

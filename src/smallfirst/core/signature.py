@@ -51,6 +51,11 @@ class Signature(Stored):
     completions: bool = False  # whether a prompt goes to /completions, and not into a chat
     server: Server | None = None
 
+    @property
+    def takes_key(self) -> bool:
+        """A server that takes none is taken to be one's own, and may go without prices."""
+        return bool(self.server and (self.server.api_key_env or not self.server.base_url))
+
     def differences(self, new: Stored) -> list[str]:
         """A server may move."""
         return super().differences(new.model_copy(update={"server": self.server}))

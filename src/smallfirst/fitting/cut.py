@@ -13,6 +13,7 @@ from smallfirst.rules.router import Router
 from smallfirst.stats.folds import portion
 
 LEARNING_SHARE = 1 / 3
+MAX_REPEATED_SHARE = 0.02
 EVERY_CUT_UP_TO = 5000  # rows; testing every cut takes their square
 
 
@@ -61,11 +62,19 @@ def _cut_off(rows: Replay, may_learn: Mask, share: float, seed: int) -> tuple[Re
 
 def has_unseen_rows(router: Router, rows: Replay, target: Target) -> bool:
     """This reads no quality, so leaving the proxy out here costs the promise nothing."""
-    unseen = int((~router.learned(rows)).sum())
-    if unseen < len(rows) and unseen < (promise.rows_without_losses(rows, target, 1.0) if target.confidence else 10):
-        log.warning(
-            f"The proxy is left out. It learned from {len(rows) - unseen:,} of the {len(rows):,} rows that could test "
-            "the cascade, and those can show nothing about it. Record more rows, or fit the proxy on others."
+    learned = router.learned(rows)
+    unseen, reason = int((~learned).sum()), None
+    # Traffic on the learned inputs goes untested, which is harmless only where they hardly come again.
+    _, draws = np.unique(np.unique(np.c_[rows.ties, rows.clusters][learned], axis=0)[:, 0], return_counts=True)
+    if draws[draws > 1].sum() > MAX_REPEATED_SHARE * len(rows):
+        reason = (
+            "Inputs that it learned from come again and again, and they could not be tested. Fit it on other inputs."
         )
-        return False
-    return True
+    if learned.any() and unseen < (promise.rows_without_losses(rows, target, 1.0) if target.confidence else 10):
+        reason = (
+            f"It learned from {len(rows) - unseen:,} of the {len(rows):,} rows that could test the cascade, and those "
+            "can show nothing about it. Record more rows, or fit the proxy on others."
+        )
+    if reason:
+        log.warning(f"The proxy is left out. {reason}")
+    return not reason

@@ -11,7 +11,7 @@ from smallfirst.cascade.replayed import Replayed, seen_by
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
-from smallfirst.core.arrays import Floats
+from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import promise
@@ -34,6 +34,7 @@ OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
 REMEMBERED_SCORES = 4096
 SETTING_ROWS = 30
+TRUNCATED_SHARE = 0.02
 
 
 def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: Router | None = None) -> Cascade:
@@ -82,15 +83,20 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: R
         spared = int(router.learned(rows).sum())
         more = f" Without --proxy, some of the {spared:,} rows that it learned from could test too." if spared else ""
         log.info(f"The proxy is left out, since nothing cheaper was found with it.{more}")
+    outcome = source.outcome(stages)
+    answered_by = np.array(chain.models)[outcome.decisions.stage]
+    spared = tested.cost[-1][answered_by != large.model]
+    _warn_of_truncation(chain, answered_by, tested)
     summary = Summary(
         verdict=_verdict(chain, large, needed),
         target=target,
-        expected=Measured.of(stages, source.outcome(stages), tested),
+        expected=Measured.of(stages, outcome, tested),
         rows=len(rows),
         learning_rows=0 if learning is tested else len(learning),
         rows_needed=needed,
         large_signature=rows.models[-1].signature,
         large_prices=rows.models[-1].prices,
+        spared_cost=float(spared.mean()) if len(spared) else None,
         labels=rows.manifest.scoring.labels,
         settings=_settings(rows.manifest.traffic),
         alternatives=_alternatives(certified, target, source) if target.confidence else (),
@@ -100,6 +106,16 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: R
         "fitted_scores": _first_scores(stages, source, seed),
     }
     return Cascade(stages, rows.manifest.template, summary, fitted)
+
+
+def _warn_of_truncation(chain: Chain, answered_by: Ints, tested: Replay) -> None:
+    kept = (tested.outputs[model].take(answered_by == model) for model in chain.models[:-1])
+    share = sum(outputs.values("finish_reason").count("length") for outputs in kept) / len(tested)
+    if share > TRUNCATED_SHARE:
+        log.warning(
+            f"{share:.0%} of this cascade's answers are cut off by the limit on tokens. The gateway defers those, and "
+            "would save less than is shown. Record with a higher --max-new-tokens."
+        )
 
 
 def _settings(traffic: dict[str, int] | None) -> tuple[dict[str, Any], ...]:

@@ -38,11 +38,13 @@ class Line:
         self,
         stages: Sequence[Stage],
         models: dict[str, Model],
+        large: str,
         settings: Sequence[Json],
         unit: CostUnit,
         hardware: Hardware,
     ) -> None:
         self.stages, self.models, self.settings, self.unit = stages, models, settings, unit
+        self.large = large  # which the promise and the saving are measured against
         self.scorers = {stage.model: _scorer(stage.rule) for stage in stages if stage.rule}
         self.routers = {stage.model: _router(stage.skip.router, hardware) for stage in stages if stage.skip}
 
@@ -51,7 +53,12 @@ class Line:
         signature = self.models[self.stages[0].model].stage.signature
         assert signature
         own = {"language": signature.decoding.language, **signature.extra}
-        return {name: value for name, value in call.settings.items() if own.get(name) != value} in self.settings
+
+        def changes(settings: Json) -> Json:
+            return {name: value for name, value in settings.items() if own.get(name) != value}
+
+        # Log-probs come only with a transcription in plain JSON.
+        return "response_format" not in call.settings and changes(call.stored_settings) in map(changes, self.settings)
 
 
 def _scorer(rule: Rule) -> Batcher[Seen, float]:
@@ -90,10 +97,12 @@ class Passage:
 
     async def answer(self) -> Made:
         stages = self.line.stages
-        self.unfitted = len(stages) > 1 and not self.line.fitted_for(self.call)
+        self.unfitted = stages[0].model != self.line.large and not self.line.fitted_for(self.call)
         if len(stages) == 1 or self.unfitted:
-            await self.run(stages[-1], np.zeros(1, dtype=np.int64))
-            return self.made[stages[-1].model]
+            safest = self.line.models.get(self.line.large) if self.unfitted else None
+            stage = Stage(safest.stage.model) if safest else stages[-1]
+            await self.run(stage, np.zeros(1, dtype=np.int64))
+            return self.made[stage.model]
         audio = self.call.example.audio  # whose hash reads the file
         digest = (
             await asyncio.to_thread(lambda: self.call.example.input_hash) if audio else self.call.example.input_hash
@@ -147,4 +156,4 @@ class Passage:
 
 
 def settings_key(call: Call) -> str:
-    return json.dumps(call.settings, sort_keys=True)
+    return json.dumps(call.stored_settings, sort_keys=True)

@@ -154,6 +154,8 @@ async def _upload(request: Request, files: ExitStack) -> Call:
             fields = {
                 name: form.getlist(name) if name.endswith("[]") else form[name] for name in form if name != "file"
             }
+    except OSError:
+        raise Refusal(503, "The gateway has no room for the upload in its temporary folder.") from None
     except (HTTPException, ValueError) as error:
         raise Refusal(400, f"The form cannot be read: {getattr(error, 'detail', 'it is malformed.')}") from None
     return transcription(str(path), {name.removesuffix("[]"): value for name, value in fields.items()})

@@ -1,7 +1,6 @@
 """Running every model on a random share of the requests, off their path."""
 
 import asyncio
-import math
 import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -71,10 +70,7 @@ class Auditor:
             await self.capture.add(Captured(passage.call.example, outputs, settings_key(passage.call)))
         if self.metric:
             value = await asyncio.get_running_loop().run_in_executor(self._thread, self._agreement, passage, outputs)
-            if math.isnan(value):
-                self.monitor.meters.dropped.labels("no verdict").inc()
-            else:
-                self.monitor.agreed(value)
+            self.monitor.agreed(value)
 
     async def _output(self, passage: Passage, model: Model) -> Output:
         if made := passage.made.get(model.stage.model):

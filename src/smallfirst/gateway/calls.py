@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from smallfirst.core.example import Example
+from smallfirst.core.hashing import digest
 from smallfirst.data.row import MAX_NESTING
 from smallfirst.data.template import Template
 from smallfirst.data.text_files import json_row
@@ -22,6 +23,8 @@ SETTINGS: dict[str, Any] = {
     "tool_choice": "auto",
     "response_format": "json",  # of a transcription
 }
+FREE_TEXT = ("prompt", "suffix")
+MAX_STORED = 60  # characters
 ADDRESSING = ("model", "api_base", "base_url", "api_key")  # a proxy upstream would follow these
 
 
@@ -38,6 +41,14 @@ class Call:
     def settings(self) -> Json:
         given = ((name, self.fields.get(name)) for name in SETTINGS)
         return {name: value for name, value in given if value and value != SETTINGS[name]}
+
+    @property
+    def stored_settings(self) -> Json:
+        """Without the client's texts."""
+        return {
+            name: True if name in FREE_TEXT else value if len(json.dumps(value)) <= MAX_STORED else digest(value)
+            for name, value in self.settings.items()
+        }
 
     @property
     def limit(self) -> int | None:

@@ -34,7 +34,6 @@ class Gateway:
     line: Line
     auditor: Auditor
     monitor: Monitor
-    large: str  # the model that savings are measured against
     max_requests: int
     in_flight: int = 0
 
@@ -120,7 +119,7 @@ class Exchange(Response):
         await self._send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
 
     def _count(self, passage: Passage) -> None:
-        monitor, large = self.gateway.monitor, self.gateway.large
+        monitor, large = self.gateway.monitor, self.gateway.line.large
         monitor.meters.answers.labels(passage.model.name).inc()
         monitor.meters.deferred.inc(passage.deferred)
         monitor.meters.unfitted.inc(passage.unfitted)

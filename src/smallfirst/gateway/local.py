@@ -35,7 +35,9 @@ class LocalBackend(Backend):
 
     async def make(self, order: Order) -> Made:
         call = order.call
-        if unhonoured := [name for name in (*UNHONOURED, "tool_choice", "language") if self._cannot(call, name)]:
+        if call.example.tools and call.fields.get("tool_choice") != "none":
+            raise Failure("cannot take this request", 400, "A local model does not call tools.")
+        if unhonoured := [name for name in (*UNHONOURED, "language") if self._cannot(call, name)]:
             raise Failure("cannot take this request", 400, f"A local model does not take '{unhonoured[0]}'.")
         if order.emit and not order.start and not call.example.audio and not shapes.wants_logprobs(call):
             return await self._stream(order, order.emit)
@@ -45,7 +47,7 @@ class LocalBackend(Backend):
     def _cannot(self, call: Call, name: str) -> bool:
         if name == "language":
             return self.language is not None and call.settings.get(name, self.language) != self.language
-        return name in call.settings and call.settings[name] != "none"
+        return name in call.settings
 
     async def start(self, call: Call) -> Start:
         return await self._start(call)

@@ -37,7 +37,10 @@ class Monitor:
     def __init__(self, summary: Summary | None, fitted_scores: Floats, unit: CostUnit, meters: Meters) -> None:
         self.summary, self.fitted_scores, self.unit, self.meters = summary, fitted_scores, unit, meters
         self.metric: str | None = None
-        self.agreement = ConfidenceSequence((summary and summary.target.confidence) or 0.9)
+        # An audit without a verdict counts as a loss at the low end, and as agreement at the high one.
+        self.agreement, self._at_best = (
+            ConfidenceSequence((summary and summary.target.confidence) or 0.9) for _ in range(2)
+        )
         self.recent: deque[float] = deque(maxlen=RECENT)
         self.spent = self.audit_cost = self.large_cost = self.spared_cost = 0.0
         self.spared = self.spared_audits = self.uncosted = 0
@@ -67,15 +70,18 @@ class Monitor:
             self.spared_cost, self.spared_audits = self.spared_cost + spared_cost, self.spared_audits + 1
 
     def agreed(self, value: float) -> None:
-        self.agreement.add(value)
+        self.agreement.add(0.0 if math.isnan(value) else value)
+        self._at_best.add(1.0 if math.isnan(value) else value)
+        if math.isnan(value):
+            self.meters.dropped.labels("no verdict").inc()
         if not self._warned and self._agreement()["promise"] == "broken":
             self._warned = True
             log.warning("The audits show that the cascade no longer keeps its promise. Fit it again on new traffic.")
 
     def _saving(self) -> Json:
-        expected = self.summary.expected if self.summary and self.summary.expected.cost_unit == self.unit else None
+        fitted = self.summary.spared_cost if self.summary and self.summary.expected.cost_unit == self.unit else None
         audited = self.spared_audits >= MIN_AUDITS
-        each = self.spared_cost / self.spared_audits if audited else expected and expected.large_cost
+        each = self.spared_cost / self.spared_audits if audited else fitted
         alone = None if self.spared and each is None else self.large_cost + self.spared * (each or 0.0)
         return {
             "unit": self.unit,
@@ -99,7 +105,8 @@ class Monitor:
 
     def _agreement(self) -> Json:
         """Audits have no references, so they can judge only a promise about agreement."""
-        (low, high), summary, floor, state = self.agreement.interval, self.summary, None, None
+        low, high = self.agreement.interval[0], self._at_best.interval[1]
+        summary, floor, state = self.summary, None, None
         if summary and summary.target.confidence and summary.expected.agreement_with == summary.expected.large_model:
             floor = summary.target.factor - summary.target.allowance
             state = "holds" if low >= floor else "broken" if high < floor else "undecided"

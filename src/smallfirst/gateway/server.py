@@ -30,7 +30,7 @@ from smallfirst.gateway.meters import Meters
 from smallfirst.gateway.models import Model
 from smallfirst.gateway.monitor import Monitor
 from smallfirst.metrics.registry import is_custom, make_metric
-from smallfirst.recording.writer import writing
+from smallfirst.recording.writer import Writer, writing
 
 KEY = "SMALLFIRST_API_KEY"
 DRAIN_SECONDS = 120
@@ -104,12 +104,10 @@ def _listen(host: str, port: int) -> socket.socket:
 def _gateway(served: Cascade | Sequence[Stage], settings: Settings, stack: ExitStack) -> Gateway:
     cascade = served if isinstance(served, Cascade) else None
     summary, meters = cascade._summary if cascade else None, Meters()
+    writer = stack.enter_context(writing(settings.record_to)) if settings.record_to else None
     if isinstance(served, Cascade):
         stages = [placed(stage, settings.config, settings.hardware) for stage in served._stages]
-        large = served._summary.large_stage
-        spared = settings.audit > 0 and large.model not in (stage.model for stage in stages)
-        others = [placed(large, settings.config, settings.hardware)] if spared else []
-        everyone = sorted([*stages, *others], key=lambda stage: stage.model == large.model)
+        everyone = _with_others(stages, served._summary.large_stage, writer, settings)
     else:
         stages, everyone = list(served[-1:]), list(served if settings.audit else served[-1:])
     unit = cost_unit(everyone, summary.expected.cost_unit if summary else None)
@@ -118,18 +116,32 @@ def _gateway(served: Cascade | Sequence[Stage], settings: Settings, stack: ExitS
     name = settings.metric or (_own_metric(cascade) if cascade and settings.audit else None)
     if name:
         metric, monitor.metric = make_metric(name, summary.labels if summary else (), means.device, means.config), name
-    if settings.record_to:
-        writer = stack.enter_context(writing(settings.record_to))
+    if writer:
         prepare(writer, everyone, cascade._template if cascade else Template())
         capture = Capture(writer, settings.metric or (name if name != "choice" else None), means, meters)
         stack.callback(capture.close)
     models = {one.model: Model.load(one, unit, settings.hardware, settings.timeout, meters) for one in everyone}
-    line = Line(stages, models, summary.settings if summary else (), unit, settings.hardware)
+    large = summary.expected.large_model if summary else stages[-1].model
+    line = Line(stages, models, large, summary.settings if summary else (), unit, settings.hardware)
     auditor = Auditor(settings.audit, list(models.values()), metric if cascade else None, capture, monitor)
-    large_name = summary.expected.large_model if summary else stages[-1].model
-    gateway = Gateway(line, auditor, monitor, large_name, settings.max_requests)
+    gateway = Gateway(line, auditor, monitor, settings.max_requests)
     meters.in_flight.set_function(lambda: gateway.in_flight)
     return gateway
+
+
+def _with_others(stages: list[Stage], large: Stage, writer: Writer | None, settings: Settings) -> list[Stage]:
+    """The stages, the models that only audits run, and last the large one where it is to be had."""
+    # A recording's row counts only where each of its models has an output.
+    recorded = writer.manifest.models if writer and writer.manifest.traffic is not None else ()
+    others = {model.name: Stage(model.name, model.signature, model.prices) for model in recorded}
+    known = settings.config.get(large.model)
+    if settings.audit or (large.signature and large.signature.server) or (known and not large.signature):
+        others[large.model] = large
+    own = [stage.model for stage in stages]
+    if large.model not in (*others, *own):
+        log.warning(f"{large.model} is not loaded, so {own[-1]} answers even at settings that it was not tested at.")
+    found = [placed(one, settings.config, settings.hardware) for name, one in others.items() if name not in own]
+    return sorted([*stages, *found], key=lambda stage: stage.model == large.model)
 
 
 def _own_metric(cascade: Cascade) -> str:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import sqlite3
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
@@ -28,6 +29,7 @@ PROMPT = (
     "Which answer is better? Reply with one word: A, B, or tie."
 )
 MAX_NEW_TOKENS = 1024  # room for a judge that thinks first
+_ONE_AT_A_TIME = threading.Lock()  # so that a gateway's audit and its recording pay once for a verdict
 MIN_PAIRS = 20  # to judge the judge by
 
 
@@ -44,6 +46,8 @@ class Judge(Metric):
         remote = self.spec.engine == registry.REMOTE
         decoding = Decoding(max_new_tokens=MAX_NEW_TOKENS) if remote else Decoding(choices=("A", "B", "tie"))
         self.signature = registry.sign(self.spec, decoding, self.hardware)
+        if self.spending.limit is not None and self.signature.takes_key and not self.spec.prices:
+            raise SmallfirstError(f"--max-spend needs the prices of the judge {name}. Give them in models.toml.")
         self._pairs = self._swayed = 0
         self._warned: set[str] = set()
 
@@ -78,7 +82,7 @@ class Judge(Metric):
         server = self.signature.server
         judge = digest(self.signature.model_dump(exclude={"server"}), server and server.base_url)
         keys = {prompt: digest(judge, prompt) for prompt in prompts}
-        with _cache() as cache:
+        with _ONE_AT_A_TIME, _cache() as cache:
             rows = (
                 (one, cache.execute("SELECT lead FROM verdicts WHERE key = ?", [keys[one]]).fetchone()) for one in keys
             )
@@ -90,9 +94,9 @@ class Judge(Metric):
                     for position, output in finished:
                         self.spending.add(self.name, self.spec.prices, output)
                         if (lead := _lead(output.text or "")) is None:
-                            self._warn(
-                                "mute", f"gave no verdict on some rows, which stay unscored. {output.error or ''}"
-                            )
+                            # The server's own words may quote a user's prompt.
+                            why = "its requests fail" if output.error else "it does not reply with A, B or tie"
+                            self._warn("mute", f"gives no verdict on some outputs, because {why}. They count as wrong.")
                         else:
                             found[asked[position]] = lead
                             cache.execute("REPLACE INTO verdicts VALUES (?, ?)", [keys[asked[position]], lead])
@@ -114,11 +118,12 @@ def _both_orders(request: str, text: str, reference: str) -> tuple[str, ...]:
 
 
 def _lead(text: str) -> int | None:
-    """The verdict, where the reply is one, opens with one on a line of its own, or ends in one."""
-    text = text.rpartition("</think>")[2].strip()
-    found = re.match(r"(?i)\W*(?:answer )?(a|b|tie)(?:\W*$|[.,:)\]*]*\n|[.:)\]] | is\b)", text)
-    found = found or re.search(r"\b(A|B|(?i:tie))\W*$", text)
-    return VERDICTS[found[1].casefold()] if found else None
+    """The verdict, where the reply's last or first line is nothing else. Prose is too easily read backwards."""
+    lines = text.rpartition("</think>")[2].strip().splitlines() or [""]
+    for line in (lines[-1], lines[0]):
+        if found := re.fullmatch(r"(?i)\W*(?:(?:final )?(?:verdict|answer)\W+)*(a|b|tie)(?: is better)?\W*", line):
+            return VERDICTS[found[1].casefold()]
+    return None
 
 
 @contextmanager

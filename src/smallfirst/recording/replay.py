@@ -163,6 +163,13 @@ def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, gr
     # An earlier model that fails has answered badly. Where the last one fails, there is nothing to compare with.
     for index, failed in enumerate(made.has("error") for made in outputs[:-1]):
         quality[index, failed] = 0
+    if (reader.manifest.scoring.metric or "").startswith("judge:"):
+        # Only outputs that differ from their reference go to the judge, so leaving these out would flatter.
+        unjudged = np.stack([made.has("text") for made in outputs[:-1]] or [np.zeros(len(examples), dtype=bool)])
+        unjudged &= np.isnan(quality[: len(unjudged)]) & ~np.isnan(quality[-1])
+        quality[: len(unjudged)][unjudged] = 0
+        if unjudged.any():
+            log.warning(f"The judge gave no verdict on {count(int(unjudged.sum()), 'output')}, counted here as wrong.")
     complete = ~np.isnan(quality).any(axis=0)
     cure = "Repeat the record command to finish them, or name other models with -m."
     if not complete.any():

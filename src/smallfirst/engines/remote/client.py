@@ -67,9 +67,8 @@ class Client:
             max_retries=retries,
             http_client=transport,
         )
-        # Ollama knows only the first name, and OpenAI's reasoning models only the second.
-        self._limit = LIMITS[self._sdk.base_url.host == OPENAI_HOST]
-        self._refused: set[str] = set()
+        # Ollama knows only the first name of the limit, and OpenAI's reasoning models only the second.
+        self._refused = {LIMITS[0]} if self._sdk.base_url.host == OPENAI_HOST else set()
 
     async def close(self) -> None:
         await self._sdk.close()
@@ -101,16 +100,25 @@ class Client:
 
     async def _send(self, request: Request, stream: bool) -> tuple[Any, bool]:
         """The response, and whether it was asked for log-probs. A field of ours that the server refuses is dropped."""
+        refused = set(self._refused)
         while True:
             if (pause := self._resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
-            body = self._body(request, stream)
+            body = self._body(request, stream, refused)
             try:
                 with self._failing():
-                    return await self._post(request.example, body, stream), "logprobs" in body or "include" in body
+                    response = await self._post(request.example, body, stream)
+                break
             except Failure as failure:
-                if failure.status not in (400, 422) or not self._adapt(failure, body, request.fields):
+                refused |= _named_in(failure, request.example)
+                if self._body(request, stream, refused) == body:
                     raise
+        # A client's own fields could be the cause of a refusal, and must not change what others get.
+        if not request.fields:
+            if "temperature" in refused - self._refused:
+                log.warning(f"{self.signature.model} refuses a temperature, so it runs at its own.")
+            self._refused |= refused
+        return response, "logprobs" in body or "include" in body
 
     async def _post(self, example: Example, body: Json, stream: bool) -> Any:
         options: Any = {"stream": True, "stream_cls": openai.AsyncStream[object]} if stream else {}
@@ -123,7 +131,7 @@ class Client:
             self.route(example), cast_to=object if stream else httpx2.Response, body=body, **options
         )
 
-    def _body(self, request: Request, stream: bool) -> Json:
+    def _body(self, request: Request, stream: bool, refused: set[str]) -> Json:
         signature, example, route = self.signature, request.example, self.route(request.example)
         ours: Json = {} if signature.decoding.temperature is None else {"temperature": signature.decoding.temperature}
         signals: Json = {"logprobs": True, "top_logprobs": 2}
@@ -136,34 +144,20 @@ class Client:
         else:
             given = {"messages": example.chat(signature.system)}
             given |= {name: value for name in ("tools", "response_format") if (value := getattr(example, name))}
-        body = {name: value for name, value in ours.items() if name not in self._refused}
+        body = {name: value for name, value in ours.items() if name not in refused}
         body |= signature.extra | request.fields | given | {"model": signature.model}
         if request.limited and signature.decoding.max_new_tokens and not example.audio:
             limits = [signature.decoding.max_new_tokens, *(body.pop(name) for name in LIMITS if name in body)]
-            body[LIMITS[0] if route == "/completions" else self._limit] = min(limit for limit in limits if limit)
-        if request.logprobs and "logprobs" not in self._refused:
+            body[LIMITS[0] if route == "/completions" else LIMITS[1] if LIMITS[0] in refused else LIMITS[0]] = min(
+                limit for limit in limits if limit
+            )
+        if request.logprobs and "logprobs" not in refused:
             body |= {name: max(value, body.get(name) or 0) if value == 2 else value for name, value in signals.items()}
         if stream:
             body["stream"] = True
-            if "stream_options" not in self._refused and not example.audio:
+            if "stream_options" not in refused and not example.audio:
                 body["stream_options"] = {"include_usage": True}
         return body
-
-    def _adapt(self, failure: Failure, body: Json, fields: Json) -> bool:
-        """Whether the refusal was of a field that we added, which later requests then do without."""
-        said = f"{failure.body.get('param')} {failure.detail}".casefold().replace("log probs", "logprobs")
-        if "messages" in body and LIMITS[0] in body and all(word in said for word in (*LIMITS, "supported")):
-            self._limit = LIMITS[1]
-            return LIMITS[0] not in {*fields, *self.signature.extra}
-        sent = {*body, *(["logprobs"] if "include" in body else [])} - {*fields, *self.signature.extra}
-        for name in ("logprobs", "temperature", "stream_options"):
-            # A reply that quotes the input could name a field by chance, and must not change later requests.
-            if name in sent and name in said and name not in str(body.get("messages") or body.get("prompt")).casefold():
-                if name == "temperature" and name not in self._refused:
-                    log.warning(f"{self.signature.model} refuses a temperature, so it runs at its own.")
-                self._refused.add(name)
-                return True
-        return False
 
     async def _note_pause(self, response: httpx2.Response) -> None:
         """The SDK makes a refused request wait. This holds back the new ones too."""
@@ -197,6 +191,15 @@ class Client:
     def _safe(self, message: Any) -> str:
         text = str(message).replace(self._key, "[key]") if self._key else str(message)
         return first_line(ValueError(text)).encode(errors="replace").decode() if text.strip() else ""
+
+
+def _named_in(failure: Failure, example: Example) -> set[str]:
+    """Which of the fields that we add a refusal is about. It may quote the input, which could name one by chance."""
+    said = f"{failure.body.get('param')} {failure.detail}".casefold().replace("log probs", "logprobs")
+    names = {name for name in ("logprobs", "temperature", "stream_options") if name in said}
+    names |= {LIMITS[0]} if all(word in said for word in (*LIMITS, "supported")) else set()
+    quoted = {name for name in names if name in example.as_text().casefold() and name != failure.body.get("param")}
+    return names - quoted if failure.status in (400, 422) else set()
 
 
 def api_key(model: str, server: Server) -> str | None:
