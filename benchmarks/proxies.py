@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import shutil
 import tempfile
 
 import smallfirst as sf
@@ -37,10 +38,18 @@ def written(path, rows):
     return path
 
 
-def translations(given):
+def translations(given, name="wmt", **options):
     rows = [row for part in WMT.rows(given) for row in part]
     rows = [row | {"split": "train" if number < 2400 else "test"} for number, row in enumerate(rows)]
-    return sf.record(rows, [BASE], given.out / "wmt", **WMT.options, teacher_force=True, ensemble=[SMALL])
+    options = options or {"teacher_force": True, "ensemble": [SMALL]}
+    return sf.record(rows, [BASE], given.out / name, **WMT.options, **options)
+
+
+def decoded(given):
+    """The entropy of the model's own translation. An ensemble of itself alone measures that after CTranslate2."""
+    if not (given.out / "wmt-decoded").exists():
+        shutil.copytree(translations(given), given.out / "wmt-decoded")
+    print(sf.Proxy.fit(translations(given, "wmt-decoded", ensemble=[BASE]), [BASE], ["entropy"], **FAST))
 
 
 def text(given):
@@ -59,12 +68,15 @@ def text(given):
 
 def ablation(given):
     rows = []
-    for options in [*({"encoder": SMALL, **one} for one in ABLATIONS), {"encoder": BASE}, {"encoder": MINILM}]:
-        found = sf.Proxy.fit(translations(given), [BASE], ["entropy"], **FAST, **options).to_dict()["targets"][
-            "entropy"
-        ]
-        rows.append([", ".join(options.values()), f"{found['spearman']:.3f}", f"{found['pearson']:.3f}"])
-    print(markdown(["proxy for entropy", "Spearman", "Pearson"], rows))
+    for options in [*({"encoder": MINILM, **one} for one in ABLATIONS), {"encoder": SMALL}]:
+        proxy = sf.Proxy.fit(translations(given), [BASE], ["entropy"], **FAST, **options)
+        found = proxy.to_dict()["targets"]["entropy"]
+        rows.append(
+            [", ".join(options.values()), *(f"{found[key]:.3f}" for key in ("validation", "spearman", "pearson"))]
+        )
+        if len(options) == 1:
+            proxy.save(given.out / f"{options['encoder'].partition('/')[2]}.proxy")
+    print(markdown(["proxy for entropy", "validation", "Spearman", "Pearson"], rows))
 
 
 def routing(given):
@@ -88,34 +100,30 @@ def speech_cascade(given):
 
 
 def speed(given):
-    """Scoring beside decoding on CTranslate2, without loading. Run it after `text` and `speech`, on an idle machine."""
-    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 200)
+    """Scoring beside decoding on CTranslate2, without loading. Run it last, on an idle machine."""
+    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 150)
     clips = [
         {"audio": str(given.data / "librispeech" / row["audio"])}
-        for row in read(given.data / "librispeech" / "manifest.jsonl")[:60]
+        for row in read(given.data / "librispeech" / "manifest.jsonl")[:40]
     ]
     work = [
-        (BASE, sentences, {"task": "wmt-fr-en", "shots": 0}, sf.Proxy.load(given.out / "wmt.proxy")),
-        (
-            BASE,
-            sentences,
-            {"task": "wmt-fr-en", "shots": 0},
-            sf.Proxy.fit(translations(given), [BASE], ["entropy"], encoder=SMALL, **FAST),
-        ),
-        (TINY, clips, {"language": "en"}, sf.Proxy.load(given.out / "tiny.proxy")),
+        (BASE, sentences, WMT.options, ["wmt", "flan-t5-small", "all-MiniLM-L6-v2"]),
+        (TINY, clips, {"language": "en"}, ["tiny"]),
     ]
     table = []
-    for model, rows, options, proxy in work:
+    for model, rows, options, names in work:
         with tempfile.TemporaryDirectory() as folder:
             decoding = load_replay(sf.record(rows, [model], f"{folder}/r", **options)).cost.sum()
-            proxy(rows[0])
-            scoring, _ = timed(proxy.score, rows, f"{folder}/scores.jsonl")
-        times = [f"{1000 * seconds / len(rows):.1f} ms" for seconds in (decoding, scoring)]
-        table.append([model, proxy.to_dict()["encoder"], *times, f"{decoding / scoring:.1f}×"])
+            for name in names:
+                proxy = sf.Proxy.load(given.out / f"{name}.proxy")
+                proxy(rows[0])
+                scoring, _ = timed(proxy.score, rows, f"{folder}/{name}.jsonl")
+                times = [f"{1000 * seconds / len(rows):.1f} ms" for seconds in (decoding, scoring)]
+                table.append([model, proxy.to_dict()["encoder"], *times, f"{decoding / scoring:.1f}×"])
     print(hardware(), markdown(["model", "proxy's encoder", "decoding", "scoring", "ratio"], table), sep="\n\n")
 
 
-PARTS = {part.__name__: part for part in (text, ablation, routing, speech, speech_cascade, speed)}
+PARTS = {part.__name__: part for part in (text, decoded, ablation, routing, speech, speech_cascade, speed)}
 
 
 def main():

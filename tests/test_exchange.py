@@ -93,13 +93,16 @@ def test_markers_are_floored_and_rounding_is_forgiven(tmp_path):
         ('{"outputs": ', "not valid JSON"),
     ],
 )
-def test_a_bad_line_is_named_and_leaves_nothing_behind(tmp_path, second_line, message):
+def test_a_bad_line_is_named_and_left_out(tmp_path, second_line, message):
     (tmp_path / "in.jsonl").write_text('{"outputs": {"s": {"quality": 1}}}\n' + second_line)
     result = cli("import", tmp_path / "in.jsonl", "-o", tmp_path / "r")
     assert result.status == 2
     assert "in.jsonl, line 2: " in result.err
     assert message in result.err
-    assert [path for path in tmp_path.iterdir() if path.is_dir()] == []
+    if "though others do" in result.err:  # which of the lines is wrong cannot be told
+        assert [path for path in tmp_path.iterdir() if path.is_dir()] == []
+    else:
+        assert (len(sf.Recording(tmp_path / "r")), len(read_lines(tmp_path / "r" / "errors.jsonl"))) == (1, 1)
 
 
 def test_an_import_may_be_repeated_but_never_replaces_another(tmp_path):
@@ -108,3 +111,19 @@ def test_an_import_may_be_repeated_but_never_replaces_another(tmp_path):
     with pytest.raises(sf.SmallfirstError, match="already holds another recording"):
         imported(tmp_path, simulated(6))
     assert len(sf.Recording(tmp_path / "recording")) == 5
+
+
+def test_numbers_may_have_decimal_commas_and_keys_any_case(tmp_path):
+    lines = [
+        {"Outputs": {"s": {"Quality": "0,5", "LogProbs": ["-0,125"]}, "l": {"quality": 1, "cost": cost}}}
+        for cost in ("1,5", "1,500")
+    ]
+    result = cli("import", write_lines(tmp_path / "in.jsonl", lines), "--cost", "s=0,002", "-o", tmp_path / "r")
+    assert (result.status, "or a thousands separator" in result.err) == (2, True)
+    sf.export(tmp_path / "r", tmp_path / "out.jsonl")
+    [line] = read_lines(tmp_path / "out.jsonl")
+    assert line["outputs"] == {
+        "s": {"quality": 0.5, "logprobs": [-0.125], "cost": 0.002},
+        "l": {"quality": 1, "cost": 1.5},
+    }
+    assert sf.import_(write_lines(tmp_path / "in.jsonl", lines[:1] * 2), tmp_path / "r").errors == 0  # mended

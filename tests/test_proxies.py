@@ -233,6 +233,17 @@ def test_a_damaged_or_newer_proxy_gets_a_message(fitted, tmp_path):
             sf.Proxy.load(tmp_path / "p")
 
 
+def test_score_finishes_what_a_stop_left_and_refuses_another_proxy(fitted, tmp_path):
+    proxy, out = sf.Proxy.load(fitted[0]), tmp_path / "out.jsonl"
+    whole = proxy.score(lines(200, seed=2), out).path.read_bytes()
+    out.write_bytes(whole[: len(whole) // 2])
+    assert proxy.score(lines(200, seed=2), out).rows == 200
+    assert read_lines(out) == [pytest.approx(json.loads(line), abs=1e-5) for line in whole.splitlines()]
+    proxy._predictor.arrays["gain.offset"] = proxy._predictor.arrays["gain.offset"] + 1
+    with pytest.raises(sf.SmallfirstError, match="another proxy"):
+        proxy.score(lines(200, seed=2), out)
+
+
 def test_novelty_is_the_mahalanobis_distance_and_tells_foreign_inputs(fitted, tmp_path):
     with state_cache(200, pooled=True) as cache:
         states = torch.randn(200, 1, 4, generator=torch.Generator().manual_seed(0)) @ torch.ones(4, 4).tril()

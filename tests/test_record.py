@@ -93,7 +93,7 @@ def test_kills_leave_a_recording_that_finishes_to_the_same_result(tmp_path, fake
             {"data": [*sums(1), *({"id": f"s{n}", "prompt": f"other {n}"} for n in (1, 2))]},
             "holds other inputs under the same ids",
         ),
-        ({"data": [*sums(30), {"id": "s0", "prompt": "x"}]}, "duplicate id"),
+        ({"data": [{"question": "1"}]}, "no column"),
     ],
 )
 def test_a_refused_command_changes_nothing(tmp_path, change, message):

@@ -54,7 +54,7 @@ def test_run_never_mixes_in_another_input_cascade_or_file(tmp_path, cascade):
     with pytest.raises(sf.SmallfirstError, match="written by another cascade"):
         sf.run(sf.fit(tmp_path / "fitted-on", defer=0.1), sums(5), out)
     data = write_lines(tmp_path / "data.jsonl", sums(5))
-    with pytest.raises(sf.SmallfirstError, match="no earlier run"):
+    with pytest.raises(sf.SmallfirstError, match="would be lost"):
         sf.run(cascade, data, data)
     assert (out.read_bytes(), read_lines(data)) == (before, sums(5))
 

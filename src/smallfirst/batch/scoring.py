@@ -57,7 +57,8 @@ class _References:
     def __init__(self, writer: Writer) -> None:
         self.writer, last = writer, writer.manifest.models[-1]
         given = any(len(pc.list_flatten(table["references"])) for table in writer.chunks("examples", ["references"]))
-        self.agreement_with, self.answers = (None, None) if given else (last.name, _Answers(writer, last))
+        self.agreement_with = None if given else last.name
+        self.answers = None if given else _Answers(writer, last)
 
     def of(self, examples: pa.Table) -> list[References]:
         if self.answers:

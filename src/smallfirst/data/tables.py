@@ -17,6 +17,7 @@ SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 HEADER_WITHIN = 50  # lines
 TITLE_LINES = 3
+MAX_WORKBOOK_BYTES = 2**30
 
 T = TypeVar("T")
 
@@ -78,14 +79,22 @@ def _loosely(line: str, separator: str) -> list[str] | None:
 
 def read_xlsx(path: Path, wanted: Wanted) -> Iterator[Row]:
     """The first sheet that has the wanted columns."""
+    try:
+        yield from _read_sheet(path, wanted)
+    except (SmallfirstError, PermissionError):
+        raise
+    except Exception as error:  # zip, XML and openpyxl each have many, and raise them at any row
+        raise SmallfirstError(f"{path} is not an xlsx workbook ({first_line(error)}). Save it again.") from None
+
+
+def _read_sheet(path: Path, wanted: Wanted) -> Iterator[Row]:
     import openpyxl
 
-    try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
-        raise SmallfirstError(f"{path} is not an xlsx workbook ({first_line(error)}). Save it again.") from None
+    with zipfile.ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
+            raise SmallfirstError(f"{path} unpacks to over 1 GiB, and its texts are read whole. Save it as .csv.")
     seen: list[list[str]] = []
-    with closing(book):
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some programs write a size that is too small
             top = [[_cell_text(cell) for cell in cells] for cells in islice(sheet.iter_rows(), HEADER_WITHIN)]

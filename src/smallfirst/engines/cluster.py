@@ -23,6 +23,7 @@ from smallfirst.engines.base import Hardware
 
 Worker = Callable[[Hardware], Callable[[Sequence[Example]], Any]]  # loads a model, and gives what runs it
 
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
 MAX_CPUS = 8  # for one worker, whose replicas share their weights
 ROWS_PER_WORKER = 8192  # in one pool's life, which has to repay its start
 BLOCK_ROWS = 256
@@ -37,9 +38,8 @@ def connected(wanted: bool) -> Iterator[None]:
         yield
         return
     require_extra("ray", "--ray")
-    # Without a cluster to join, Ray has no reason to listen beyond this machine.
     local = os.environ.get("RAY_ADDRESS", "local") in ("", "local")
-    with _environment(**{"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"} if local else {}):
+    with _environment(**LOOPBACK_ONLY if local else {}):
         import ray
 
         ours = not ray.is_initialized()

@@ -105,7 +105,7 @@ class Predictor:
 
     def _on_cluster(self, examples: Sequence[Example], hardware: Hardware) -> Predictions:
         values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
-        lengths, errors, seconds = np.full(len(examples), np.nan), {}, 0.0
+        lengths, errors, seconds = np.full(len(examples), np.nan), dict[int, str](), 0.0
         for positions, found in spread(partial(_predict_with, self.saved, self.arrays), examples, hardware):
             for name, own in found.values.items():
                 values[name][positions] = own

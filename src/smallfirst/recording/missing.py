@@ -15,7 +15,7 @@ SHUFFLED = 16384  # rows
 
 
 class Missing:
-    """Each input once. A stretch of them comes in the order of their hashes, so that a job cut short has a fair sample."""
+    """Each input once. Each stretch comes in the order of its hashes, so that a job cut short has a fair sample."""
 
     def __init__(self, reader: Reader, model: Model, embeddings: bool) -> None:
         self._reader, self._left = reader, Database("left (key TEXT PRIMARY KEY) WITHOUT ROWID")
@@ -25,7 +25,8 @@ class Missing:
         for table in reader.chunks(model.outputs, ["key", "text", "logprobs", *["decoder_embedding"] * embeddings]):
             outputs = Outputs(table)
             done = outputs.has("text", *["decoder_embedding"] * embeddings)
-            self.done, self.has_logprobs = self.done or done.any(), self.has_logprobs or outputs.has("logprobs").any()
+            self.done |= bool(done.any())
+            self.has_logprobs |= bool(outputs.has("logprobs").any())
             self.redone |= bool((outputs.has("text") & ~done).any())
             self._change("DELETE FROM left WHERE key = ?", table["key"].filter(done))
         self._size: int = self._left.execute("SELECT count(*) FROM left").fetchone()[0]

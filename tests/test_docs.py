@@ -1,0 +1,44 @@
+"""The manual's commands, settings and links."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from smallfirst.cli.main import app
+from smallfirst.engines.spec import read_config
+
+ROOT = Path(__file__).parents[1]
+pages = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pages
+def test_commands_parse_and_settings_load(page, tmp_path):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        for piece in (one for one in line.split(" | ") if one.startswith("smallfirst ")):
+            words, command = shlex.split(piece, comments=True)[1:], typer.main.get_command(app)
+            while hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            assert command.make_context("smallfirst", words).params
+    for block in blocks(page, "toml"):
+        (tmp_path / "models.toml").write_text(block)
+        assert read_config(tmp_path / "models.toml")
+
+
+@pages
+def test_links_lead_somewhere(page):
+    for file, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((\S+?)\)", page.read_text(encoding="utf-8"))
+    ):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / (file or page.name)).read_text(encoding="utf-8"), re.MULTILINE
+        )
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]

@@ -1,0 +1,42 @@
+"""Folders that were written at each format version. They stay as they are, and every later version opens them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import read_lines
+
+import smallfirst as sf
+
+FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_recording_cascade_and_proxy_give_what_they_gave(folder, tmp_path):
+    expected = json.loads((folder / "expected.json").read_text())
+    sf.export(folder / "recording", tmp_path / "lines.jsonl")
+    assert read_lines(tmp_path / "lines.jsonl")[:3] == expected["lines"]
+    checked = sf.check(folder / "cascade", folder / "recording")
+    assert (checked.deferred, checked.cost) == (expected["deferred"], pytest.approx(expected["cost"]))
+    assert sf.Proxy.load(folder / "proxy")(expected["lines"][0]["prompt"]) == pytest.approx(expected["proxy"], abs=1e-3)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_recording_is_finished_and_needs_no_model(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0/v1")  # no port can have this number
+    rows = [{"id": f"q{n}", "a": n, "reference": f"It is {n + 7}"} for n in range(160)]
+    copy = shutil.copytree(folder / "recording", tmp_path / "r")
+    recording = sf.record(rows, ["openai:small", "openai:large"], copy, template="{a} + 7")
+    assert (len(recording), recording.errors) == (160, 0)
+
+
+def test_a_damaged_proxy_gets_a_message(tmp_path):
+    copy = shutil.copytree(FORMATS[0] / "proxy", tmp_path / "p")
+    (copy / "proxy.json").write_text((copy / "proxy.json").read_text().replace('"width": 384', '"width": 8'))
+    with pytest.raises(sf.SmallfirstError, match="does not match its weights"):
+        sf.Proxy.load(copy)
+    [arrays] = copy.glob("*.safetensors")
+    arrays.write_bytes(arrays.read_bytes()[:-9])
+    with pytest.raises(sf.SmallfirstError, match="missing or damaged"):
+        sf.Proxy.load(copy)
