@@ -3,7 +3,6 @@
 import json
 import logging
 import random
-import shutil
 import tempfile
 
 import smallfirst as sf
@@ -38,18 +37,10 @@ def written(path, rows):
     return path
 
 
-def translations(given, name="wmt", **options):
+def translations(given):
     rows = [row for part in WMT.rows(given) for row in part]
     rows = [row | {"split": "train" if number < 2400 else "test"} for number, row in enumerate(rows)]
-    options = options or {"teacher_force": True, "ensemble": [SMALL]}
-    return sf.record(rows, [BASE], given.out / name, **WMT.options, **options)
-
-
-def decoded(given):
-    """The entropy of the model's own translation. An ensemble of itself alone measures that after CTranslate2."""
-    if not (given.out / "wmt-decoded").exists():
-        shutil.copytree(translations(given), given.out / "wmt-decoded")
-    print(sf.Proxy.fit(translations(given, "wmt-decoded", ensemble=[BASE]), [BASE], ["entropy"], **FAST))
+    return sf.record(rows, [BASE], given.out / "wmt", **WMT.options, teacher_force=True, ensemble=[SMALL])
 
 
 def text(given):
@@ -123,7 +114,7 @@ def speed(given):
     print(hardware(), markdown(["model", "proxy's encoder", "decoding", "scoring", "ratio"], table), sep="\n\n")
 
 
-PARTS = {part.__name__: part for part in (text, decoded, ablation, routing, speech, speech_cascade, speed)}
+PARTS = {part.__name__: part for part in (text, ablation, routing, speech, speech_cascade, speed)}
 
 
 def main():

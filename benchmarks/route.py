@@ -7,9 +7,9 @@ A proxy learns the small model's confidence from spare rows. The recorded rows a
 import smallfirst as sf
 from benchmarks.common import arguments, markdown, parser
 from benchmarks.resampling import TARGET, drawn, misses_and_cost, on_population
-from benchmarks.tasks import BASE, LARGE, TASKS
+from benchmarks.tasks import BASE, LARGE, TASKS, TRIVIA, WMT
 from smallfirst.engines.base import Hardware
-from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting import fit
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
@@ -26,15 +26,18 @@ def proxy_for(given, task):
 
 def main():
     options = parser(__doc__)
-    options.add_argument("tasks", nargs="*", default=[task.name for task in TASKS])
+    options.add_argument("tasks", nargs="*", default=[TRIVIA.name, WMT.name])
     options.add_argument("--samples", type=int, default=200)
     given, rows = arguments(options), []
+    fit.OTHER_KEEPS = ()  # no table here shows them
     for task in (task for task in TASKS if task.name in given.tasks):
         recording, router = task.recorded(given), Router.of(proxy_for(given, task)._predictor)
         population = router.on(Reader(recording), load_replay(recording, [BASE, LARGE]), Hardware())
         for way, (rule, routes) in WAYS.items():
             cascades = [
-                fit_cascade(drawn(population, 1000, seed), TARGET, make_rule(rule), seed, router if routes else None)
+                fit.fit_cascade(
+                    drawn(population, 1000, seed), TARGET, make_rule(rule), seed, router if routes else None
+                )
                 for seed in range(given.samples)
             ]
             used = sum(cascade.expected.proxy is not None for cascade in cascades)

@@ -22,7 +22,7 @@ from smallfirst.rules.base import scores
 
 def cascades(given):
     """Fitted on the recorded rows, and run on spare ones."""
-    for task, size in ((MNLI, 400), (WMT, 200)):
+    for task, size in ((MNLI, 300), (WMT, 150)):
         cascade, job, costs = (
             sf.fit(task.recorded(given), keep=0.95, models=MODELS),
             job_of(given, task, LARGE, size),

@@ -87,6 +87,8 @@ class Outputs:
         for name in names:
             column = self._table[name]
             lists = pa.types.is_large_list(column.type)
+            if not lists and not column.null_count:
+                continue
             present = pc.greater(pc.list_value_length(column), 0).fill_null(False) if lists else column.is_valid()
             found &= self._selected(present).to_numpy()
         return found
@@ -99,7 +101,8 @@ class Outputs:
         return found if self._rows is None else found[self._rows]
 
     def values(self, name: str) -> list[Any]:
-        return list(self._selected(self._table[name]).to_pylist())
+        column = self._selected(self._table[name])
+        return list(column.to_numpy() if pa.types.is_large_string(column.type) else column.to_pylist())
 
     def numbers(self, name: str) -> Floats:
         """A numeric column, with NaN where it is empty."""

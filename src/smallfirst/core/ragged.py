@@ -36,7 +36,12 @@ class Ragged:
 
     @cached_property
     def sorted(self) -> "Ragged":
-        return self.like(self.values[np.lexsort((self.values, self.rows))])
+        # Rows of one length sort as a matrix, which is many times faster than sorting by row and value.
+        values = self.values.copy()
+        for length in np.unique(self.lengths[self.lengths > 1]).tolist():
+            places = self.starts[self.lengths == length, None] + np.arange(length)
+            values[places] = np.sort(values[places], axis=1)
+        return self.like(values)
 
     def take(self, rows: Ints) -> "Ragged":
         """Some rows, which stay sorted if these were."""
