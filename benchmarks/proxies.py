@@ -4,10 +4,11 @@ import json
 import logging
 import random
 import tempfile
+from argparse import Namespace
 
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser, timed
-from benchmarks.tasks import BASE, SMALL, WMT
+from benchmarks.tasks import BASE, LARGE, SMALL, WMT
 from smallfirst.recording.replay import load_replay
 
 TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"
@@ -55,6 +56,14 @@ def text(given):
         for name, (file, pick) in FOREIGN.items()
     ]
     print(proxy.report(recording, ood=foreign, limit=150, report=given.out / "wmt.html"))
+
+
+def allocation(given):
+    """Run it after `text`."""
+    recording = WMT.recorded(Namespace(data=given.data, out=given.out.parent))
+    print(
+        sf.compare(recording, models=[BASE, LARGE], rules=["chow-sum", "chow-average"], proxy=given.out / "wmt.proxy")
+    )
 
 
 def ablation(given):
@@ -114,7 +123,7 @@ def speed(given):
     print(hardware(), markdown(["model", "proxy's encoder", "decoding", "scoring", "ratio"], table), sep="\n\n")
 
 
-PARTS = {part.__name__: part for part in (text, ablation, routing, speech, speech_cascade, speed)}
+PARTS = {part.__name__: part for part in (text, allocation, ablation, routing, speech, speech_cascade, speed)}
 
 
 def main():

@@ -23,12 +23,12 @@ def test_a_stored_recording_cascade_and_proxy_give_what_they_gave(folder, tmp_pa
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-def test_a_stored_recording_is_finished_and_needs_no_model(folder, tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:0/v1")  # no port can have this number
+def test_a_stored_recording_is_finished_and_needs_no_model(folder, tmp_path, monkeypatch, upstream):
+    monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
     rows = [{"id": f"q{n}", "a": n, "reference": f"It is {n + 7}"} for n in range(160)]
     copy = shutil.copytree(folder / "recording", tmp_path / "r")
     recording = sf.record(rows, ["openai:small", "openai:large"], copy, template="{a} + 7")
-    assert (len(recording), recording.errors) == (160, 0)
+    assert (len(recording), recording.errors, upstream.requests) == (160, 0, [])
 
 
 def test_a_damaged_proxy_gets_a_message(tmp_path):

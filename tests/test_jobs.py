@@ -7,6 +7,7 @@ import signal
 import subprocess
 
 import openpyxl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from fake_engine import sums
@@ -14,9 +15,11 @@ from helpers import cli, eventually, read_lines, write_lines
 
 import smallfirst as sf
 from benchmarks.scale import INSTANT, instant_cascade, killed_runs, write_prompts
+from benchmarks.serving import sums_cascade
 from smallfirst.recording import writer
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import load_replay
+from smallfirst.recording.tables import SCHEMAS
 
 NOTES = ["=1+1", "+A1", "@x", "-2+3", " =x", "-5", "007", 'a,"b"\nc', "bell\a _x0041_", "é"]
 
@@ -75,7 +78,57 @@ def test_a_table_never_replaces_a_users_file_or_cuts_a_text(tmp_path, cascade):
         sf.run(cascade, ["1"], tmp_path / "mine.csv")
     with pytest.raises(sf.SmallfirstError, match="row 2, which has a text of over 32,767"):
         sf.run(cascade, [{"prompt": "1", "note": "x" * 40_000}], tmp_path / "out.xlsx", carry=True)
-    assert len(read_lines(tmp_path / ".out.xlsx.jsonl")[0]["note"]) == 40_000
+    assert len(table(tmp_path / "out.xlsx.csv")[0]["note"]) == 40_000
+    sf.run(cascade, ["1"], tmp_path / "out.csv").path.write_text("my notes")
+    with pytest.raises(sf.SmallfirstError, match="has been edited"):
+        sf.run(cascade, ["1", "2"], tmp_path / "out.csv")
+
+
+def test_carried_numbers_keep_their_spelling(tmp_path, cascade):
+    (tmp_path / "in.jsonl").write_text('{"prompt": "1", "a": [3.00, 1.5, NaN], "b": {"c": 7}}')
+    [line] = read_lines(sf.run(cascade, tmp_path / "in.jsonl", tmp_path / "out.jsonl", carry=True).path)
+    assert (line["a"], line["b"]) == (["3.00", 1.5, None], {"c": 7})
+
+
+def test_a_stop_while_failed_rows_are_tried_again_keeps_those_that_were_done(tmp_path, cascade, fake):
+    sf.run(cascade, ["1", *["refuse"] * 1500], tmp_path / "out.jsonl")
+    mended = [f"{n}" for n in range(1, 1502)]
+    fake.calls.clear()
+    fake.fail_after = 1600
+    with pytest.raises(KeyboardInterrupt):
+        sf.run(cascade, mended, tmp_path / "out.jsonl")
+    fake.calls, fake.fail_after = [], None
+    assert sf.run(cascade, mended, tmp_path / "out.jsonl").errors == 0
+    assert sum(model == "small" for model, _ in fake.calls) == 1500 - 1024
+    assert read_lines(tmp_path / "out.jsonl") == read_lines(sf.run(cascade, mended, tmp_path / "whole.jsonl").path)
+
+
+def test_run_stops_when_a_server_stays_down(tmp_path, upstream):
+    cascade = sums_cascade(tmp_path, upstream.url)
+    with pytest.raises(sf.SmallfirstError, match="384 failures in a row"):
+        sf.run(cascade, [f"{n} small:500" for n in range(1000)], tmp_path / "out.jsonl")
+    assert len(read_lines(tmp_path / "out.jsonl")) == 384
+
+
+def test_small_appends_do_not_copy_the_large_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "TIERS", (8, 512))
+    monkeypatch.setattr(writer, "MERGE_AT", 4)
+    copied, write = [], writer._write_part
+    monkeypatch.setattr(writer, "_write_part", lambda *given: copied.append(write(*given)) or copied[-1])
+    with writer.writing(tmp_path / "r") as recording:
+        for number in range(100):
+            recording.append("quality/m", pa.Table.from_pylist([{"case": str(number)}], SCHEMAS["quality"]))
+    assert (recording.table("quality/m")["case"].to_pylist(), sum(copied) < 600) == ([*map(str, range(100))], True)
+
+
+def test_importing_again_removes_nothing_but_the_same_import(tmp_path):
+    lines = [{"outputs": {"s": {"quality": 1}}}, {}]
+    sf.import_(write_lines(tmp_path / "january.jsonl", lines), tmp_path / "r")
+    with pytest.raises(sf.SmallfirstError, match="another recording"):
+        sf.import_(write_lines(tmp_path / "february.jsonl", lines[:1]), tmp_path / "r")
+    (tmp_path / "r" / "report.html").touch()
+    with pytest.raises(sf.SmallfirstError, match="would remove"):
+        sf.import_(tmp_path / "january.jsonl", tmp_path / "r")
 
 
 def test_a_pipe_answers_each_line_as_it_comes(instant):

@@ -155,8 +155,9 @@ def test_a_key_goes_only_where_it_was_named_and_into_no_file(tmp_path, upstream,
     )
 
 
-@pytest.mark.parametrize("url", ["http://me:secret@127.0.0.1:1/v1", "http://127.0.0.1:1/v1?key=secret", "localhost:1"])
-def test_an_address_that_cannot_be_stored_is_refused(tmp_path, url):
+@pytest.mark.parametrize("url", ["http://me:secret@{}", "http://{}?key=secret", "{}"])
+def test_an_address_that_cannot_be_stored_is_refused(tmp_path, upstream, url):
+    url = url.format(upstream.url.removeprefix("http://"))
     with pytest.raises(sf.SmallfirstError, match="base_url") as error:
         sf.record(SUMS, [f"openai:small@{url}"], tmp_path / "r")
     assert "secret" not in str(error.value)
@@ -204,7 +205,7 @@ def test_tool_calls_agree_only_where_their_arguments_do(tmp_path, upstream):
     assert load_replay(tmp_path / "r").quality[0].tolist() == [float(doubt(prompt) <= 0.75) for prompt in SUMS]
 
 
-def test_batch_files_are_joined_on_custom_id(tmp_path):
+def test_batch_files_are_joined_on_custom_id(tmp_path, upstream):
     def results(model, numbers):
         lines = []
         for n in numbers:
@@ -222,7 +223,7 @@ def test_batch_files_are_joined_on_custom_id(tmp_path):
     requests = [{"custom_id": f"q{n}", "body": {"messages": [{"role": "user", "content": SUMS[n]}]}} for n in range(20)]
     files = [results("small", range(20)), results("large", range(17, -1, -1))]
     files += [write_lines(tmp_path / "errors.jsonl", failures), write_lines(tmp_path / "requests.jsonl", requests)]
-    result = cli("import", *files, "-c", write_config(tmp_path / "m.toml", "http://127.0.0.1:1"), "-o", tmp_path / "r")
+    result = cli("import", *files, "-c", write_config(tmp_path / "m.toml", upstream.url), "-o", tmp_path / "r")
     assert "failed for 2 examples" in result.err
     replay = load_replay(tmp_path / "r")
     assert replay.quality[0].tolist() == [float(doubt(prompt) <= 0.75) for prompt in SUMS[:18]]

@@ -44,6 +44,8 @@ def import_(
 def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
     """Write a recording in the exchange format, with or without its prompts and references."""
     reader = Reader(recording)
+    if Path(out).resolve().is_relative_to(reader.path.resolve()):
+        raise SmallfirstError(f"{out} lies within the recording. Choose an -o outside it.")
     with replacing(Path(out)) as file:
         for line in exported_lines(reader, inputs):
             file.write(json.dumps(line).encode() + b"\n")

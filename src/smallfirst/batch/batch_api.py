@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
 from smallfirst.core.text import count
@@ -26,7 +27,8 @@ def joined(rows: Iterable[Row]) -> Iterator[Row]:
     places: dict[str, str] = {}
     models: dict[str, Faults] = defaultdict(Faults)
     failed: set[str] = set()
-    for row in rows:
+
+    def add(row: Row) -> None:
         if row.problem:
             raise row.error(row.problem)
         key = "custom_id" if "custom_id" in row.fields else "id"
@@ -36,7 +38,7 @@ def joined(rows: Iterable[Row]) -> Iterator[Row]:
         if "response" in fields or "error" in fields:
             if not (result := _result(row)):
                 failed.add(id)
-                continue
+                return
             model, output = result
             if model in line["outputs"]:
                 raise row.error(f"{model} has two results for {id!r}. Give each request a custom_id of its own.")
@@ -46,11 +48,19 @@ def joined(rows: Iterable[Row]) -> Iterator[Row]:
             line |= {k: v for k, v in fields["body"].items() if k in ("prompt", "messages", "tools", "response_format")}
         else:
             line |= {name: value for name, value in fields.items() if name != "outputs"}
+
+    bad = []
+    for row in rows:
+        try:
+            add(row)
+        except SmallfirstError as error:
+            bad.append(Row(row.where, {}, str(error).removeprefix(f"{row.where}: ")))
     if failed:
         log.warning(f"Some request failed for {count(len(failed), 'example')}, such as {min(failed)!r}.")
     for id, line in lines.items():
         if outputs := {model: line["outputs"][model] for model in models if model in line["outputs"]}:
             yield Row(places[id], line | {"id": id, "outputs": outputs})
+    yield from bad
 
 
 def _result(row: Row) -> tuple[str, Output] | None:

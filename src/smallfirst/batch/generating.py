@@ -13,7 +13,6 @@ from smallfirst.core.progress import log, progress
 from smallfirst.core.text import count
 from smallfirst.engines import registry
 from smallfirst.engines.base import Engine, Needs
-from smallfirst.engines.cluster import window_on
 from smallfirst.engines.remote.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.missing import Missing
@@ -45,7 +44,7 @@ def _needs(writer: Writer, model: Model, job: Job) -> Needs:
 
 def _generate(engine: Engine, model: Model, examples: Iterator[Example], needs: Needs, job: Job) -> Iterator[Made]:
     while window := list(islice(examples, 1)):
-        if not (size := job.spending.allows(model.name, model.prices, window_on(job.hardware) or WINDOW)):
+        if not (size := job.spending.allows(model.name, model.prices, engine.window or WINDOW)):
             return
         window += islice(examples, size - 1)
         for finished in engine.generate(window, needs):

@@ -26,7 +26,7 @@ from smallfirst.data.task import Task
 from smallfirst.data.text_files import read_json, read_json_lines
 from smallfirst.engines.spec import Config
 from smallfirst.recording.exchange import Exchanged, parse_line
-from smallfirst.recording.manifest import Model, Scoring
+from smallfirst.recording.manifest import MANIFEST, Model, Scoring
 from smallfirst.recording.tables import SCHEMAS, example_row, outputs_table
 from smallfirst.recording.writer import Writer, existing_manifest, new_model, writing
 
@@ -56,20 +56,23 @@ def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[Row]:
 
 def import_files(files: Sequence[Path], out: Path, given: Given, encoding: str | None) -> Failures:
     """Build the recording beside `out` and move it there whole, so that a stop leaves nothing behind."""
-    source = digest(*map(file_hash, files))
+    source, paths = digest(*map(file_hash, files)), digest([str(file.resolve()) for file in files])
     out = out.resolve()
     staging, replaced = (out.with_name(f".{out.name}.{suffix}") for suffix in ("importing", "replaced"))
     with only_writer(out.with_name(f".{out.name}.lock"), out):
         before = existing_manifest(out)
-        if before and before.imported_from != source and not (before.imported_from and (out / ERRORS).exists()):
+        mended = before and before.imported_paths == paths and (out / ERRORS).exists()
+        if before and before.imported_from != source and not mended:
             raise SmallfirstError(f"{out} already holds another recording. Import to a new folder.")
+        if before and (theirs := {one.name for one in out.iterdir()} - {MANIFEST, ERRORS, ".lock", *SCHEMAS}):
+            raise SmallfirstError(f"Importing again would remove {out / min(theirs)}. Move it, or choose another -o.")
         shutil.rmtree(staging, ignore_errors=True)
         try:
             with writing(staging) as writer:
                 job = _Import(writer, given, files[0].parent)
                 job.run(files[0], _rows(files, encoding))
                 job.failures.write(staging)
-                writer.update(imported_from=source)
+                writer.update(imported_from=source, imported_paths=paths)
             shutil.rmtree(replaced, ignore_errors=True)
             if out.exists():
                 out.rename(replaced)

@@ -1,6 +1,6 @@
 """The inputs of `run` and of the proxy's jobs."""
 
-import json
+import math
 import os
 from collections.abc import Collection, Iterator
 from itertools import chain
@@ -50,10 +50,14 @@ def read_inputs(
 
 
 def plain(value: Any) -> Any:
-    """A column's value as JSON can hold it."""
-    if isinstance(value, str):
-        return value
-    return json.loads(json.dumps(value, default=as_text), parse_constant=lambda _: None)
+    """A column's value as JSON can hold it. A number that JSON would spell otherwise, such as 3.00, becomes text."""
+    if isinstance(value, dict):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [*map(plain, value)]
+    if isinstance(value, float):
+        return as_text(value) or None if as_text(value) != repr(value) or math.isinf(value) else value
+    return value if value is None or isinstance(value, str | int) else as_text(value)
 
 
 def _carried(row: Row, taken: Collection[str]) -> dict[str, Any]:
@@ -62,5 +66,5 @@ def _carried(row: Row, taken: Collection[str]) -> dict[str, Any]:
         if name != "id":
             while name in taken or name in found:
                 name = f"input_{name}"
-            found[name] = as_text(value) if hasattr(value, "written") and str(value) != as_text(value) else plain(value)
+            found[name] = plain(value)
     return found

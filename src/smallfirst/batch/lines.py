@@ -80,9 +80,13 @@ def _hash(given: Input) -> bytes:
 def write_lines(work: Work, inputs: Iterator[Input], total: int | None, out: Path, tally: Tally) -> None:
     """The caller holds the lock on `out`."""
     journal_path, header = out.with_name(f".{out.name.lstrip('.')}.journal"), work.fingerprint.encode() + b"\n"
+    redone = journal_path.with_suffix(".redone")
     if out.exists() and out.stat().st_size:
-        _retry(work, _resume(work, out, journal_path, inputs, tally), out, journal_path, tally)
+        _put_in_place(redone, out, journal_path)  # what a stop left
+        _retry(work, _resume(work, out, journal_path, inputs, tally), redone, tally)
+        _put_in_place(redone, out, journal_path)
     else:
+        redone.unlink(missing_ok=True)
         journal_path.write_bytes(header)
     left = None if total is None else total - tally.rows
     # Without a buffer, a write that a full disk refuses is not tried again on closing.
@@ -104,7 +108,7 @@ def _append(file: IO[bytes], content: bytes) -> None:
 
 def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], tally: Tally) -> Spool:
     """Take the written rows off `inputs`, and cut a half-written line off both files. Gives those that had failed."""
-    shown, afresh = tally.path, f"Delete {out} to start afresh, or choose another -o."
+    shown, afresh = tally.path, f"To start afresh, delete {out} or choose another -o."
     if not journal_path.exists():
         raise SmallfirstError(f"{shown} exists, and no earlier run left a journal for it. {afresh}")
     failed = Spool()
@@ -117,7 +121,10 @@ def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], 
             try:
                 line = json.loads(text)
                 if given is None or ("error" not in line and remembered != _hash(given)):
-                    raise SmallfirstError(f"The input has changed at row {number} since {shown} was written. {afresh}")
+                    raise SmallfirstError(
+                        f"The input has changed at row {number} since {shown} was written. Undo that: even a row "
+                        f"that failed has to keep its place. {afresh}"
+                    )
                 row, carried = given
                 if "error" in line:  # the user may have mended it
                     failed.append([number, row.to_dict() if isinstance(row, Example) else [row.id, row.error], carried])
@@ -134,19 +141,32 @@ def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], 
     return failed
 
 
-def _retry(work: Work, failed: Spool, out: Path, journal: Path, tally: Tally) -> None:
-    """Put new lines in place of the failed ones. The journal goes first, as a failed row's hash is never read."""
-    redone = Spool()
-    for some in chunks(failed, work.window):
-        window = [(BadRow(*row) if isinstance(row, list) else Example.from_dict(row), more) for _, row, more in some]
-        for (number, *_), given, line in zip(some, window, work.lines(window), strict=True):
-            redone.append([number, _hash(given).decode(), encoded([line]).decode()])
-            tally._add(line)
-    for path, start, column in ((journal, 0, 1), (out, 1, 2)) if len(redone) else ():
-        changes = iter(redone)
-        change = next(changes, None)
-        with replacing(path) as target, path.open("rb") as source:
+def _retry(work: Work, failed: Spool, redone: Path, tally: Tally) -> None:
+    if not len(failed):
+        return
+    with redone.open("ab", 0) as file, progress("Trying failed rows again", len(failed), quiet=True) as advance:
+        for some in chunks(failed, work.window):
+            window = [
+                (BadRow(*row) if isinstance(row, list) else Example.from_dict(row), more) for _, row, more in some
+            ]
+            found = list(zip(some, window, work.lines(window), strict=True))
+            _append(
+                file, encoded({"at": row[0], "hash": _hash(given).decode(), "line": line} for row, given, line in found)
+            )
+            for *_, line in found:
+                tally._add(line)
+            advance(len(some))
+
+
+def _put_in_place(redone: Path, out: Path, journal: Path) -> None:
+    """Replace failed lines by those of `_retry`. The journal goes first, as a failed row's hash is never read."""
+    for path, start in ((journal, 0), (out, 1)) if redone.exists() and journal.exists() else ():
+        with redone.open("rb") as file, replacing(path) as target, path.open("rb") as source:
+            changes = (json.loads(text) for text in file if text.endswith(b"\n"))
+            change = next(changes, None)
             for number, text in enumerate(source, start):
-                if change and change[0] == number:
-                    text, change = change[column].encode(), next(changes, None)
+                if change and change["at"] == number:
+                    text = encoded([change["line"]]) if path == out else change["hash"].encode()
+                    change = next(changes, None)
                 target.write(text)
+    redone.unlink(missing_ok=True)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from smallfirst.batch.inputs import read_inputs
+from smallfirst.batch.inputs import plain, read_inputs
 from smallfirst.batch.lines import FIRST_WINDOW, Line, Tally, Work, write_lines
 from smallfirst.batch.sinks import deliver, hidden, is_pipe, require_another_file
+from smallfirst.batch.tables import TABLES
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.example import Example
 from smallfirst.core.files import only_writer, replacing
 from smallfirst.core.scratch import Database
 from smallfirst.core.text import count
-from smallfirst.data.row import as_text
 from smallfirst.data.source import PIPE, Data, folder_of, read_rows
 from smallfirst.engines.cluster import window_on
 from smallfirst.proxies.predictor import WINDOW, Predictor
@@ -87,6 +87,8 @@ def filter_rows(
         raise SmallfirstError(f"Cannot filter these inputs --by {by}. Choose count, or duration for audio.")
     if is_pipe(out) or (isinstance(data, str | os.PathLike) and os.fspath(data) in (PIPE, "/dev/stdin")):
         raise SmallfirstError("filter ranks all the rows before it writes one, so it takes no pipe. Name files.")
+    if out.suffix.lower() in TABLES:
+        raise SmallfirstError(f"filter writes JSON Lines, which {out} would not be. Name it .jsonl.")
     data = data if isinstance(data, str | os.PathLike) or hasattr(data, "iloc") else list(data)
     summary, scores = ProxySummary(out, kept=0), hidden(out, "scores")
     with only_writer(hidden(out, "lock"), out):
@@ -102,7 +104,7 @@ def filter_rows(
                         # Paths are relative to their manifest, which is now the output.
                         column = next(key for key in fields if key.strip().casefold() == "audio")
                         fields[column] = os.path.relpath(audio, out.resolve().parent)
-                    file.write(json.dumps(fields, default=as_text).encode() + b"\n")
+                    file.write(json.dumps(plain(fields)).encode() + b"\n")
                     summary.kept = summary.written + 1
         for leftover in (scores, scores.with_name(f"{scores.name}.journal")):
             leftover.unlink()

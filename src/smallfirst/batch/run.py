@@ -10,12 +10,13 @@ import pyarrow as pa
 from smallfirst.batch.lines import FIRST_WINDOW, Input, Line, Tally, Work
 from smallfirst.batch.sinks import deliver, is_pipe
 from smallfirst.cascade.cascade import WINDOW, Cascade
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.text import count
-from smallfirst.engines.cluster import window_on
 
+FAILURES_IN_A_ROW = 256
 COLUMNS = {
     "text": pa.string(),
     "model": pa.string(),
@@ -54,14 +55,21 @@ class RunSummary(Tally):
 
 
 def run_cascade(cascade: Cascade, inputs: Iterator[Input], total: int | None, out: Path, carry: bool) -> RunSummary:
+    models = cascade._loaded()
+
     def do(examples: Sequence[Example]) -> list[Line]:
+        # Without an earlier model, the rest of the job would be paid for at the last one's price.
+        for failed, error in models.outages.values():
+            if failed >= FAILURES_IN_A_ROW:
+                models.outages.clear()
+                raise SmallfirstError(f"Stopped after {failed:,} failures in a row: {error} Then repeat the command.")
         lines: list[Line] = []
         for answer in cascade._answer(examples):
             fields = {name: getattr(answer, name) for name in COLUMNS} | ({} if answer.cost >= 0 else {"cost": None})
             lines.append(fields if answer.error is None else {"error": answer.error})
         return lines
 
-    summary, window = RunSummary(out, cost_unit=cascade._loaded().unit), window_on(cascade._hardware)
+    summary, window = RunSummary(out, cost_unit=models.unit), max(one.window or 0 for one in models.engines.values())
     work = Work(do, "cascade", digest(cascade._fingerprint(), carry), window or WINDOW, window or FIRST_WINDOW)
     deliver(work, inputs, total, COLUMNS, summary)
     return summary

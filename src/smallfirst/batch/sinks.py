@@ -15,6 +15,7 @@ from smallfirst.batch.lines import Input, Line, Tally, Work, encoded, write_line
 from smallfirst.batch.tables import SHEET_ROWS, TABLES, Columns
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import only_writer, replacing
+from smallfirst.core.hashing import file_hash
 from smallfirst.data.row import as_text
 from smallfirst.data.source import PIPE, Data
 
@@ -48,29 +49,38 @@ def deliver(work: Work, inputs: Iterator[Input], total: int | None, columns: Col
                 tally._add(line)
         return
     with only_writer(hidden(out, "lock"), out):
-        if not (write := TABLES.get(out.suffix.lower())):
+        if out.suffix.lower() not in TABLES:
             write_lines(work, inputs, total, out, tally)
             return
-        kept = hidden(out, "jsonl")
+        kept, done = hidden(out, "jsonl"), hidden(out, "done")
         if out.exists() and out.stat().st_size and not kept.exists():
             raise SmallfirstError(f"{out} exists, and no earlier run made it. Delete it, or choose another -o.")
+        if out.exists() and done.exists() and done.read_text() != file_hash(out):
+            raise SmallfirstError(f"{out} has been edited, and that would be lost. Choose another -o.")
         if out.suffix.lower() == ".xlsx" and (total or 0) >= SHEET_ROWS:
             raise SmallfirstError(f"A sheet holds {SHEET_ROWS - 1:,} rows, and there are {total:,}. Write a .csv.")
-        if not out.exists() and hidden(out, "done").exists():  # deleting the table starts afresh, as for JSON Lines
+        if not out.exists() and done.exists():  # deleting the table starts afresh, as for JSON Lines
             kept.unlink(missing_ok=True)
-            hidden(out, "done").unlink()
+            done.unlink()
         write_lines(work, inputs, total, kept, tally)
-        names = {"id": pa.string(), **columns, "error": pa.string()}
-        for line in _read(kept):
-            names |= {name: pa.string() for name in line if name not in names}
-        with replacing(out) as file:
-            try:
-                write(
-                    file, names, ([_cell(line.get(name), kind) for name, kind in names.items()] for line in _read(kept))
-                )
-            except OverflowError as error:
-                raise SmallfirstError(f"{out} cannot hold {error}. The lines are whole in {kept}.") from None
-        hidden(out, "done").touch()
+        done.unlink(missing_ok=True)
+        try:
+            _tabulate(kept, columns, out)
+        except OverflowError as error:
+            other = out.with_name(f"{out.name}.csv")
+            _tabulate(kept, columns, other)
+            raise SmallfirstError(f"{out} cannot hold {error}. The answers are in {other} instead.") from None
+        with replacing(done) as file:
+            file.write(file_hash(out).encode())
+
+
+def _tabulate(lines: Path, columns: Columns, out: Path) -> None:
+    names = {"id": pa.string(), **columns, "error": pa.string()}
+    for line in _read(lines):
+        names |= {name: pa.string() for name in line if name not in names}
+    rows = ([_cell(line.get(name), kind) for name, kind in names.items()] for line in _read(lines))
+    with replacing(out) as file:
+        TABLES[out.suffix.lower()](file, names, rows)
 
 
 def _arrivals(inputs: Iterator[Input], most: int) -> Iterator[list[Input]]:

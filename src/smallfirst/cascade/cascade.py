@@ -137,7 +137,8 @@ class Cascade:
     def _place(self, config: StrPath | None, device: str | None, batch_size: int | None) -> None:
         require_positive(batch_size=batch_size)
         if config or device or batch_size:
-            self._config, self._hardware, self._models = read_config(config), Hardware(device, batch_size), None
+            self._config, self._models = read_config(config) if config else self._config, None
+            self._hardware = Hardware(device or self._hardware.device, batch_size or self._hardware.batch_size)
 
     def _on_cluster(self) -> "Cascade":
         found = copy.copy(self)

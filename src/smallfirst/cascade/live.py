@@ -17,6 +17,7 @@ from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware, Needs, Start, in_order
+from smallfirst.engines.remote.faults import SERVER_DOWN
 from smallfirst.engines.spec import Config
 from smallfirst.rules.base import scores
 
@@ -32,6 +33,7 @@ class Models:
             if stage.signature
         }
         self.prices = {stage.model: stage.prices for stage in stages}
+        self.outages: dict[str, tuple[int, str | None]] = {}  # each server's failures in a row, and the latest
         self.hardware, self.unit = hardware, cost_unit(stages, unit)
         for stage in stages:
             if stage.skip and not hardware.pool:
@@ -113,6 +115,9 @@ class Live:
             made = in_order(engine.finish([starts[row] for row in rows]))
         else:
             made = in_order(engine.generate([self.examples[row] for row in rows], needs_of(stage)))
+        for output in made:
+            failed, _ = self.models.outages.get(stage.model, (0, None))
+            self.models.outages[stage.model] = (failed + 1, output.error) if output.fault == SERVER_DOWN else (0, None)
         self.latest.update(zip(rows.tolist(), made, strict=True))
         self._outputs = Outputs.of(made)
         return self._costs(stage, self._outputs)

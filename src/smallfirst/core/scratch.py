@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from smallfirst.core.errors import SmallfirstError
-
 T = TypeVar("T")
 
 CACHE_KIB = 8192
@@ -36,9 +34,7 @@ class Database:
         try:
             return (self._connection.executemany if many else self._connection.execute)(query, values)
         except sqlite3.OperationalError as error:
-            raise SmallfirstError(
-                f"Cannot write a temporary file: {error}. Make room, or set TMPDIR, and repeat the command."
-            ) from None
+            raise OSError(f"Cannot write to the temporary folder, which TMPDIR names: {error}") from None
 
 
 class Scratch(Database):

@@ -63,6 +63,7 @@ class Engine(ABC):
     """One loaded model."""
 
     gives_embeddings: ClassVar[bool] = False
+    window: int | None = None  # how many examples it wants at once, where that is more than usual
 
     @classmethod
     @abstractmethod

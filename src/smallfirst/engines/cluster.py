@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import site
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -112,9 +113,9 @@ def shape_of(hardware: Hardware, remote: bool = False) -> Shape:
     return Shape(int(min(room, pool.workers or (1 if remote else room))), cpus, gpus)
 
 
-def window_on(hardware: Hardware) -> int | None:
+def window_on(hardware: Hardware, remote: bool = False) -> int | None:
     """How many inputs to hand over at once, where the work is on a cluster."""
-    return ROWS_PER_WORKER * shape_of(hardware).workers if hardware.pool else None
+    return ROWS_PER_WORKER * shape_of(hardware, remote).workers if hardware.pool else None
 
 
 class _Actor:
@@ -158,7 +159,8 @@ def spread(
     items = [{"examples": pickle.dumps((block, [examples[position] for position in block]))} for block in blocks]
     workers = min(shape.workers, len(blocks))
     own = replace(hardware, pool=None, device="cuda" if shape.gpus else "cpu")
-    with _data_context():
+    # Ray deprecates the arguments that bound the retries. They last until 2.64, where the package's range ends.
+    with warnings.catch_warnings(action="ignore"), _data_context():
         data = ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
             _Actor,
             batch_size=1,
@@ -181,7 +183,7 @@ def spread(
     except ray.exceptions.RayError as error:
         raise SmallfirstError(
             f"Ray's workers keep failing ({first_line(error)}). Check their memory and that smallfirst is installed "
-            "on each machine, and repeat the command: finished work is kept."
+            "on each machine, and repeat the command: what was written is kept."
         ) from error
 
 

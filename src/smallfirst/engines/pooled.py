@@ -8,7 +8,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines import registry
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Start, in_order
-from smallfirst.engines.cluster import spread
+from smallfirst.engines.cluster import spread, window_on
 from smallfirst.engines.remote.faults import Faults
 from smallfirst.engines.spec import ModelSpec
 
@@ -22,6 +22,7 @@ class PooledEngine(Engine):
 
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
         self.signature, self.hardware, self.faults = signature, hardware, Faults()
+        self.window = window_on(hardware, remote=bool(signature.server))
 
     def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
         return self._spread(examples, needs)

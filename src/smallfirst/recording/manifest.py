@@ -67,7 +67,8 @@ class Manifest(Stored):
     group: str | None = None
     models: tuple[Model, ...] = ()
     scoring: Scoring = Scoring()
-    imported_from: str | None = None  # a hash of the file
+    imported_from: str | None = None  # a hash of the files
+    imported_paths: str | None = None  # and one of their paths
     traffic: dict[str, int] | None = None  # of a gateway: how many examples had each set of decoding settings
     tables: dict[TableName, tuple[Part, ...]] = {}
     parts_written: int = 0

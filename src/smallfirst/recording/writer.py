@@ -39,8 +39,9 @@ class Writer(Reader):
         if added := {name: table for name, table in tables.items() if table.num_rows}:
             self._put({name: (self.manifest.tables.get(name, ()), [table]) for name, table in added.items()}, **fields)
             for name in added:
-                for small in TIERS:
-                    self.merge(name, MERGE_AT, small)
+                self.merge(name, MERGE_AT)
+                if self.manifest.tables[name][-1].rows >= TIERS[0]:
+                    self.merge(name, MERGE_AT, TIERS[1])
 
     def replace(self, name: str, tables: Iterable[pa.Table]) -> None:
         self._put({name: ((), tables)})
