@@ -5,6 +5,7 @@ import json
 import resource
 import signal
 import subprocess
+from functools import partial
 
 import openpyxl
 import pyarrow as pa
@@ -94,7 +95,7 @@ def test_a_stop_while_failed_rows_are_tried_again_keeps_those_that_were_done(tmp
     sf.run(cascade, ["1", *["refuse"] * 1500], tmp_path / "out.jsonl")
     mended = [f"{n}" for n in range(1, 1502)]
     fake.calls.clear()
-    fake.fail_after = 1600
+    fake.fail_after = 1300  # within the second window
     with pytest.raises(KeyboardInterrupt):
         sf.run(cascade, mended, tmp_path / "out.jsonl")
     fake.calls, fake.fail_after = [], None
@@ -151,7 +152,9 @@ def test_kills_ctrl_c_and_a_full_disk_lose_and_repeat_no_row(instant, tmp_path):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
     )
     assert (full.returncode, out.stat().st_size, "repeat the command" in full.stderr) == (2, 50_000, True)
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A test run in the background inherits an ignored Ctrl-C.
+    hears = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hears) as process:
         eventually(lambda: out.stat().st_size > 50_000)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[1]

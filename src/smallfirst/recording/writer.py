@@ -39,7 +39,7 @@ class Writer(Reader):
         if added := {name: table for name, table in tables.items() if table.num_rows}:
             self._put({name: (self.manifest.tables.get(name, ()), [table]) for name, table in added.items()}, **fields)
             for name in added:
-                self.merge(name, MERGE_AT)
+                self.merge(name, MERGE_AT, TIERS[0])
                 if self.manifest.tables[name][-1].rows >= TIERS[0]:
                     self.merge(name, MERGE_AT, TIERS[1])
 
