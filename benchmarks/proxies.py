@@ -49,7 +49,6 @@ def text(given):
     proxy = sf.Proxy.fit(
         recording, [BASE], ["entropy", "confidence", "mutual-information", "quality", "novelty"], **FAST
     )
-    proxy.save(given.out / "wmt.proxy")
     print(proxy, flush=True)
     foreign = [
         written(given.out / f"{name}.jsonl", [{"translation": {"fr": pick(row)}} for row in read(given.data / file)])
@@ -59,11 +58,10 @@ def text(given):
 
 
 def allocation(given):
-    """Run it after `text`."""
-    recording = WMT.recorded(Namespace(data=given.data, out=given.out.parent))
-    print(
-        sf.compare(recording, models=[BASE, LARGE], rules=["chow-sum", "chow-average"], proxy=given.out / "wmt.proxy")
-    )
+    shared = Namespace(data=given.data, out=given.out.parent)
+    proxy = sf.Proxy.fit(WMT.spare_recorded(shared), [BASE], ["quality"], **FAST)
+    proxy.save(given.out / "quality.proxy")
+    print(sf.compare(WMT.recorded(shared), models=[BASE, LARGE], rules=["chow-sum", "chow-average"], proxy=proxy))
 
 
 def ablation(given):
@@ -74,8 +72,6 @@ def ablation(given):
         rows.append(
             [", ".join(options.values()), *(f"{found[key]:.3f}" for key in ("validation", "spearman", "pearson"))]
         )
-        if len(options) == 1:
-            proxy.save(given.out / f"{options['encoder'].partition('/')[2]}.proxy")
     print(markdown(["proxy for entropy", "validation", "Spearman", "Pearson"], rows))
 
 
@@ -89,7 +85,6 @@ def speech(given):
     options = {"reference": "text", "language": "en", "group": "speaker_id"}
     recording = sf.record(given.data / "librispeech" / "manifest.jsonl", [TINY], given.out / "tiny", **options)
     proxy = sf.Proxy.fit(recording, [TINY], ["errors", "wer"], **FAST)
-    proxy.save(given.out / "tiny.proxy")
     print(proxy, proxy.report(recording, report=given.out / "tiny.html"), sep="\n\n")
 
 
@@ -100,26 +95,25 @@ def speech_cascade(given):
 
 
 def speed(given):
-    """Scoring beside decoding on CTranslate2, without loading. Run it last, on an idle machine."""
+    """Scoring beside decoding on CTranslate2, without loading. Run it on an idle machine."""
     sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 150)
     clips = [
         {"audio": str(given.data / "librispeech" / row["audio"])}
         for row in read(given.data / "librispeech" / "manifest.jsonl")[:40]
     ]
-    work = [
-        (BASE, sentences, WMT.options, ["wmt", "flan-t5-small", "all-MiniLM-L6-v2"]),
-        (TINY, clips, {"language": "en"}, ["tiny"]),
-    ]
+    work = [(BASE, sentences, WMT.options, [BASE, SMALL, MINILM]), (TINY, clips, {"language": "en"}, [TINY])]
     table = []
-    for model, rows, options, names in work:
+    for model, rows, options, encoders in work:
         with tempfile.TemporaryDirectory() as folder:
-            decoding = load_replay(sf.record(rows, [model], f"{folder}/r", **options)).cost.sum()
-            for name in names:
-                proxy = sf.Proxy.load(given.out / f"{name}.proxy")
+            recording = sf.record(rows, [model], f"{folder}/r", **options)
+            decoding = load_replay(recording).cost.sum()
+            for number, encoder in enumerate(encoders):
+                # What a head has learned does not change its time.
+                proxy = sf.Proxy.fit(recording, [model], ["confidence"], encoder=encoder, **FAST)
                 proxy(rows[0])
-                scoring, _ = timed(proxy.score, rows, f"{folder}/{name}.jsonl")
+                scoring, _ = timed(proxy.score, rows, f"{folder}/{number}.jsonl")
                 times = [f"{1000 * seconds / len(rows):.1f} ms" for seconds in (decoding, scoring)]
-                table.append([model, proxy.to_dict()["encoder"], *times, f"{decoding / scoring:.1f}×"])
+                table.append([model, encoder, *times, f"{decoding / scoring:.1f}×"])
     print(hardware(), markdown(["model", "proxy's encoder", "decoding", "scoring", "ratio"], table), sep="\n\n")
 
 

@@ -20,8 +20,7 @@ WAYS = {"defer only": ("auto", False), "route only": ("proxy", True), "route, th
 
 
 def proxy_for(given, task):
-    spare = sf.record(task.rows(given)[0], [BASE], given.out / f"{task.name}-spare", **task.options)
-    return sf.Proxy.fit(spare, [BASE], ["confidence"], encoder=ENCODER, precision="bfloat16")
+    return sf.Proxy.fit(task.spare_recorded(given), [BASE], ["confidence"], encoder=ENCODER, precision="bfloat16")
 
 
 def main():

@@ -31,6 +31,9 @@ class Task:
     def recorded(self, given, models=MODELS, **options):
         return sf.record(self.rows(given)[1], models, given.out / self.name, **self.options, **options)
 
+    def spare_recorded(self, given):
+        return sf.record(self.rows(given)[0], [BASE], given.out / f"{self.name}-spare", **self.options)
+
     def detailed(self, given):
         return self.recorded(given, DETAILED, embeddings=True, precision="bfloat16")
 
