@@ -6,6 +6,7 @@ The clients, the gateway and the upstream are three processes on this machine. R
 import json
 import os
 import re
+import secrets
 import socket
 import statistics
 import subprocess
@@ -23,6 +24,9 @@ from benchmarks.common import arguments, environment, hardware, markdown, parser
 from benchmarks.serving import load, serving, sums_cascade, write_config
 
 CLIENTS = 32
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM starts only with one, so every gateway checks it
+# LiteLLM would otherwise download these lists.
+BUNDLED = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
 
 
 @contextmanager
@@ -49,12 +53,13 @@ def litellm(given, folder, url):
         port = free.getsockname()[1]
     model = {"model_name": "large", "litellm_params": {"model": "openai/large", "api_base": url, "api_key": "none"}}
     (folder / "litellm.yaml").write_text(json.dumps({"model_list": [model]}))
-    program = environment(given.out / "litellm", ["litellm[proxy]"]) / "litellm"
+    program = environment(given.out / "litellm", ["litellm[proxy]==1.108.22"]) / "litellm"
     command = [program, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
-    # Its own settings for production, and its bundled list of prices, which it would otherwise download.
-    settings = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    with running(command, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None:
+    settings = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR", "LITELLM_MASTER_KEY": KEY}
+    settings |= {f"LITELLM_LOCAL_{name}": "True" for name in BUNDLED}
+    with running(command, env=os.environ | settings, stdout=subprocess.DEVNULL) as process:
+        while True:
+            assert process.poll() is None, "LiteLLM did not start."
             with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health/liveliness"):
                 break
             time.sleep(0.5)
@@ -62,20 +67,21 @@ def litellm(given, folder, url):
 
 
 def speed(given, folder, url, cascade):
+    keyed = os.environ | {"SMALLFIRST_API_KEY": KEY}
     with (
         litellm(given, folder, url) as peer,
-        serving("-m", "large", "-c", folder / "models.toml") as plain,
-        serving(cascade) as served,
+        serving("-m", "large", "-c", folder / "models.toml", env=keyed) as plain,
+        serving(cascade, env=keyed) as served,
     ):
         sides = {"the upstream itself": url, "LiteLLM": peer, "`serve -m`": plain.url, "`serve CASCADE`": served.url}
         rates, waits = ({name: [] for name in sides} for _ in range(2))
         for turn in range(given.repeats + 1):
             for name, address in sides.items():
-                seconds, (kinds, _) = timed(load, address, 1500 if turn else 200, CLIENTS)
+                seconds, (kinds, _) = timed(load, address, 1500 if turn else 200, CLIENTS, key=KEY)
                 assert set(kinds) == {"answer"}
                 if turn:  # the first warms up
                     rates[name].append(kinds.total() / seconds)
-                    waits[name] += load(address, 500, 1)[1]
+                    waits[name] += load(address, 500, 1, key=KEY)[1]
     direct, rows = np.quantile(waits["the upstream itself"], [0.5, 0.99]), []
     for name in sides:
         ratios = np.array(rates[name]) / rates["LiteLLM"]

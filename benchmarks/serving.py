@@ -99,7 +99,7 @@ async def _outcome(session, url, number, stream):
     return "answer"
 
 
-def load(url, requests, clients, streams=0.0):
+def load(url, requests, clients, streams=0.0, key="unused"):
     """How many replies were of each kind, and each one's seconds."""
     kinds, seconds, numbers = Counter(), [], iter(range(requests))
 
@@ -111,7 +111,8 @@ def load(url, requests, clients, streams=0.0):
             seconds.append(time.perf_counter() - began)
 
     async def everyone():
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        headers = {"Authorization": f"Bearer {key}"}
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
             await asyncio.gather(*(client(session) for _ in range(clients)))
 
     asyncio.run(everyone())
