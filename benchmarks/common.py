@@ -44,6 +44,13 @@ def hardware():
     return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores"
 
 
+def fast_precision():
+    """A CPU without bfloat16 instructions emulates them, and is far slower at it than at float32."""
+    import torch
+
+    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
 def timed(function, *arguments, **options):
     began = time.perf_counter()
     result = function(*arguments, **options)

@@ -7,13 +7,13 @@ import tempfile
 from argparse import Namespace
 
 import smallfirst as sf
-from benchmarks.common import arguments, hardware, markdown, parser, timed
+from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, timed
 from benchmarks.tasks import BASE, LARGE, SMALL, WMT
 from smallfirst.recording.replay import load_replay
 
 TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-FAST = {"precision": "bfloat16"}
+FAST = {"precision": fast_precision()}
 
 # Foreign text under the translation prompt, so that the prompt's wording gives nothing away.
 FOREIGN = {

@@ -5,7 +5,7 @@ A proxy learns the small model's confidence from spare rows. The recorded rows a
 """
 
 import smallfirst as sf
-from benchmarks.common import arguments, markdown, parser
+from benchmarks.common import arguments, fast_precision, markdown, parser
 from benchmarks.resampling import TARGET, drawn, misses_and_cost, on_population
 from benchmarks.tasks import BASE, LARGE, TASKS, TRIVIA, WMT
 from smallfirst.engines.base import Hardware
@@ -20,7 +20,7 @@ WAYS = {"defer only": ("auto", False), "route only": ("proxy", True), "route, th
 
 
 def proxy_for(given, task):
-    return sf.Proxy.fit(task.spare_recorded(given), [BASE], ["confidence"], encoder=ENCODER, precision="bfloat16")
+    return sf.Proxy.fit(task.spare_recorded(given), [BASE], ["confidence"], encoder=ENCODER, precision=fast_precision())
 
 
 def main():

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 import smallfirst as sf
+from benchmarks.common import fast_precision
 from smallfirst.core.hashing import digest
 
 SMALL, BASE, LARGE = MODELS = tuple(f"google/flan-t5-{size}" for size in ("small", "base", "large"))
@@ -35,7 +36,7 @@ class Task:
         return sf.record(self.rows(given)[0], [BASE], given.out / f"{self.name}-spare", **self.options)
 
     def detailed(self, given):
-        return self.recorded(given, DETAILED, embeddings=True, precision="bfloat16")
+        return self.recorded(given, DETAILED, embeddings=True, precision=fast_precision())
 
 
 MNLI = Task("mnli", "mnli.jsonl", 2000, 1500)
