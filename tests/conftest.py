@@ -7,6 +7,13 @@ from smallfirst.core.output import Output
 
 pytest.register_assert_rewrite("helpers")
 
+SLOWEST = {"test_cluster", "test_install", "test_llama_server", "test_package", "test_speech"}
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
+
 
 @pytest.fixture
 def fake():
