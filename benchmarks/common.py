@@ -5,6 +5,7 @@ import logging
 import os
 import platform
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -55,6 +56,10 @@ def timed(function, *arguments, **options):
     began = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - began, result
+
+
+def spread(values, style=".2f"):
+    return f"{statistics.median(values):{style}}× ({min(values):{style}} to {max(values):{style}})"
 
 
 def markdown(header, rows):

@@ -6,8 +6,10 @@ import random
 import tempfile
 from argparse import Namespace
 
+import numpy as np
+
 import smallfirst as sf
-from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, timed
+from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, spread, timed
 from benchmarks.tasks import BASE, LARGE, SMALL, WMT
 from smallfirst.recording.replay import load_replay
 
@@ -95,8 +97,8 @@ def speech_cascade(given):
 
 
 def speed(given):
-    """Scoring beside decoding on CTranslate2, without loading. Run it on an idle machine."""
-    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 150)
+    """Scoring beside decoding on CTranslate2, in three turns and without loading. Run it on an idle machine."""
+    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 300)
     clips = [
         {"audio": str(given.data / "librispeech" / row["audio"])}
         for row in read(given.data / "librispeech" / "manifest.jsonl")[:40]
@@ -105,15 +107,22 @@ def speed(given):
     table = []
     for model, rows, options, encoders in work:
         with tempfile.TemporaryDirectory() as folder:
-            recording = sf.record(rows, [model], f"{folder}/r", **options)
-            decoding = load_replay(recording).cost.sum()
-            for number, encoder in enumerate(encoders):
-                # What a head has learned does not change its time.
-                proxy = sf.Proxy.fit(recording, [model], ["confidence"], encoder=encoder, **FAST)
+            # What a head has learned does not change its time.
+            few = sf.record(rows[:40], [model], f"{folder}/few", **options)
+            proxies = [sf.Proxy.fit(few, [model], ["confidence"], encoder=one, **FAST) for one in encoders]
+            for proxy in proxies:
                 proxy(rows[0])
-                scoring, _ = timed(proxy.score, rows, f"{folder}/{number}.jsonl")
-                times = [f"{1000 * seconds / len(rows):.1f} ms" for seconds in (decoding, scoring)]
-                table.append([model, encoder, *times, f"{decoding / scoring:.1f}×"])
+            turns = [
+                [
+                    load_replay(sf.record(rows, [model], f"{folder}/{turn}", **options)).cost.sum(),
+                    *(timed(one.score, rows, f"{folder}/{turn}-{at}.jsonl")[0] for at, one in enumerate(proxies)),
+                ]
+                for turn in range(3)
+            ]
+        decoding, *scorings = 1000 * np.array(turns).T / len(rows)
+        for encoder, scoring in zip(encoders, scorings, strict=True):
+            times = [f"{np.median(one):.1f} ms" for one in (decoding, scoring)]
+            table.append([model, encoder, *times, spread(decoding / scoring, ".1f")])
     print(hardware(), markdown(["model", "proxy's encoder", "decoding", "scoring", "ratio"], table), sep="\n\n")
 
 

@@ -8,10 +8,10 @@ import timeit
 from pathlib import Path
 
 import smallfirst as sf
-from benchmarks.common import timed
+from benchmarks.common import spread, timed
 from benchmarks.speed import sides
 from benchmarks.speed.engines import job_of
-from benchmarks.speed.turns import contest, quality_of, spread
+from benchmarks.speed.turns import contest, quality_of
 from benchmarks.tasks import LARGE, MNLI, MODELS, WMT
 from smallfirst.core.outputs import Outputs
 from smallfirst.engines import registry
@@ -22,7 +22,7 @@ from smallfirst.rules.base import scores
 
 def cascades(given):
     """Fitted on the recorded rows, and run on spare ones."""
-    for task, size in ((MNLI, 300), (WMT, 150)):
+    for task, size in ((MNLI, 600), (WMT, 600)):
         cascade, job, costs = (
             sf.fit(task.recorded(given), keep=0.95, models=MODELS),
             job_of(given, task, LARGE, size),

@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import replace
 
-from benchmarks.common import timed
+from benchmarks.common import spread, timed
 from smallfirst.data.task import Task, preset
 from smallfirst.metrics.registry import make_metric
 
@@ -14,10 +14,6 @@ def quality_of(task=None, metric=None):
     own = preset(task) if task else Task(metric=metric)
     scorer = make_metric(own.metric, own.fixed_labels)
     return lambda texts, examples: scorer.quality(scorer.score(texts, [one.references for one in examples])).mean()
-
-
-def spread(values, style=".2f"):
-    return f"{statistics.median(values):{style}}× ({min(values):{style}} to {max(values):{style}})"
 
 
 def contest(given, work, job, ours, peers, quality):

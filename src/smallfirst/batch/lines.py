@@ -61,11 +61,12 @@ class Work:
             for row, carried in window
         ]
 
-    def windows(self, inputs: Iterator[Input]) -> Iterator[list[Input]]:
+    def windows(self, inputs: Iterator[Input], left: int) -> Iterator[list[Input]]:
         size = min(self.first_window, self.window)
-        while window := list(islice(inputs, size)):
+        # A few last rows would make small, slow batches, so they join the window before them.
+        while window := list(islice(inputs, self.window if 0 < left < 2 * size else size)):
             yield window
-            size = min(2 * size, self.window)
+            size, left = min(2 * size, self.window), left - len(window)
 
 
 def encoded(lines: Iterable[Line]) -> bytes:
@@ -91,7 +92,7 @@ def write_lines(work: Work, inputs: Iterator[Input], total: int | None, out: Pat
     left = None if total is None else total - tally.rows
     # Without a buffer, a write that a full disk refuses is not tried again on closing.
     with out.open("ab", 0) as file, journal_path.open("ab", 0) as journal, progress("Running", left) as advance:
-        for window in work.windows(inputs):
+        for window in work.windows(inputs, left or 0):
             lines = work.lines(window)
             _append(journal, b"".join(map(_hash, window)))
             _append(file, encoded(lines))

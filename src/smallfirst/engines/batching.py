@@ -2,6 +2,7 @@
 
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -23,6 +24,14 @@ def by_tokens(lengths: Mapping[int, int], max_tokens: int, max_rows: int) -> lis
         else:
             batches.append([position])
     return batches
+
+
+def evenly(lengths: Mapping[int, int], max_tokens: int, max_rows: int, replicas: int) -> list[list[int]]:
+    """The same, in whole rounds of a batch for each replica and with no runt, so that no core idles at the end."""
+    rows = min(max_rows, -(-len(lengths) // replicas))
+    most = -(-len(by_tokens(lengths, max_tokens, rows)) // replicas) * replicas
+    least = bisect_left(range(max_tokens), True, key=lambda tokens: len(by_tokens(lengths, tokens, rows)) <= most)
+    return by_tokens(lengths, least, rows)
 
 
 def share_seconds(outputs: Sequence[Output], seconds: float) -> None:

@@ -9,7 +9,7 @@ import ctranslate2
 from smallfirst.core.example import Example
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Unsupported
-from smallfirst.engines.batching import SharedClock, by_tokens, share_seconds, side_by_side
+from smallfirst.engines.batching import SharedClock, evenly, share_seconds, side_by_side
 from smallfirst.engines.checkpoint import Checkpoint, fetch, loading
 from smallfirst.engines.ct2_cache import converted
 from smallfirst.engines.devices import cores, pick_device
@@ -113,13 +113,11 @@ class CTranslate2Engine(Engine):
 
     def _batches(self, inputs: dict[int, list[int]], prefix: int) -> list[list[int]]:
         # Each row holds a copy of the prefix's state.
-        rows = min(
-            self.max_rows, -(-len(inputs) // self.replicas), max(PREFIX_ROOM * self.max_tokens // (prefix or 1), 1)
-        )
+        rows = min(self.max_rows, max(PREFIX_ROOM * self.max_tokens // (prefix or 1), 1))
         # Beside a one-token prompt, a Generator hands back the other prompts as if it had written them.
         longer = {position: len(ids) - prefix for position, ids in inputs.items() if len(ids) > 1}
         single = {position: 1 for position, ids in inputs.items() if len(ids) == 1}
-        return by_tokens(longer, self.max_tokens, rows) + by_tokens(single, self.max_tokens, rows)
+        return [batch for some in (longer, single) for batch in evenly(some, self.max_tokens, rows, self.replicas)]
 
     def _tokens(self, ids: Sequence[int]) -> Tokens:
         return list(self.vocabulary.tokenizer.convert_ids_to_tokens(ids))
