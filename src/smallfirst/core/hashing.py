@@ -9,11 +9,12 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))  # `json.dumps` would make one for each call
+
 
 def digest(*parts: object) -> str:
     """32 hex digits for any JSON values."""
-    text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()[:32]
 
 
 def file_hash(path: Path) -> str:
