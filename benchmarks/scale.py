@@ -1,7 +1,6 @@
 """Time and memory at 100,000 and 1,000,000 rows, kills, and Ray. Run it on an idle machine."""
 
 import json
-import os
 import random
 import subprocess
 import sys
@@ -20,16 +19,17 @@ from smallfirst.engines.cluster import connected
 SIZES = (100_000, 1_000_000)
 KILLS = 20
 INSTANT = [sys.executable, "-m", "benchmarks.instant"]
+# A process's peak starts at its parent's, so a small parent stands between.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 PAIR = ["-m", "instant:small", "-m", "instant:large"]
 
 
 def measured(*command):
     """Seconds and peak megabytes."""
-    began = time.perf_counter()
-    process = subprocess.Popen([*INSTANT, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    seconds, peak = timed(subprocess.check_output, [sys.executable, "-c", PEAK, *INSTANT, *map(str, command)])
+    return seconds, int(peak) / 1024
 
 
 def write_prompts(path, rows):

@@ -1,7 +1,7 @@
 """Our engines beside the peers."""
 
 import multiprocessing
-import resource
+import re
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -81,8 +81,9 @@ def whisper(given):
 
 
 def _peak(side, job):
+    """Not `ru_maxrss`, which starts at the parent's peak."""
     side(job)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 def memory(given):
