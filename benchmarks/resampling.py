@@ -32,9 +32,12 @@ def on_population(cascade, population):
     return outcome.quality.mean(), outcome.decisions.cost.mean()
 
 
+def with_error(values):
+    return f"{values.mean():.3f} ± {values.std() / len(values) ** 0.5:.3f}"
+
+
 def misses_and_cost(found, population):
     """Two cells of a table, from each cascade's quality and cost on the population."""
     quality, cost = np.array(found).T
     missed = int((quality < TARGET.value * population.quality[-1].mean()).sum())
-    cost = cost / population.cost[-1].mean()
-    return [f"{missed} of {len(found)}", f"{cost.mean():.3f} ± {cost.std() / len(cost) ** 0.5:.3f}"]
+    return [f"{missed} of {len(found)}", with_error(cost / population.cost[-1].mean())]

@@ -1,13 +1,18 @@
-"""Route-then-defer beside each half alone, under --keep 0.95, with costs in measured seconds.
+"""Route-then-defer beside each half alone, with costs in measured seconds. Run it on an idle machine.
 
-A proxy learns the small model's confidence from spare rows. The recorded rows are the population: each sample draws
-1,000 of them with replacement, and its cascade is judged on them all. Record on an otherwise idle machine.
+A proxy learns from spare rows. Costs are on the tested rows, over seeds. For the misses, the recorded rows are the
+population: each sample draws 1,000 of them with replacement, and its cascade is judged on them all.
 """
+
+from itertools import product
+
+import numpy as np
 
 import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, markdown, parser
-from benchmarks.resampling import TARGET, drawn, misses_and_cost, on_population
+from benchmarks.resampling import drawn, on_population, with_error
 from benchmarks.tasks import BASE, LARGE, TASKS, TRIVIA, WMT
+from smallfirst.cascade.target import Target
 from smallfirst.engines.base import Hardware
 from smallfirst.fitting import fit
 from smallfirst.recording.recording import Reader
@@ -16,33 +21,41 @@ from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-WAYS = {"defer only": ("auto", False), "route only": ("proxy", True), "route, then defer": ("auto", True)}
+SEEDS = 30
+HEADER = ["task", "proxy for", "keep", "defer only", "route only", "both", "kept the proxy", "promise missed"]
 
 
-def proxy_for(given, task):
-    return sf.Proxy.fit(task.spare_recorded(given), [BASE], ["confidence"], encoder=ENCODER, precision=fast_precision())
+def cells(population, router, keep, samples):
+    def fitted(rows, seed, rule="auto", router=router):
+        return fit.fit_cascade(rows, Target(kind="keep", value=keep, confidence=0.9), make_rule(rule), seed, router)
+
+    ways = [
+        [fitted(population, seed, *way).expected for seed in range(SEEDS)]
+        for way in (("auto", None), ("proxy", router), ("auto", router))
+    ]
+    cascades = (fitted(drawn(population, 1000, seed), seed) for seed in range(samples))
+    missed = sum(on_population(one, population)[0] < keep * population.quality[-1].mean() for one in cascades)
+    return [
+        *(with_error(np.array([one.cost / one.large_cost for one in way])) for way in ways),
+        f"{sum(one.proxy is not None for one in ways[-1])} of {SEEDS}",
+        f"{missed} of {samples}",
+    ]
 
 
 def main():
     options = parser(__doc__)
-    options.add_argument("tasks", nargs="*", default=[TRIVIA.name, WMT.name])
+    options.add_argument("tasks", nargs="*", default=[WMT.name, TRIVIA.name])
     options.add_argument("--samples", type=int, default=200)
     given, rows = arguments(options), []
     fit.OTHER_KEEPS = ()  # no table here shows them
-    for task in (task for task in TASKS if task.name in given.tasks):
-        recording, router = task.recorded(given), Router.of(proxy_for(given, task)._predictor)
+    for task, target in product((task for task in TASKS if task.name in given.tasks), ("confidence", "quality")):
+        proxy = sf.Proxy.fit(task.spare_recorded(given), [BASE], [target], encoder=ENCODER, precision=fast_precision())
+        recording, router = task.recorded(given), Router.of(proxy._predictor)
         population = router.on(Reader(recording), load_replay(recording, [BASE, LARGE]), Hardware())
-        for way, (rule, routes) in WAYS.items():
-            cascades = [
-                fit.fit_cascade(
-                    drawn(population, 1000, seed), TARGET, make_rule(rule), seed, router if routes else None
-                )
-                for seed in range(given.samples)
-            ]
-            used = sum(cascade.expected.proxy is not None for cascade in cascades)
-            found = [on_population(cascade, population) for cascade in cascades]
-            rows.append([task.name, way, *misses_and_cost(found, population), str(used) if routes else ""])
-    print(markdown(["task", "fitted to", "promise missed", "mean cost, of Large's", "used the proxy"], rows))
+        rows += [
+            [task.name, target, str(keep), *cells(population, router, keep, given.samples)] for keep in (0.95, 0.98)
+        ]
+    print(markdown(HEADER, rows))
 
 
 if __name__ == "__main__":
