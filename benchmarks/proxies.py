@@ -62,8 +62,7 @@ def text(given):
 def allocation(given):
     shared = Namespace(data=given.data, out=given.out.parent)
     proxy = sf.Proxy.fit(WMT.spare_recorded(shared), [BASE], ["quality"], **FAST)
-    proxy.save(given.out / "quality.proxy")
-    print(sf.compare(WMT.recorded(shared), models=[BASE, LARGE], rules=["chow-sum", "chow-average"], proxy=proxy))
+    print(proxy.report(WMT.recorded(shared), report=given.out / "allocation.html"))
 
 
 def ablation(given):
