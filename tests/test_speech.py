@@ -92,6 +92,13 @@ def test_wer_is_jiwers_after_whispers_normaliser():
     assert np.average(values[1:], weights=weights[1:]) == pytest.approx(jiwer.wer(references[1:], texts[1:]))
 
 
+def test_wer_reads_a_word_processors_apostrophes_as_straight_ones():
+    metric = make_metric("wer")
+    references = [["I don\u2019t know"], ["we will go"], ["he cannot", "he can\u02bct"]]
+    assert metric.score(["I don't know", "we\u2019ll go", "he can't"], references) == [0, 0, 0]
+    assert metric.weights([["I\u2019d been"]]) == metric.weights([["I had been"]]) == [3]
+
+
 @needs_shared_data
 @pytest.mark.parametrize(
     ("engine", "beams", "language"),

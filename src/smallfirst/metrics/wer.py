@@ -12,6 +12,7 @@ from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.metrics.base import PairMetric, References
 
 SPELLINGS_FROM = "openai/whisper-tiny"  # every Whisper checkpoint has the same list of British spellings
+APOSTROPHES = str.maketrans("\u2019\u2018\u02bc", "'''")  # the normaliser knows contractions by the straight one alone
 
 
 class Wer(PairMetric):
@@ -34,11 +35,14 @@ class Wer(PairMetric):
             ) from error
         self.normalise = EnglishTextNormalizer(json.loads(Path(file).read_bytes()))
 
+    def _words(self, text: str) -> list[str]:
+        return list(self.normalise(text.translate(APOSTROPHES)).split())
+
     def pair(self, text: str, reference: str) -> float:
-        ours, theirs = self.normalise(text).split(), self.normalise(reference).split()
+        ours, theirs = self._words(text), self._words(reference)
         if not ours or not theirs:
             return (len(ours) + len(theirs)) / max(len(theirs), 1)
         return float(jiwer.wer(" ".join(theirs), " ".join(ours)))
 
     def weights(self, references: Sequence[References]) -> list[float | None]:
-        return [max(len(self.normalise(several[0]).split()), 1) for several in references]
+        return [max(len(self._words(several[0])), 1) for several in references]
