@@ -103,9 +103,13 @@ def messages(rows):
         return [{"id": row["id"], "message": row["message"]} for row in list(csv.DictReader(file))[:rows]]
 
 
-@pytest.mark.parametrize("rule", ["chow-average", "auto", "post-hoc-embed-1+2"])
-def test_run_and_check_agree_on_real_models(tmp_path, rule):
+@pytest.mark.parametrize(
+    ("rule", "precision"), [("chow-average", "int8"), ("auto", "float32"), ("post-hoc-embed-1+2", "float32")]
+)
+def test_run_and_check_agree_on_real_models(tmp_path, rule, precision):
     embeddings = "embed" in rule
+    # On some CPUs a batch's padding changes int8's rounding, so only lone inputs are sure to repeat.
+    recorded_in, run_in = (1, 1) if precision == "int8" else (None, 3)
     models = [tiny_model("gpt2"), tiny_model("llama-chat")] if embeddings else [SMALL, BASE]
     rows = messages(60)
     recording = sf.record(
@@ -116,10 +120,12 @@ def test_run_and_check_agree_on_real_models(tmp_path, rule):
         metric="chrf",
         max_new_tokens=4,
         embeddings=embeddings,
+        precision=precision,
+        batch_size=recorded_in,
     )
     sf.fit(recording, defer=0.4, rule=rule).save(tmp_path / "c")
     checked = sf.check(tmp_path / "c", recording)
-    sf.run(tmp_path / "c", rows[::-1], tmp_path / "out.jsonl", batch_size=3)
+    sf.run(tmp_path / "c", rows[::-1], tmp_path / "out.jsonl", batch_size=run_in)
     sf.export(recording, tmp_path / "recorded.jsonl")
     lines, recorded = read_lines(tmp_path / "out.jsonl")[::-1], read_lines(tmp_path / "recorded.jsonl")
     assert 10 < len(checked.deferred) < 35
