@@ -12,7 +12,7 @@ from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Unsupport
 from smallfirst.engines.batching import SharedClock, evenly, share_seconds, side_by_side
 from smallfirst.engines.checkpoint import Checkpoint, fetch, loading
 from smallfirst.engines.ct2_cache import converted
-from smallfirst.engines.devices import cores, pick_device
+from smallfirst.engines.devices import cores, has_only_avx2, pick_device
 from smallfirst.engines.memory import Room
 from smallfirst.engines.prefixes import Prefixes
 from smallfirst.engines.spec import ModelSpec
@@ -83,6 +83,8 @@ class CTranslate2Engine(Engine):
         self.replicas = self.model.num_translators if self.vocabulary.encoder_decoder else self.model.num_generators
         self.max_rows = hardware.batch_size or MAX_ROWS[self.model.device]
         self.max_tokens = BATCH_TOKENS[self.model.device]
+        if self.model.device == "cpu" and self.vocabulary.encoder_decoder and has_only_avx2():
+            self.max_tokens *= 2  # there, decoding gains from more rows a step, and encoding loses nothing
         self.clock, self.room, self.prefixes = SharedClock(), Room(), Prefixes()
 
     def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:

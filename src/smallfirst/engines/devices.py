@@ -3,6 +3,8 @@
 import os
 import re
 
+import numpy as np
+
 from smallfirst.core.errors import SmallfirstError
 
 
@@ -18,6 +20,13 @@ def pick_device(asked: str | None, gpus: int) -> tuple[str, int]:
     if int(match[1] or 0) >= gpus:
         raise SmallfirstError(f"There is no device {asked}: {gpus} GPUs are visible. Use --device cpu.")
     return "cuda", int(match[1] or 0)
+
+
+def has_only_avx2() -> bool:
+    """Whether this is an x86 CPU with AVX2 and no AVX-512. NumPy's releases name the levels in two ways."""
+    simd = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    found = {*simd.get("baseline", ()), *simd.get("found", ())}
+    return bool(found & {"AVX2", "X86_V3"}) and not found & {"AVX512F", "X86_V4"}
 
 
 def cores() -> int:
