@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so Python must be free to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test format
+.PHONY: install demo test quick format
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+quick: install
+	$(BIN)/ruff check .
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m "not slow"
 
 format: install
 	$(BIN)/ruff format .

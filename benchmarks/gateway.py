@@ -21,7 +21,7 @@ from urllib.request import urlopen
 import numpy as np
 
 from benchmarks.common import arguments, environment, hardware, markdown, parser, timed
-from benchmarks.serving import load, serving, sums_cascade, write_config
+from tests.support.serving import load, serving, sums_cascade, write_config
 
 CLIENTS = 32
 KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM starts only with one, so every gateway checks it
@@ -42,7 +42,7 @@ def running(command, **options):
 @contextmanager
 def upstream(chaos):
     with running(
-        [sys.executable, "-m", "benchmarks.upstream", str(chaos)], stdout=subprocess.PIPE, text=True
+        [sys.executable, "-m", "tests.support.upstream", str(chaos)], stdout=subprocess.PIPE, text=True
     ) as process:
         yield process.stdout.readline().strip()
 

@@ -9,10 +9,10 @@ import numpy as np
 import smallfirst as sf
 from benchmarks.common import arguments, markdown, parser
 from benchmarks.peers.client import ask_peers
-from benchmarks.resampling import TARGET, drawn, draws, misses_and_cost, on_population
 from smallfirst.fitting.fit import fit_cascade
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
+from tests.support.resampling import TARGET, drawn, draws, misses_and_cost, on_population
 
 PAIR = ["gpt-4o-mini", "gpt-4o"]
 ROWS = 1000

@@ -10,7 +10,6 @@ import numpy as np
 
 import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, markdown, parser
-from benchmarks.resampling import drawn, on_population, with_error
 from benchmarks.tasks import BASE, LARGE, TASKS, TRIVIA, WMT
 from smallfirst.cascade.target import Target
 from smallfirst.engines.base import Hardware
@@ -19,6 +18,7 @@ from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
+from tests.support.resampling import drawn, on_population, with_error
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 SEEDS = 30

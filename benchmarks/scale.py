@@ -1,41 +1,32 @@
 """Time and memory at 100,000 and 1,000,000 rows, kills, and Ray. Run it on an idle machine."""
 
 import json
-import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.clusters import two_nodes
 from benchmarks.common import arguments, hardware, markdown, parser, timed
 from benchmarks.tasks import MNLI, MODELS
 from smallfirst.engines.cluster import connected
+from tests.support.clusters import two_nodes
+from tests.support.jobs import INSTANT, PAIR, instant_cascade, killed_runs, write_prompts
 
 SIZES = (100_000, 1_000_000)
 KILLS = 20
-INSTANT = [sys.executable, "-m", "benchmarks.instant"]
 # A process's peak starts at its parent's, so a small parent stands between.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
-PAIR = ["-m", "instant:small", "-m", "instant:large"]
 
 
 def measured(*command):
     """Seconds and peak megabytes."""
     seconds, peak = timed(subprocess.check_output, [sys.executable, "-c", PEAK, *INSTANT, *map(str, command)])
     return seconds, int(peak) / 1024
-
-
-def write_prompts(path, rows):
-    with path.open("w") as file:
-        file.writelines(json.dumps({"id": f"q{n}", "prompt": f"{n} + 7"}) + "\n" for n in range(rows))
-    return path
 
 
 def write_outputs(path, rows):
@@ -55,12 +46,6 @@ def write_outputs(path, rows):
                 + "\n"
             )
     return path
-
-
-def instant_cascade(folder):
-    measured("record", write_prompts(folder / "few.jsonl", 2000), *PAIR, "-o", folder / "few")
-    measured("fit", folder / "few", "-o", folder / "instant.cascade")
-    return folder / "instant.cascade"
 
 
 def sizes(given, folder):
@@ -91,21 +76,6 @@ def sizes(given, folder):
         for name, (a, b) in found.items()
     ]
     return markdown(["", "100,000 rows", "1,000,000", "growth", "peak memory", "at 1,000,000", "growth"], table)
-
-
-def killed_runs(cascade, data, out, kills, seed=0):
-    """Kill `run` a random moment after each time that it has written more. Gives how many kills landed."""
-    command, moments, landed = [*INSTANT, "run", cascade, data, "-o", out], random.Random(seed), 0
-    for _ in range(kills):
-        size = out.stat().st_size if out.exists() else 0
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None and not (out.exists() and out.stat().st_size > size):
-            time.sleep(0.002)
-        time.sleep(moments.uniform(0, 0.1))
-        process.kill()
-        landed += process.wait() < 0
-    subprocess.run(command, check=True, capture_output=True)
-    return landed
 
 
 def kills(given, folder):

@@ -5,7 +5,7 @@ import pytest
 
 from smallfirst.core.output import Output
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("tests.support")
 
 SLOWEST = {"test_cluster", "test_install", "test_llama_server", "test_package", "test_speech"}
 
@@ -17,9 +17,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def fake():
-    import fake_engine
-
     from smallfirst.engines import registry
+    from tests.support import fake_engine
 
     fake_engine.install()
     engine = fake_engine.FakeEngine
@@ -30,7 +29,7 @@ def fake():
 
 @pytest.fixture
 def upstream():
-    from benchmarks.upstream import Upstream
+    from tests.support.upstream import Upstream
 
     with Upstream() as server:
         yield server

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import read_lines
 
 import smallfirst as sf
+from tests.support.helpers import read_lines
 
 FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
 

@@ -7,9 +7,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import read_lines
 
-from benchmarks.serving import write_config
+from tests.support.helpers import read_lines
+from tests.support.serving import write_config
 
 ROOT = Path(__file__).parents[1]
 

@@ -2,9 +2,8 @@ import re
 import subprocess
 import sys
 
-from helpers import WITHOUT_EXTRAS, cli, read_lines, simulated, write_lines
-
 import smallfirst as sf
+from tests.support.helpers import WITHOUT_EXTRAS, cli, read_lines, simulated, write_lines
 
 
 def python(*arguments):

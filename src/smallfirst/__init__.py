@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from smallfirst.api.demo import demo
-    from smallfirst.api.exchange import export, import_
+    from smallfirst.api.import_export import export, import_
     from smallfirst.api.proxy import Proxy
     from smallfirst.api.record import record
     from smallfirst.api.replay import check, compare, fit
@@ -25,9 +25,9 @@ _HOMES = {
     "check": "api.replay",
     "compare": "api.replay",
     "demo": "api.demo",
-    "export": "api.exchange",
+    "export": "api.import_export",
     "fit": "api.replay",
-    "import_": "api.exchange",
+    "import_": "api.import_export",
     "record": "api.record",
     "run": "api.run",
     "serve": "api.serve",

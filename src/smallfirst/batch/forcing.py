@@ -8,7 +8,7 @@ from smallfirst.core.progress import progress
 from smallfirst.engines.base import Hardware
 from smallfirst.recording.lookup import lookup
 from smallfirst.recording.manifest import Model
-from smallfirst.recording.tables import SCHEMAS, examples_of
+from smallfirst.recording.parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
 
 CHUNK = 16384  # examples for which the models are loaded once

@@ -16,7 +16,7 @@ from smallfirst.engines.base import Engine, Needs
 from smallfirst.engines.remote.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.missing import Missing
-from smallfirst.recording.tables import outputs_table
+from smallfirst.recording.parts import outputs_table
 from smallfirst.recording.writer import Writer
 
 WINDOW = 4096  # examples that are sorted into batches together

@@ -27,7 +27,7 @@ from smallfirst.data.text_files import read_json, read_json_lines
 from smallfirst.engines.spec import Config
 from smallfirst.recording.exchange import Exchanged, parse_line
 from smallfirst.recording.manifest import MANIFEST, Model, Scoring
-from smallfirst.recording.tables import SCHEMAS, example_row, outputs_table
+from smallfirst.recording.parts import SCHEMAS, example_row, outputs_table
 from smallfirst.recording.writer import Writer, existing_manifest, new_model, writing
 
 CHUNK = 4096  # lines

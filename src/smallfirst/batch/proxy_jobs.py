@@ -11,7 +11,7 @@ import pyarrow as pa
 from smallfirst.batch.inputs import plain, read_inputs
 from smallfirst.batch.lines import FIRST_WINDOW, Line, Tally, Work, write_lines
 from smallfirst.batch.sinks import deliver, hidden, is_pipe, require_another_file
-from smallfirst.batch.tables import TABLES
+from smallfirst.batch.table_output import TABLES
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.example import Example
 from smallfirst.core.files import only_writer, replacing

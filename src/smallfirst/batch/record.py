@@ -22,8 +22,8 @@ from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import Config, ModelSpec
 from smallfirst.recording.manifest import Forcing, Manifest, Model
+from smallfirst.recording.parts import SCHEMAS, example_row
 from smallfirst.recording.recording import CHUNK
-from smallfirst.recording.tables import SCHEMAS, example_row
 from smallfirst.recording.writer import Writer, new_model
 
 

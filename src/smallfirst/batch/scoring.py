@@ -22,7 +22,7 @@ from smallfirst.metrics.registry import is_custom, make_metric, pick_metric
 from smallfirst.metrics.structured import Calls, answer_of, measure
 from smallfirst.recording.lookup import lookup
 from smallfirst.recording.manifest import Model, Scoring
-from smallfirst.recording.tables import SCHEMAS, examples_of
+from smallfirst.recording.parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
 
 CHUNK = 2048

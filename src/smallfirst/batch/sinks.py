@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from smallfirst.batch.lines import Input, Line, Tally, Work, encoded, write_lines
-from smallfirst.batch.tables import SHEET_ROWS, TABLES, Columns
+from smallfirst.batch.table_output import SHEET_ROWS, TABLES, Columns
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import only_writer, replacing
 from smallfirst.core.hashing import file_hash

@@ -20,3 +20,8 @@ def show_job(summary: Any) -> None:
 def require_no_errors(summary: Any) -> None:
     if summary.errors:
         raise sf.SmallfirstError(f"{summary.errors:,} of the rows failed. The first is {summary.first_error}")
+
+
+def show_recording(recording: "sf.Recording") -> None:
+    print(f"{recording.path} has {len(recording):,} examples, with outputs from {', '.join(recording.models)}.")
+    require_no_errors(recording)

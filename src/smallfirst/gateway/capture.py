@@ -24,7 +24,7 @@ from smallfirst.metrics.base import Metric
 from smallfirst.metrics.registry import make_metric
 from smallfirst.metrics.structured import answer_of
 from smallfirst.recording.manifest import Scoring
-from smallfirst.recording.tables import SCHEMAS, example_row, outputs_table
+from smallfirst.recording.parts import SCHEMAS, example_row, outputs_table
 from smallfirst.recording.writer import Writer, new_model
 
 MAX_WAITING = 4096

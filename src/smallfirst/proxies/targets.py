@@ -9,9 +9,9 @@ import pyarrow as pa
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.outputs import Outputs
+from smallfirst.recording.parts import aligned
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
-from smallfirst.recording.tables import aligned
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from smallfirst.data.task import Task
 from smallfirst.data.template import checked_messages, structured
 from smallfirst.recording.lookup import lookup
 from smallfirst.recording.manifest import Model
+from smallfirst.recording.parts import examples_of
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.tables import examples_of
 
 INPUT_KEYS = ("prompt", "messages", "audio", "tools", "response_format")
 SCORED = ("quality", "value", "weight")

@@ -8,8 +8,8 @@ from smallfirst.core.example import Example
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.scratch import Database
 from smallfirst.recording.manifest import Model
+from smallfirst.recording.parts import examples_of
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.tables import examples_of
 
 SHUFFLED = 16384  # rows
 

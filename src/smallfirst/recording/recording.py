@@ -12,7 +12,7 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.outputs import Outputs
 from smallfirst.data.failures import Failures
 from smallfirst.recording.manifest import Manifest, Model, read_manifest
-from smallfirst.recording.tables import aligned, examples_of, read_chunks, read_parts
+from smallfirst.recording.parts import aligned, examples_of, read_chunks, read_parts
 
 CHUNK = 4096  # rows
 

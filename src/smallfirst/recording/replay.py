@@ -19,8 +19,8 @@ from smallfirst.core.progress import log
 from smallfirst.core.text import count
 from smallfirst.data.row import Row, is_blank, listed
 from smallfirst.recording.manifest import Manifest, Model
+from smallfirst.recording.parts import MissingPart
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.tables import MissingPart
 from smallfirst.stats.folds import joined
 
 COLUMNS = ["id", "key", "case", "input_hash", "split", "group"]

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 from smallfirst.core.files import StrPath, only_writer, replacing, require_own_folder, write_json
 from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Part, read_manifest
+from smallfirst.recording.parts import SCHEMAS, read_chunks, schema_of
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.tables import SCHEMAS, read_chunks, schema_of
 
 ROW_GROUP = 4096
 TIERS = (4096, 131_072)  # rows; parts are joined in steps, so that they stay few and no row is copied often

@@ -10,8 +10,8 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.output import Output
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.diagnostics import deferral_order
+from smallfirst.recording.parts import aligned, examples_of
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.tables import aligned, examples_of
 
 SHOWN = 4
 MAX_CHARACTERS = 600

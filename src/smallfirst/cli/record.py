@@ -1,0 +1,72 @@
+"""`record`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import smallfirst as sf
+from smallfirst.cli import options as o
+from smallfirst.cli.printing import show_recording
+
+
+def record(
+    data: o.Data,
+    models: Annotated[
+        list[str],
+        Option("-m", "--model", help="[ENGINE:]NAME, openai:NAME@URL or a folder. Repeat it, cheapest first."),
+    ],
+    out: o.NewRecording,
+    task: Annotated[str | None, Option(help="A preset, such as mnli, triviaqa or wmt-de-fr.")] = None,
+    template: Annotated[str | None, Option(help=r"The prompt, with columns in braces: 'Q: {question}\nA:'.")] = None,
+    reference: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
+    metric: o.Metric = None,
+    shots: Annotated[int | None, Option(help="Show this many solved rows before each prompt.")] = None,
+    choices: Annotated[str | None, Option(metavar="A,B,C", help="Answer with the most probable of these.")] = None,
+    limit: Annotated[int | None, Option(help="Record a seeded sample of this many rows.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="The longest output. By default 128, or the task's.")] = None,
+    beams: Annotated[int, Option(help="The width of the beam search.")] = 1,
+    precision: Annotated[str | None, Option(help="int8, float32, bfloat16 or float16.")] = None,
+    language: Annotated[str | None, Option(help="The language of speech, such as en. By default detected.")] = None,
+    embeddings: Annotated[bool, Option("--embeddings", help="Keep the states that post-hoc-embed rules read.")] = False,
+    teacher_force: Annotated[bool, Option("--teacher-force", help="Keep uncertainty along the references.")] = False,
+    ensemble: Annotated[list[str] | None, Option(metavar="MODEL", help="A member for mutual information.")] = None,
+    max_spend: Annotated[
+        float | None, Option(help="Stop before this command spends more, at models.toml's prices.")
+    ] = None,
+    ray: o.Ray = False,
+    config: o.Config = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+    seed: o.Seed = 0,
+    group: o.Group = None,
+    encoding: o.Encoding = None,
+) -> None:
+    """Run each model once over the data. Repeat it to finish or to add a model."""
+    recording = sf.record(
+        data,
+        models,
+        out,
+        task=task,
+        template=template and template.replace("\\n", "\n"),
+        reference=reference,
+        metric=metric,
+        shots=shots,
+        choices=None if choices is None else choices.split(","),
+        limit=limit,
+        max_new_tokens=max_new_tokens,
+        beams=beams,
+        precision=precision,
+        language=language,
+        embeddings=embeddings,
+        teacher_force=teacher_force,
+        ensemble=ensemble or (),
+        max_spend=max_spend,
+        ray=ray,
+        config=config,
+        device=device,
+        batch_size=batch_size,
+        seed=seed,
+        group=group,
+        encoding=encoding,
+    )
+    show_recording(recording)

@@ -1,0 +1,85 @@
+"""`compare`, `fit` and `check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import smallfirst as sf
+from smallfirst.cli import options as o
+from smallfirst.cli.printing import show
+
+
+def compare(
+    recording: o.RecordingPath,
+    models: Annotated[list[str] | None, Option("-m", "--model", help="The small model, then the large one.")] = None,
+    rules: Annotated[list[str] | None, Option("--rule", help="A rule to judge. Repeat it for several.")] = None,
+    runs: Annotated[int, Option(help="How often each learned rule is trained.")] = 5,
+    recipe: o.Recipe = "fast",
+    proxy: Annotated[Path | None, Option(help="Also judge this proxy, on the rows that it never learned from.")] = None,
+    report: o.Report = None,
+    as_json: o.Json = False,
+    seed: o.Seed = 0,
+    group: o.Group = None,
+) -> None:
+    """Judge the deferral rules on a recording."""
+    result = sf.compare(
+        recording,
+        models=models,
+        rules=rules,
+        runs=runs,
+        recipe=recipe,
+        proxy=proxy,
+        report=report,
+        seed=seed,
+        group=group,
+    )
+    show(result, as_json)
+
+
+def fit(
+    recording: o.RecordingPath,
+    out: Annotated[Path, Option("-o", "--out", metavar="CASCADE", help="The cascade's folder.")],
+    keep: Annotated[float | None, Option(help="Promise this share of the last model's quality. Default: 0.95.")] = None,
+    max_drop: Annotated[float | None, Option(help="Promise to lose at most this much quality.")] = None,
+    budget: Annotated[float | None, Option(help="Spend at most this share of the last model's cost.")] = None,
+    defer: Annotated[float | None, Option(help="Defer at most this share of the inputs.")] = None,
+    confidence: Annotated[float, Option(help="How sure a promise is.")] = 0.9,
+    rule: Annotated[str, Option(help="The deferral rule.")] = "auto",
+    recipe: o.Recipe = "fast",
+    proxy: Annotated[Path | None, Option(help="Let inputs skip the model that this proxy imitates.")] = None,
+    proxy_cost: Annotated[float | None, Option(help="The proxy's price for one input, where costs are money.")] = None,
+    models: Annotated[list[str] | None, Option("-m", "--model", help="Choose among these models only.")] = None,
+    as_json: o.Json = False,
+    seed: o.Seed = 0,
+    group: o.Group = None,
+) -> None:
+    """Find the cheapest cascade that keeps a stated quality."""
+    cascade = sf.fit(
+        recording,
+        keep=keep,
+        max_drop=max_drop,
+        budget=budget,
+        defer=defer,
+        confidence=confidence,
+        rule=rule,
+        recipe=recipe,
+        proxy=proxy,
+        proxy_cost=proxy_cost,
+        models=models,
+        seed=seed,
+        group=group,
+    )
+    cascade.save(out)
+    show(cascade, as_json)
+
+
+def check(
+    cascade: o.CascadePath,
+    recording: o.RecordingPath,
+    split: Annotated[str | None, Option(help="train, test or all. By default the test rows, if there are any.")] = None,
+    as_json: o.Json = False,
+    rules: o.OwnRules = None,
+) -> None:
+    """Replay a cascade on a recording, without running a model."""
+    show(sf.check(cascade, recording, split=split, rules=rules or ()), as_json)

@@ -1,0 +1,37 @@
+"""`run`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import smallfirst as sf
+from smallfirst.cli import options as o
+from smallfirst.cli.printing import show_job
+
+
+def run(
+    cascade: o.CascadePath,
+    data: o.Data,
+    out: o.Lines,
+    carry: Annotated[bool, Option("--carry", help="Carry the input's columns along.")] = False,
+    ray: o.Ray = False,
+    config: o.Config = None,
+    device: o.Device = None,
+    batch_size: o.BatchSize = None,
+    encoding: o.Encoding = None,
+    rules: o.OwnRules = None,
+) -> None:
+    """Answer each input with a cascade. Repeat it to finish."""
+    summary = sf.run(
+        cascade,
+        data,
+        out,
+        carry=carry,
+        ray=ray,
+        config=config,
+        device=device,
+        batch_size=batch_size,
+        encoding=encoding,
+        rules=rules or (),
+    )
+    show_job(summary)

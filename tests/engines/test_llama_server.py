@@ -1,0 +1,93 @@
+"""The engine's conformance, and the whole loop, against llama.cpp."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import smallfirst as sf
+from smallfirst.core.example import Example
+from smallfirst.core.signature import Decoding
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware, in_order
+from tests.engines.test_engines import PROMPTS, TOLERANCE
+from tests.support.helpers import chat, eventually
+from tests.support.llama_server import MODEL, llama_server
+from tests.support.plain_model import plain
+from tests.support.serving import serving
+
+TURNS = [
+    {"role": "system", "content": "Be brief."},
+    *chat("Hello"),
+    {"role": "assistant", "content": "Hi"},
+    *chat("Is the sky blue?"),
+]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with llama_server(tmp_path_factory.mktemp("llama"), "F32") as address:
+        yield address
+
+
+def generated(url, examples, **settings):
+    spec = registry.find_spec(f"openai:smol@{url}", {}).model_copy(update=settings)
+    with registry.loaded(registry.sign(spec, Decoding(max_new_tokens=12), Hardware()), Hardware()) as engine:
+        return in_order(engine.generate(examples))
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_outputs_match_a_plain_forward_pass(url, concurrency):
+    inputs, reference = [*PROMPTS, TURNS], plain(MODEL)
+    examples = [Example("", one) if isinstance(one, str) else Example("", messages=one) for one in inputs]
+    for given, output in zip(inputs, generated(url, examples, concurrency=concurrency), strict=True):
+        answer = reference.generate(given)
+        best = reference.forward(given, answer)[0].topk(2).values
+        assert (output.text.strip(), output.fault) == (reference.text(answer), None)
+        np.testing.assert_allclose(output.logprobs, best[:, 0], atol=TOLERANCE)
+        np.testing.assert_allclose(output.runner_up_logprobs, best[:, 1], atol=TOLERANCE)
+        assert output.finish_reason == ("stop" if answer[-1] == reference.tokenizer.eos_token_id else "length")
+        assert (output.input_tokens, output.output_tokens) == (len(reference.ids(given)), len(answer))
+        assert output.seconds > 0
+
+
+def test_an_input_that_is_too_long_is_that_rows_error(url):
+    long, short = generated(url, [Example("long", "word " * 5000), Example("short", PROMPTS[1])])
+    assert ("HTTP 400" in long.error, short.error) == (True, None)
+
+
+def test_its_completions_have_logprobs_too(url):
+    [output] = generated(url, [Example("", "The capital of France is")], completions=True)
+    assert (output.fault, "".join(output.tokens), len(output.logprobs)) == (None, output.text, 12)
+
+
+def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
+    def ask(served, numbers):
+        def one(number):
+            text = f"Write sentence {number} of a story."
+            return served.client().chat.completions.create(
+                model="m", messages=chat(text), temperature=0, stop=[" a", " t", " w", ","], max_tokens=12
+            )
+
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(one, numbers))
+
+    with llama_server(tmp_path, "Q4_0") as small:
+        (tmp_path / "m.toml").write_text(
+            "".join(
+                f'[models.{name}]\nmodel = "openai:smol@{address}"\nprices.per_million_input_tokens = {price}\n'
+                for name, address, price in (("small", small, 1), ("large", url, 10))
+            )
+        )
+        with serving("-m", "small", "-m", "large", "-c", tmp_path / "m.toml", "--record-to", tmp_path / "r") as served:
+            assert {reply.model for reply in ask(served, range(24))} == {"large"}
+            eventually(lambda: served.get("/status")["recorded"] == 24)
+            assert served.stop() == 0
+        cascade = sf.fit(tmp_path / "r", defer=0.8)
+        assert (cascade.verdict, cascade.expected.rows) == ("cascade", 24)
+        cascade.save(tmp_path / "c")
+        with serving(tmp_path / "c", "--audit", 1) as served:
+            assert {reply.model for reply in ask(served, range(12))} == {"small", "large"}
+            chunks = served.client().chat.completions.create(model="m", messages=TURNS, max_tokens=8, stream=True)
+            assert len([one for one in chunks if one.choices[0].delta.content]) > 1
+            eventually(lambda: served.get("/status")["agreement"]["audits"] == 13)

@@ -1,0 +1,193 @@
+from functools import cache
+
+import av
+import jiwer
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import smallfirst as sf
+from smallfirst.core.example import Example
+from smallfirst.core.signature import Decoding
+from smallfirst.data import audio
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware, Needs, in_order
+from smallfirst.engines.checkpoint import fetch
+from smallfirst.engines.spec import ModelSpec
+from smallfirst.metrics.registry import make_metric
+from smallfirst.proxies.encoders import load_encoder
+from tests.support.helpers import SHARED, needs_shared_data, read_lines, write_lines
+
+TINY = "openai/whisper-tiny"
+CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "libmp3lame", "opus": "libopus", "m4a": "aac"}
+engines = pytest.mark.parametrize("engine", ["ct2", "transformers"])
+
+
+def tone(seconds, rate=audio.RATE, pitch=440):
+    return (0.3 * np.sin(2 * np.pi * pitch * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
+
+
+def saved(path, samples, rate=audio.RATE, layout="mono"):
+    path.parent.mkdir(exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(CODECS[path.suffix[1:]], rate=rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(np.tile(samples, (av.AudioLayout(layout).nb_channels, 1)), "fltp", layout)
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return str(path)
+
+
+@cache
+def clips():
+    rows = read_lines(SHARED / "librispeech" / "manifest.jsonl")
+    short = [row for row in rows if 3 < row["duration"] < 4]
+    return [{**row, "audio": str(SHARED / "librispeech" / row["audio"])} for row in short]
+
+
+def load(engine, precision="float32", **decoding):
+    signature = registry.sign(
+        ModelSpec(model=TINY, engine=engine, precision=precision), Decoding(**decoding), Hardware()
+    )
+    return registry.load(signature, Hardware())
+
+
+@pytest.mark.parametrize(
+    ("suffix", "rate", "layout"),
+    [
+        ("wav", 8000, "mono"),
+        ("wav", 16000, "5.1"),
+        ("flac", 96000, "stereo"),
+        ("mp3", 44100, "stereo"),
+        ("opus", 48000, "mono"),
+        ("m4a", 22050, "stereo"),
+    ],
+)
+def test_every_format_gives_the_same_sound(tmp_path, suffix, rate, layout):
+    samples = audio.decode(saved(tmp_path / f"a.{suffix}", tone(2, rate), rate, layout))
+    assert len(samples) / audio.RATE == pytest.approx(2, abs=0.06)
+    assert np.abs(np.fft.rfft(samples)).argmax() * audio.RATE / len(samples) == pytest.approx(440, abs=1)
+    assert samples.std() == pytest.approx(tone(2).std(), rel=0.08)
+
+
+def test_long_audio_is_cut_in_pauses_and_nothing_is_lost():
+    samples = tone(70)
+    samples[24 * audio.RATE : 25 * audio.RATE] = 0
+    pieces = audio.segments(samples)
+    np.testing.assert_array_equal(np.concatenate(pieces), samples)
+    assert 24 < len(pieces[0]) / audio.RATE < 25
+    assert max(map(len, pieces)) <= 30 * audio.RATE
+
+
+def test_wer_is_jiwers_after_whispers_normaliser():
+    metric = make_metric("wer")
+    texts, references = (
+        ["Mr. Gray's colour: 21.", "the cat sat", "", "a b c"],
+        ["MISTER GRAY'S COLOR TWENTY ONE", "the black cat sits", "a b", "x"],
+    )
+    values = metric.score(texts, [[one] for one in references])
+    assert values == [0, 0.5, 1, 3]
+    assert list(metric.quality(values)) == [1, 0.5, 0, 0]
+    weights = metric.weights([[one] for one in references])
+    assert np.average(values[1:], weights=weights[1:]) == pytest.approx(jiwer.wer(references[1:], texts[1:]))
+
+
+def test_wer_reads_a_word_processors_apostrophes_as_straight_ones():
+    metric = make_metric("wer")
+    references = [["I don\u2019t know"], ["we will go"], ["he cannot", "he can\u02bct"]]
+    assert metric.score(["I don't know", "we\u2019ll go", "he can't"], references) == [0, 0, 0]
+    assert metric.weights([["I\u2019d been"]]) == metric.weights([["I had been"]]) == [3]
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    ("engine", "beams", "language"),
+    [("ct2", 1, None), ("ct2", 1, "en"), ("transformers", 1, None), ("transformers", 2, "english")],
+)
+def test_log_probs_match_a_plain_forward_pass(engine, beams, language):
+    processor = transformers.WhisperProcessor.from_pretrained(TINY)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(TINY)
+    outputs = in_order(
+        load(engine, beams=beams, language=language).generate([Example("", audio=row["audio"]) for row in clips()[:2]])
+    )
+    prompt = processor.tokenizer.convert_tokens_to_ids(
+        ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+    )
+    for row, output in zip(clips(), outputs, strict=False):
+        ids = [processor.tokenizer(token, add_special_tokens=False).input_ids[0] for token in output.tokens]
+        features = processor(audio.decode(row["audio"]), sampling_rate=audio.RATE, return_tensors="pt").input_features
+        logprobs = (
+            model(features, decoder_input_ids=torch.tensor([prompt + ids])).logits[0, 3:-1].log_softmax(-1).detach()
+        )
+        assert beams > 1 or logprobs.argmax(-1).tolist() == ids
+        assert output.tokens[-1] == "<|endoftext|>"
+        np.testing.assert_allclose(output.logprobs, logprobs[range(len(ids)), ids], atol=0.005)
+        np.testing.assert_allclose(output.entropies, -(logprobs.exp() * logprobs).sum(-1), atol=0.01)
+
+
+@needs_shared_data
+@engines
+def test_speech_after_30_seconds_is_transcribed(tmp_path, engine):
+    first, last = (audio.decode(row["audio"]) for row in clips()[:2])
+    path = saved(tmp_path / "long.wav", np.r_[first, np.zeros(30 * audio.RATE, np.float32)[: 27 * audio.RATE], last])
+    [output] = in_order(
+        load(engine, language="en").generate([Example("1", audio=path)], Needs(embeddings=engine != "ct2"))
+    )
+    assert make_metric("wer").score([output.text], [[clips()[0]["text"] + " " + clips()[1]["text"]]])[0] < 0.35
+    assert output.tokens.count("<|endoftext|>") == 2
+    assert len(output.logprobs) == len(output.entropies) == output.output_tokens
+
+
+@engines
+def test_silence_works_and_a_broken_file_is_that_rows_error(tmp_path, engine):
+    saved(tmp_path / "clips" / "silence.wav", np.zeros(800, np.float32))
+    (tmp_path / "clips" / "broken.MP3").write_bytes(b"not audio")
+    (tmp_path / "clips" / "playlist.wav").write_text("ffconcat version 1.0\nfile silence.wav\n")
+    (tmp_path / "clips" / "notes.txt").write_text("not audio")
+    sf.export(
+        sf.record(tmp_path / "clips", [f"{engine}:{TINY}"], tmp_path / "r", max_new_tokens=6), tmp_path / "out.jsonl"
+    )
+    found = {line["id"]: line["outputs"][f"{engine}:{TINY}"] for line in read_lines(tmp_path / "out.jsonl")}
+    assert list(found) == ["broken.MP3", "playlist.wav", "silence.wav"]
+    assert all("cannot be read as audio" in found[name]["error"] for name in ("broken.MP3", "playlist.wav"))
+    assert found["silence.wav"]["quality"] == 1
+
+
+def test_the_proxys_encoder_is_whispers_without_the_padding(tmp_path):
+    examples = [Example("", audio=saved(tmp_path / f"{seconds}.wav", tone(seconds))) for seconds in (2, 30)]
+    short, full = dict(load_encoder(fetch(TINY), "float32", Hardware()).encode(examples)).values()
+    features = transformers.WhisperFeatureExtractor.from_pretrained(TINY)(
+        audio.decode(examples[1].audio), sampling_rate=audio.RATE, return_tensors="pt"
+    )
+    expected = transformers.WhisperModel.from_pretrained(TINY).encoder(features.input_features)[0][0]
+    assert short.shape == (100, 384)
+    np.testing.assert_allclose(full, expected.detach(), atol=1e-3)
+
+
+@needs_shared_data
+def test_a_whisper_cascade_and_a_proxy_from_a_manifest(tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "clips").symlink_to(SHARED / "librispeech")
+    rows = [{**row, "audio": "clips\\" + row["audio"].rpartition("/")[2]} for row in clips()[:26]]
+    manifest = write_lines(tmp_path / "set" / "manifest.jsonl", rows)
+    models = [TINY, "openai/whisper-base"]
+    recording = sf.record(manifest, models, tmp_path / "r", reference="text", language="en")
+    comparison = sf.compare(recording, rules=["chow-sum", "margin", "entropy"])
+    assert (comparison.metric, comparison.left_out) == ("wer", {})
+    assert comparison.models[TINY].value < 0.2
+
+    cascade = sf.fit(recording, defer=0.3, rule="chow-sum")
+    sf.run(cascade, write_lines(tmp_path / "set" / "few.jsonl", rows[:8]), tmp_path / "out.jsonl")
+    deferred = sf.check(cascade, recording).deferred
+    assert [line["deferred"] for line in read_lines(tmp_path / "out.jsonl")] == [
+        row["id"] in deferred for row in rows[:8]
+    ]
+
+    proxy = sf.Proxy.fit(recording, [TINY], ["errors"])
+    assert proxy.to_dict()["targets"]["errors"]["loss"] == "pearson"
+    assert proxy(clips()[30]["audio"])["errors"] >= 0
+    assert proxy.report(recording).measure == "corpus WER"
+    proxy.filter(manifest, tmp_path / "kept.jsonl", keep_best=0.5, by="duration")
+    kept = read_lines(tmp_path / "kept.jsonl")
+    assert sum(row["duration"] for row in kept) == pytest.approx(sum(row["duration"] for row in rows) / 2, abs=2.1)
+    assert all((tmp_path / row["audio"]).is_file() for row in kept)

@@ -1,0 +1,121 @@
+"""The gateway over models in its own process."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import openai
+import pytest
+
+import smallfirst as sf
+from smallfirst.cascade.stage import Threshold
+from smallfirst.gateway.batcher import Batcher
+from tests.support.helpers import SHARED, chat, needs_shared_data
+from tests.support.serving import serving
+from tests.support.tiny_models import SMALL, tiny_model
+
+TEXTS = [f"Translate to German: The house has {n} rooms, and the garden is large." for n in range(40)]
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    models = [tiny_model("llama-chat"), SMALL]
+    recording = sf.record(TEXTS, models, folder / "r", max_new_tokens=24, precision="float32", metric="chrf")
+    cascade = sf.fit(recording, defer=1, rule="chow-sum")
+    cascade._stages = (replace(cascade._stages[0], threshold=Threshold(1.0)), cascade._stages[1])  # all defer
+    cascade.save(folder / "c")
+    return cascade, folder / "c"
+
+
+@pytest.fixture(scope="module")
+def served(fitted):
+    with serving(fitted[1]) as gateway:
+        yield gateway
+
+
+def test_concurrent_requests_get_the_librarys_answers(fitted, served):
+    client = served.client()
+    with ThreadPoolExecutor(20) as pool:
+        replies = list(pool.map(lambda text: client.chat.completions.create(model="m", messages=chat(text)), TEXTS))
+    assert [(one.model, one.choices[0].message.content) for one in replies] == [
+        (SMALL, one.text) for one in fitted[0].batch(TEXTS)
+    ]
+    assert replies[0].usage.total_tokens == replies[0].usage.prompt_tokens + replies[0].usage.completion_tokens > 20
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({}, "stop"), ({"max_tokens": 4}, "length"), ({"stop": "und"}, "stop")]
+)
+def test_a_local_stream_comes_in_pieces_and_keeps_the_clients_limits(served, fitted, options, reason):
+    asked = {"model": "m", "messages": chat(TEXTS[3]), **options}
+    whole = served.client().chat.completions.create(**asked)
+    pieces = [one.choices[0] for one in served.client().chat.completions.create(**asked, stream=True)]
+    assert "".join(one.delta.content for one in pieces) == whole.choices[0].message.content
+    assert (len(pieces) > 1, pieces[-1].finish_reason, whole.choices[0].finish_reason) == (True, reason, reason)
+    unlimited = fitted[0](TEXTS[3]).text
+    assert (
+        whole.choices[0].message.content == unlimited.partition("und")[0]
+        if "stop" in options
+        else unlimited.startswith(whole.choices[0].message.content)
+    )
+    assert whole.usage.completion_tokens == options.get("max_tokens", whole.usage.completion_tokens)
+
+
+@pytest.mark.parametrize(
+    "options", [{"n": 2}, {"response_format": {"type": "json_object"}}, {"messages": chat("word " * 5000)}]
+)
+def test_what_a_local_model_cannot_do_is_a_400(served, options):
+    with pytest.raises(openai.BadRequestError):
+        served.client().chat.completions.create(**{"model": "m", "messages": chat("Hi"), **options})
+
+
+def test_a_rule_that_reads_the_next_model_decides_as_the_library_does(tmp_path):
+    texts = [f"Is {n} more than {n % 7 * 9}?" for n in range(60)]
+    models = [SMALL, tiny_model("llama-chat")]
+    recording = sf.record(texts, models, tmp_path / "r", max_new_tokens=6, embeddings=True, metric="chrf")
+    cascade = sf.fit(recording, defer=0.5, rule="post-hoc-embed-1+2")
+    cascade.save(tmp_path / "c")
+    with serving(tmp_path / "c") as served:
+        create = served.client().chat.completions.with_raw_response.create
+        replies = [create(model="m", messages=chat(text)) for text in texts[:20]]
+    answers = cascade.batch(texts[:20])
+    assert [one.parse().choices[0].message.content for one in replies] == [one.text for one in answers]
+    assert [float(one.headers["x-smallfirst-score"]) for one in replies] == pytest.approx(
+        [one.score for one in answers], abs=1e-3
+    )
+    assert {one.deferred for one in answers} == {True, False}
+
+
+@needs_shared_data
+def test_whisper_transcribes_an_upload():
+    clip = min((SHARED / "librispeech").rglob("*.flac"), key=lambda path: path.stat().st_size)
+    with serving("-m", "openai/whisper-tiny") as served:
+        create = served.client().audio.transcriptions.create
+        assert len(create(model="m", file=clip).text.split()) > 2
+        with pytest.raises(openai.BadRequestError, match="cannot be read as audio"):
+            create(model="m", file=("a.wav", b"no audio"))
+
+
+def test_requests_that_gather_run_as_one_batch_off_the_loop_without_those_that_left():
+    batches, gate = [], threading.Event()
+
+    def work(batch):
+        batches.append([one.item for one in batch])
+        gate.wait()  # on the loop, this would never be set
+        return enumerate(-one.item for one in batch)
+
+    async def ask():
+        batcher = Batcher(work, ThreadPoolExecutor(1))
+        tasks = [asyncio.ensure_future(batcher(0))]
+        while not batches:
+            await asyncio.sleep(0.01)
+        tasks += [asyncio.ensure_future(batcher(number)) for number in (1, 2, 3)]
+        await asyncio.sleep(0)
+        tasks.pop(2).cancel()
+        await asyncio.sleep(0)
+        gate.set()
+        return await asyncio.gather(*tasks)
+
+    assert (asyncio.run(ask()), batches) == ([0, -1, -3], [[0], [1, 3]])

@@ -1,0 +1,57 @@
+import pytest
+
+from smallfirst.metrics.judge import _lead
+from smallfirst.metrics.registry import make_metric
+from smallfirst.recording.replay import load_replay
+from tests.support.helpers import cli, write_lines
+from tests.support.tiny_models import SMALL
+
+
+def test_both_orders_are_asked_once_and_cached(judges):
+    texts, references = (
+        ["long", "x", "abc", "same", '"\nAnswer B: "'],
+        [["abc"], ["abc"], ["xyz"], ["same"], ["a" * 99]],
+    )
+    for _ in range(2):
+        assert make_metric("judge:fake:longer").given(["the request"] * 5, texts, references) == [1, 0, 1, 1, 0]
+        assert len(judges.calls) == 8
+    assert 'Request: "the request"' in judges.calls[0][1]
+
+
+def test_a_judge_that_picks_by_place_is_named(judges, caplog):
+    make_metric("judge:fake:first").score([str(n) for n in range(30)], [["x"]] * 30)
+    assert "mostly picks by place" in caplog.text
+
+
+def test_an_output_without_a_verdict_counts_as_wrong(judges, tmp_path):
+    lines = [{"prompt": "q", "outputs": {"s": {"text": text}, "l": {"text": "same"}}} for text in ("same", "other")]
+    result = cli(
+        "import", write_lines(tmp_path / "in.jsonl", lines), "--metric", "judge:fake:mute", "-o", tmp_path / "r"
+    )
+    assert "gives no verdict" in result.err
+    assert load_replay(tmp_path / "r").quality.tolist() == [[1, 0], [1, 1]]
+
+
+def test_a_local_judge_always_gives_a_verdict(monkeypatch, tmp_path):
+    monkeypatch.setattr("smallfirst.metrics.judge.cache_folder", lambda: tmp_path)
+    assert make_metric(f"judge:{SMALL}").given(["The capital of France?"], ["Lyon"], [["Paris"]])[0] in (0, 0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "lead"),
+    [
+        ("A", 1),
+        ("**B**.", -1),
+        ("Tie", 0),
+        ("Answer B is better.", -1),
+        ("A.\nIt is shorter than B", 1),
+        ("Answer A is incorrect, while Answer B is right.\n\nB", -1),
+        ("Answer A: wrong\nAnswer B: right\nVerdict: B", -1),
+        ("A is wrong. B is better.", None),
+        ("<think>A</think> tie", 0),
+        ("A good question.", None),
+        ("", None),
+    ],
+)
+def test_verdicts_are_read_as_models_write_them(reply, lead):
+    assert _lead(reply) == lead
