@@ -1,0 +1,1 @@
+"""From text to numbers, for students and proxies: sentence encoders, their tuning, and n-grams."""
