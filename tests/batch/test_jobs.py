@@ -128,8 +128,8 @@ def test_importing_again_removes_nothing_but_the_same_import(tmp_path):
     with pytest.raises(sf.SmallfirstError, match="another recording"):
         sf.import_(write_lines(tmp_path / "february.jsonl", lines[:1]), tmp_path / "r")
     (tmp_path / "r" / "report.html").touch()
-    with pytest.raises(sf.SmallfirstError, match="would remove"):
-        sf.import_(tmp_path / "january.jsonl", tmp_path / "r")
+    assert len(sf.import_(tmp_path / "january.jsonl", tmp_path / "r")) == 1
+    assert (tmp_path / "r" / "report.html").exists()
 
 
 def test_a_pipe_answers_each_line_as_it_comes(instant):

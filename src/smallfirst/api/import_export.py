@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from smallfirst.batch.importing import Given, import_files
+from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import StrPath, replacing
+from smallfirst.core.files import StrPath, starts_like
 from smallfirst.data.source import require_file
 from smallfirst.engines.spec import read_config
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.exchange import exported_lines
-from smallfirst.recording.recording import Reader, Recording
+from smallfirst.recording.recording import Reader, Recording, finished_recording
 
 
 def import_(
@@ -38,7 +39,7 @@ def import_(
         make_metric(metric, config=given.config)
     files = [require_file(one) for one in ([file] if isinstance(file, str | os.PathLike) else file or [""])]
     failures = import_files(files, Path(out), given, encoding)
-    return Recording(out)._after(failures)
+    return finished_recording(out, failures)
 
 
 def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
@@ -46,6 +47,7 @@ def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
     reader = Reader(recording)
     if Path(out).resolve().is_relative_to(reader.path.resolve()):
         raise SmallfirstError(f"{out} lies within the recording. Choose an -o outside it.")
-    with replacing(Path(out)) as file:
+    destination = Destination(Path(out), "export", may_be_repeat=lambda path: starts_like(path, rb'\{"id": "'))
+    with destination.check().replacing() as file:
         for line in exported_lines(reader, inputs):
             file.write(json.dumps(line).encode() + b"\n")

@@ -18,6 +18,7 @@ from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import connected
 from smallfirst.engines.spec import Pool
+from smallfirst.report.page import report_at
 
 if TYPE_CHECKING:
     from smallfirst.batch.proxy_jobs import ProxySummary
@@ -116,6 +117,8 @@ class Proxy:
 
         require_positive(limit=limit)
         files = [ood] if isinstance(ood, str | os.PathLike) else ood
+        if report:
+            report_at(Path(report)).check(files)
         stems = [Path(file).stem for file in files]
         names = stems if len(set(stems)) == len(stems) else [os.fspath(file) for file in files]
         foreign = {

@@ -1,6 +1,7 @@
 """`record`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from smallfirst.batch.forcing import force_model
 from smallfirst.batch.generating import run_models
@@ -13,7 +14,7 @@ from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.data import audio
-from smallfirst.data.failures import Failures
+from smallfirst.data.failures import Failures, require_own_list
 from smallfirst.data.source import Data
 from smallfirst.data.task import Task, preset
 from smallfirst.data.template import Template
@@ -22,8 +23,8 @@ from smallfirst.engines.cluster import connected
 from smallfirst.engines.spec import Pool, read_config
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.manifest import Manifest, Scoring
-from smallfirst.recording.recording import Recording
-from smallfirst.recording.writer import existing_manifest, writing
+from smallfirst.recording.recording import Recording, finished_recording
+from smallfirst.recording.writer import existing_manifest, require_input_elsewhere, writing
 
 
 def record(
@@ -66,6 +67,8 @@ def record(
 
     # Every mistake that can be found is found before a model runs or the folder changes.
     before = existing_manifest(out) or Manifest()
+    require_input_elsewhere(data, Path(out), before)
+    require_own_list(Path(out))
     chosen = chosen.model_copy(update={"reference": chosen.reference or before.reference})
     group = group or before.group
     failures = Failures()
@@ -114,7 +117,7 @@ def record(
         log.warning(f"Stopped at --max-spend, having {job.spending}. Repeat the command to spend as much again.")
     elif job.spending.total:
         log.info(f"This command {job.spending}.")
-    return Recording(out)._after(failures)
+    return finished_recording(out, failures)
 
 
 def model_names(models: Sequence[str]) -> list[str]:

@@ -17,6 +17,7 @@ from smallfirst.evaluation.routing import route
 from smallfirst.fitting.fit import fit_cascade
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import load_replay
+from smallfirst.report.page import report_at
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
 
@@ -40,6 +41,8 @@ def compare(
     require_positive(runs=runs)
     if models and len(models) != 2:
         raise SmallfirstError("compare takes two models, or none for the first and the last: -m SMALL -m LARGE.")
+    if report:
+        report_at(Path(report)).check()
     replay, router = load_replay(recording, models, group=group), None
     if proxy is not None:
         router = route(_router(proxy), recording, replay)

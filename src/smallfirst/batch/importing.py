@@ -2,7 +2,6 @@
 
 import graphlib
 import re
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,20 +14,20 @@ import pyarrow as pa
 from smallfirst.batch.batch_api import is_batch_line, joined
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, unknown
-from smallfirst.core.files import only_writer
 from smallfirst.core.hashing import digest, file_hash
 from smallfirst.core.progress import progress
 from smallfirst.data.examples import Ids, group_of
 from smallfirst.data.failures import FILE as ERRORS
-from smallfirst.data.failures import Failures
+from smallfirst.data.failures import Failures, require_own_list
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.task import Task
 from smallfirst.data.text_files import read_json, read_json_lines
 from smallfirst.engines.spec import Config
 from smallfirst.recording.exchange import Exchanged, parse_line
-from smallfirst.recording.manifest import MANIFEST, Model, Scoring
+from smallfirst.recording.manifest import Manifest, Model, Scoring
 from smallfirst.recording.parts import SCHEMAS, example_row, outputs_table
-from smallfirst.recording.writer import Writer, existing_manifest, new_model, writing
+from smallfirst.recording.staging import building_aside
+from smallfirst.recording.writer import Writer, new_model, require_input_elsewhere
 
 CHUNK = 4096  # lines
 MAX_MODELS = 256
@@ -55,31 +54,24 @@ def _rows(files: Sequence[Path], encoding: str | None) -> Iterator[Row]:
 
 
 def import_files(files: Sequence[Path], out: Path, given: Given, encoding: str | None) -> Failures:
-    """Build the recording beside `out` and move it there whole, so that a stop leaves nothing behind."""
-    source, paths = digest(*map(file_hash, files)), digest([str(file.resolve()) for file in files])
-    out = out.resolve()
-    staging, replaced = (out.with_name(f".{out.name}.{suffix}") for suffix in ("importing", "replaced"))
-    with only_writer(out.with_name(f".{out.name}.lock"), out):
-        before = existing_manifest(out)
-        mended = before and before.imported_paths == paths and (out / ERRORS).exists()
-        if before and before.imported_from != source and not mended:
+    source = digest(*map(file_hash, files))
+    paths = digest([str(file.resolve()) for file in files])
+
+    def check(before: Manifest) -> None:
+        for file in files:
+            require_input_elsewhere(file, out, before)
+        require_own_list(out)
+        mended = before.imported_paths == paths and (out / ERRORS).exists()
+        if (before.models or before.tables) and before.imported_from != source and not mended:
             raise SmallfirstError(f"{out} already holds another recording. Import to a new folder.")
-        if before and (theirs := {one.name for one in out.iterdir()} - {MANIFEST, ERRORS, ".lock", *SCHEMAS}):
-            raise SmallfirstError(f"Importing again would remove {out / min(theirs)}. Move it, or choose another -o.")
-        shutil.rmtree(staging, ignore_errors=True)
-        try:
-            with writing(staging) as writer:
-                job = _Import(writer, given, files[0].parent)
-                job.run(files[0], _rows(files, encoding))
-                job.failures.write(staging)
-                writer.update(imported_from=source, imported_paths=paths)
-            shutil.rmtree(replaced, ignore_errors=True)
-            if out.exists():
-                out.rename(replaced)
-            staging.rename(out)
-        finally:
-            for leftover in (staging, replaced):
-                shutil.rmtree(leftover, ignore_errors=True)
+        if recorded := [model.name for model in before.models if model.signature]:
+            raise SmallfirstError(f"Importing again would remove the outputs of {recorded[0]}. Choose another -o.")
+
+    with building_aside(out, check) as writer:
+        job = _Import(writer, given, files[0].parent)
+        job.run(files[0], _rows(files, encoding))
+        writer.update(imported_from=source, imported_paths=paths)
+    job.failures.write(out)
     return job.failures
 
 

@@ -8,13 +8,13 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.files import replacing
+from smallfirst.core.files import replacing, require_own_file, starts_like
 from smallfirst.core.hashing import digest
 from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Spool, chunks
@@ -25,6 +25,8 @@ Line = dict[str, Any]
 Input = tuple[Example | BadRow, Line]  # with the columns that its line carries along
 
 FIRST_WINDOW = 128  # so that the first lines come soon; windows then double
+JOURNAL_START = rb"[0-9a-f]{32,64}\n"
+LINE_START = b'{"id": "'
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Tally:
     errors: int = 0
     first_error: str | None = None
 
-    def _add(self, line: Line) -> None:
+    def add(self, line: Line) -> None:
         self.rows += 1
         if "error" in line:
             self.errors += 1
@@ -78,17 +80,27 @@ def _hash(given: Input) -> bytes:
     return digest(row.id, row.input_hash if isinstance(row, Example) else None, carried).encode() + b"\n"
 
 
+def journal_of(out: Path) -> Path:
+    return out.with_name(f".{out.name.lstrip('.')}.journal")
+
+
+def has_journal(out: Path) -> bool:
+    return journal_of(out).is_file() and starts_like(journal_of(out), JOURNAL_START)
+
+
 def write_lines(work: Work, inputs: Iterator[Input], total: int | None, out: Path, tally: Tally) -> None:
     """The caller holds the lock on `out`."""
-    journal_path, header = out.with_name(f".{out.name.lstrip('.')}.journal"), work.fingerprint.encode() + b"\n"
+    journal_path = journal_of(out)
     redone = journal_path.with_suffix(".redone")
+    require_own_file(journal_path, JOURNAL_START + rb"|[0-9a-f]+\Z")  # a full disk may have cut it
+    require_own_file(redone, rb'\{("at": |["at:]*\Z)')
     if out.exists() and out.stat().st_size:
         _put_in_place(redone, out, journal_path)  # what a stop left
         _retry(work, _resume(work, out, journal_path, inputs, tally), redone, tally)
         _put_in_place(redone, out, journal_path)
     else:
         redone.unlink(missing_ok=True)
-        journal_path.write_bytes(header)
+        journal_path.write_bytes(work.fingerprint.encode() + b"\n")
     left = None if total is None else total - tally.rows
     # Without a buffer, a write that a full disk refuses is not tried again on closing.
     with out.open("ab", 0) as file, journal_path.open("ab", 0) as journal, progress("Running", left) as advance:
@@ -97,7 +109,7 @@ def write_lines(work: Work, inputs: Iterator[Input], total: int | None, out: Pat
             _append(journal, b"".join(map(_hash, window)))
             _append(file, encoded(lines))
             for line in lines:
-                tally._add(line)
+                tally.add(line)
             advance(len(window))
 
 
@@ -117,8 +129,13 @@ def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], 
         if journal.readline().strip() != work.fingerprint.encode():
             raise SmallfirstError(f"{shown} was written by another {work.maker}, or with other flags. {afresh}")
         whole = 0
-        for number, text in enumerate(takewhile(lambda text: text.endswith(b"\n"), file), 1):
-            given, remembered = next(inputs, None), journal.readline()
+        ended = True
+        for number, text in enumerate(file, 1):
+            if _is_cut(text):
+                break
+            ended = text.endswith(b"\n")
+            given = next(inputs, None)
+            remembered = journal.readline()
             try:
                 line = json.loads(text)
                 if given is None or ("error" not in line and remembered != _hash(given)):
@@ -130,16 +147,30 @@ def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], 
                 if "error" in line:  # the user may have mended it
                     failed.append([number, row.to_dict() if isinstance(row, Example) else [row.id, row.error], carried])
                 elif line["id"] == row.id:
-                    tally._add(line)
+                    tally.add(line)
                 else:
                     raise KeyError("id")
             except (ValueError, KeyError, TypeError, RecursionError):
                 raise SmallfirstError(f"{shown} has been edited at line {number}. {afresh}") from None
             whole += len(text)
         file.truncate(whole)
+        file.seek(whole)
+        file.write(b"" if ended else b"\n")
         journal.truncate(journal.tell())
     log.info(f"{count(tally.rows, 'row')} of {shown} were done before.")
     return failed
+
+
+def _is_cut(text: bytes) -> bool:
+    """Whether this is the start of a line of ours. Any other last line is someone's text, and is not cut off."""
+    written = text.rstrip(b"\0")  # a power cut can leave zeros
+    if text.endswith(b"\n") or not LINE_START.startswith(written[: len(LINE_START)]):
+        return False
+    try:
+        json.JSONDecoder().raw_decode(written.decode())
+    except (ValueError, RecursionError):
+        return True
+    return False
 
 
 def _retry(work: Work, failed: Spool, redone: Path, tally: Tally) -> None:
@@ -155,19 +186,27 @@ def _retry(work: Work, failed: Spool, redone: Path, tally: Tally) -> None:
                 file, encoded({"at": row[0], "hash": _hash(given).decode(), "line": line} for row, given, line in found)
             )
             for *_, line in found:
-                tally._add(line)
+                tally.add(line)
             advance(len(some))
 
 
 def _put_in_place(redone: Path, out: Path, journal: Path) -> None:
     """Replace failed lines by those of `_retry`. The journal goes first, as a failed row's hash is never read."""
     for path, start in ((journal, 0), (out, 1)) if redone.exists() and journal.exists() else ():
-        with redone.open("rb") as file, replacing(path) as target, path.open("rb") as source:
+        with redone.open("rb") as file, replacing(path.resolve()) as target, path.open("rb") as source:
             changes = (json.loads(text) for text in file if text.endswith(b"\n"))
             change = next(changes, None)
             for number, text in enumerate(source, start):
                 if change and change["at"] == number:
-                    text = encoded([change["line"]]) if path == out else change["hash"].encode()
+                    if path == journal:
+                        text = change["hash"].encode()
+                    elif _is_failure(text):
+                        text = encoded([change["line"]])
                     change = next(changes, None)
                 target.write(text)
     redone.unlink(missing_ok=True)
+
+
+def _is_failure(text: bytes) -> bool:
+    """The output may have been replaced since the stop."""
+    return text.startswith(LINE_START) and b'", "error": ' in text

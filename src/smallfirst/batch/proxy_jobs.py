@@ -12,9 +12,10 @@ from smallfirst.batch.inputs import plain, read_inputs
 from smallfirst.batch.lines import FIRST_WINDOW, Line, Tally, Work, write_lines
 from smallfirst.batch.sinks import deliver, hidden, is_pipe, require_another_file
 from smallfirst.batch.table_output import TABLES
+from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.example import Example
-from smallfirst.core.files import only_writer, replacing
+from smallfirst.core.files import only_writer
 from smallfirst.core.scratch import Database
 from smallfirst.core.text import count
 from smallfirst.data.source import PIPE, Data, folder_of, read_rows
@@ -91,11 +92,13 @@ def filter_rows(
         raise SmallfirstError(f"filter writes JSON Lines, which {out} would not be. Name it .jsonl.")
     data = data if isinstance(data, str | os.PathLike) or hasattr(data, "iloc") else list(data)
     summary, scores = ProxySummary(out, kept=0), hidden(out, "scores")
-    with only_writer(hidden(out, "lock"), out):
+    lock = hidden(out, "lock")
+    destination = Destination(out, "file of kept rows", may_be_repeat=lambda _: lock.exists()).check()
+    with only_writer(lock, out):
         write_lines(_work(proxy, lengths=True), *read_inputs(data, template, encoding), scores, summary)
         _require_a_score(summary)
         worst = _worst_kept(_ranks(scores, name, by), keep_best)
-        with replacing(out) as file:
+        with destination.replacing() as file:
             rows = read_rows(data, template.columns, template.text_column(), encoding)
             for row, rank in zip(rows, _ranks(scores, name, by), strict=True):
                 if rank and worst and rank[:2] <= worst:

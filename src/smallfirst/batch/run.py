@@ -35,8 +35,8 @@ class RunSummary(Tally):
     uncosted: int = 0
     answered_by: Counter[str] = field(default_factory=Counter)
 
-    def _add(self, line: Line) -> None:
-        super()._add(line)
+    def add(self, line: Line) -> None:
+        super().add(line)
         if "error" not in line:
             self.deferred += line["deferred"]
             self.missing_signals += line["deferred"] and line["score"] is None

@@ -1,7 +1,6 @@
 """Where a job's lines go: JSON Lines, a pipe, or a table that is made from them once they are whole."""
 
 import json
-import os
 import queue
 import sys
 import threading
@@ -11,10 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from smallfirst.batch.lines import Input, Line, Tally, Work, encoded, write_lines
+from smallfirst.batch.lines import Input, Line, Tally, Work, encoded, has_journal, write_lines
 from smallfirst.batch.table_output import SHEET_ROWS, TABLES, Columns
+from smallfirst.core.destination import Destination, require_not_an_input
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import only_writer, replacing
+from smallfirst.core.files import only_writer, starts_like
 from smallfirst.core.hashing import file_hash
 from smallfirst.data.row import as_text
 from smallfirst.data.source import PIPE, Data
@@ -33,8 +33,10 @@ def hidden(out: Path, suffix: str) -> Path:
 def require_another_file(data: Data, out: Path) -> None:
     if out.is_dir():
         raise SmallfirstError(f"{out} is a folder. Name a file for -o.")
-    if not is_pipe(out) and isinstance(data, str | os.PathLike) and Path(data).resolve() == out.resolve():
-        raise SmallfirstError(f"{out} is the input, and would be lost. Choose another -o.")
+    if not is_pipe(out):
+        overflow = [_overflow_of(out)] if out.suffix.lower() == ".xlsx" else []
+        for path in (out, hidden(out, "jsonl"), hidden(out, "scores"), *overflow):
+            require_not_an_input(path, [data])
 
 
 def deliver(work: Work, inputs: Iterator[Input], total: int | None, columns: Columns, tally: Tally) -> None:
@@ -46,41 +48,60 @@ def deliver(work: Work, inputs: Iterator[Input], total: int | None, columns: Col
             sys.stdout.write(encoded(lines).decode())
             sys.stdout.flush()
             for line in lines:
-                tally._add(line)
+                tally.add(line)
         return
     with only_writer(hidden(out, "lock"), out):
-        if out.suffix.lower() not in TABLES:
+        if out.suffix.lower() in TABLES:
+            _deliver_table(work, inputs, total, columns, tally)
+        else:
             write_lines(work, inputs, total, out, tally)
-            return
-        kept, done = hidden(out, "jsonl"), hidden(out, "done")
-        if out.exists() and out.stat().st_size and not kept.exists():
-            raise SmallfirstError(f"{out} exists, and no earlier run made it. Delete it, or choose another -o.")
-        if out.exists() and done.exists() and done.read_text() != file_hash(out):
-            raise SmallfirstError(f"{out} has been edited, and that would be lost. Choose another -o.")
-        if out.suffix.lower() == ".xlsx" and (total or 0) >= SHEET_ROWS:
-            raise SmallfirstError(f"A sheet holds {SHEET_ROWS - 1:,} rows, and there are {total:,}. Write a .csv.")
-        if not out.exists() and done.exists():  # deleting the table starts afresh, as for JSON Lines
-            kept.unlink(missing_ok=True)
-            done.unlink()
-        write_lines(work, inputs, total, kept, tally)
-        done.unlink(missing_ok=True)
+
+
+def _deliver_table(work: Work, inputs: Iterator[Input], total: int | None, columns: Columns, tally: Tally) -> None:
+    out = tally.path
+    lines = hidden(out, "jsonl")
+    old_receipt = hidden(out, "done")  # release 1's, with the table's hash alone
+    old_hash = old_receipt.read_text() if old_receipt.is_file() and starts_like(old_receipt, rb"[0-9a-f]{64}\Z") else ""
+    table = Destination(out, "table of answers", recognise=lambda path: file_hash(path) == old_hash)
+    if out.exists() and out.stat().st_size and not lines.exists():
+        raise SmallfirstError(f"{out} exists, and no earlier run made it. Delete it, or choose another -o.")
+    table.check()
+    if out.suffix.lower() == ".xlsx" and (total or 0) >= SHEET_ROWS:
+        raise SmallfirstError(f"A sheet holds {SHEET_ROWS - 1:,} rows, and there are {total:,}. Write a .csv.")
+    if not out.exists() and (table.was_written() or old_hash):  # deleting the table starts afresh, as for JSON Lines
+        if has_journal(lines):
+            lines.unlink(missing_ok=True)
+        table.drop_receipt()
+    if old_hash:
+        if out.exists():
+            table.keep_receipt()
+        old_receipt.unlink()
+    write_lines(work, inputs, total, lines, tally)
+    try:
+        _tabulate(lines, columns, table)
+    except OverflowError as error:
+        overflow = Destination(_overflow_of(out), "table of answers that no sheet holds")
         try:
-            _tabulate(kept, columns, out)
-        except OverflowError as error:
-            other = out.with_name(f"{out.name}.csv")
-            _tabulate(kept, columns, other)
-            raise SmallfirstError(f"{out} cannot hold {error}. The answers are in {other} instead.") from None
-        with replacing(done) as file:
-            file.write(file_hash(out).encode())
+            _tabulate(lines, columns, overflow)
+        except SmallfirstError:
+            raise SmallfirstError(
+                f"{out} cannot hold {error}, and {overflow.path} is taken. Move that file and repeat the command: "
+                "finished work is kept."
+            ) from None
+        raise SmallfirstError(f"{out} cannot hold {error}. The answers are in {overflow.path} instead.") from None
 
 
-def _tabulate(lines: Path, columns: Columns, out: Path) -> None:
+def _overflow_of(out: Path) -> Path:
+    return out.with_name(f"{out.name}.csv")
+
+
+def _tabulate(lines: Path, columns: Columns, table: Destination) -> None:
     names = {"id": pa.string(), **columns, "error": pa.string()}
     for line in _read(lines):
         names |= {name: pa.string() for name in line if name not in names}
     rows = ([_cell(line.get(name), kind) for name, kind in names.items()] for line in _read(lines))
-    with replacing(out) as file:
-        TABLES[out.suffix.lower()](file, names, rows)
+    with table.replacing() as file:
+        TABLES[table.path.suffix.lower()](file, names, rows)
 
 
 def _arrivals(inputs: Iterator[Input], most: int) -> Iterator[list[Input]]:

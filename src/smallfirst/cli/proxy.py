@@ -36,6 +36,9 @@ def fit(
     group: o.Group = None,
 ) -> None:
     """Train a head for each target on a frozen encoder."""
+    from smallfirst.core.files import require_own_folder
+
+    require_own_folder(out, "proxy.json", "proxy")
     proxy = sf.Proxy.fit(
         recording,
         models,

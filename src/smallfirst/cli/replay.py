@@ -55,6 +55,9 @@ def fit(
     group: o.Group = None,
 ) -> None:
     """Find the cheapest cascade that keeps a stated quality."""
+    from smallfirst.core.files import require_own_folder
+
+    require_own_folder(out, "cascade.json", "cascade")
     cascade = sf.fit(
         recording,
         keep=keep,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,10 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from smallfirst.core.errors import SmallfirstError, first_line, first_problem
 
 StrPath = str | os.PathLike[str]
+
+PARTIAL = ".smallfirst-partial"
+# Other programs write files of these names too. Ours have a `format_version` and these keys.
+MARKER_KEYS = {"manifest.json": {"parts_written"}, "cascade.json": {"stages", "checksum"}, "proxy.json": {"encoder"}}
 
 
 class Stored(BaseModel):
@@ -40,15 +45,34 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SMALLFIRST_CACHE") or default)
 
 
+def starts_like(path: Path, pattern: bytes) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(pattern, file.read(4096), re.DOTALL))
+
+
+def require_own_file(path: Path, pattern: bytes) -> None:
+    """Refuse to use a name for bookkeeping where it holds a link, or content that does not start like `pattern`."""
+    if path.is_symlink() or (path.exists() and not (path.is_file() and starts_like(path, rb"\Z|" + pattern))):
+        raise SmallfirstError(f"{path} is in the way, and smallfirst did not write it. Move it, or choose another -o.")
+
+
+def partial_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}{PARTIAL}")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole and on disk."""
+    """A file that takes the place of `path` only once it is whole and on disk.
+
+    This asks no questions, so a name that the user chose goes through `Destination`.
+    """
     if path.is_dir():
         raise SmallfirstError(f"{path} is a folder. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_of(path)
+    partial.unlink(missing_ok=True)  # what a kill left
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -60,6 +84,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def only_writer(lock: Path, target: Path) -> Iterator[None]:
     """Refuse a second writer. The system frees the lock when its holder dies."""
+    require_own_file(lock, rb"\Z")  # ours are empty, and taking a lock may empty it
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(lock).acquire(timeout=0)
@@ -70,13 +95,25 @@ def only_writer(lock: Path, target: Path) -> Iterator[None]:
 
 
 def require_own_folder(folder: Path, marker: str, kind: str) -> None:
-    """Refuse to write a `kind` into a file, or among files that are not its own."""
-    if folder.is_file() or (
-        folder.is_dir()
-        and not (folder / marker).exists()
-        and any(not entry.name.startswith(".") for entry in folder.iterdir())
-    ):
+    """Refuse to write a `kind` into a file, or among files that are not its own. Hidden ones may stay."""
+    if (folder / marker).exists():
+        usable = _is_own_marker(folder / marker)
+    elif folder.is_dir():
+        usable = all(entry.name.startswith(".") for entry in folder.iterdir())
+    else:
+        usable = not folder.exists()
+    if not usable:
         raise SmallfirstError(f"{folder} exists and is not a {kind}. Choose a new or empty folder for -o.")
+
+
+def _is_own_marker(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError):
+        return starts_like(path, rb'\Z|\{\n  "format_version": \d')  # a damaged one, which may be made again
+    return isinstance(content, dict) and content.keys() >= {"format_version", *MARKER_KEYS.get(path.name, ())}
 
 
 def write_json(path: Path, stored: Stored) -> None:

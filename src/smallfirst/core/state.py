@@ -11,6 +11,7 @@ import safetensors.numpy
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import replacing
+from smallfirst.core.hashing import file_hash
 
 ARRAY = "$array"
 ARRAYS_FILE = r"^arrays-[0-9a-f]{16}\.safetensors$"
@@ -51,6 +52,10 @@ def _name(content: bytes) -> str:
     return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
 
 
+def _name_of_file(path: Path) -> str:
+    return f"arrays-{file_hash(path)[:16]}.safetensors"
+
+
 def arrays_name(arrays: Arrays) -> str:
     return _name(safetensors.numpy.save(arrays))
 
@@ -64,8 +69,9 @@ def write_arrays(folder: Path, arrays: Arrays) -> str:
 
 
 def remove_other_arrays(folder: Path, kept: str) -> None:
+    """Ours are named after their content, which tells them from anyone else's."""
     for path in folder.glob("arrays-*.safetensors"):
-        if path.name != kept:
+        if path.name != kept and path.is_file() and not path.is_symlink() and path.name == _name_of_file(path):
             path.unlink()
 
 

@@ -1,6 +1,7 @@
 """The rows that a job went on without."""
 
 import json
+import re
 from pathlib import Path
 
 from smallfirst.core.errors import SmallfirstError
@@ -10,6 +11,7 @@ from smallfirst.core.scratch import Spool
 from smallfirst.core.text import count
 
 FILE = "errors.jsonl"
+_OWN_LINE = re.compile(rb'\{"id": "(?:[^"\\]++|\\.)*+", "error": "(?:[^"\\]++|\\.)*+"\}\n')
 HOPELESS = 1000  # bad rows before any good one, which show a mistake in the command and not in the rows
 
 
@@ -34,12 +36,26 @@ class Failures:
 
     def write(self, folder: Path) -> None:
         """List them in a recording, in place of an earlier command's."""
-        if not self.first:
-            (folder / FILE).unlink(missing_ok=True)
-            return
-        with replacing(folder / FILE) as file:
-            file.writelines(json.dumps(line).encode() + b"\n" for line in self._lines)
+        if self.first:
+            require_own_list(folder)
+            with replacing(folder / FILE) as file:
+                file.writelines(json.dumps(line).encode() + b"\n" for line in self._lines)
+        elif _is_own_list(folder / FILE):
+            (folder / FILE).unlink()
 
     def warn(self, folder: Path) -> None:
         if self.first:
             log.warning(f"Went on without {count(len(self), 'row')}, which {folder / FILE} lists.")
+
+
+def require_own_list(folder: Path) -> None:
+    path = folder / FILE
+    if (path.exists() or path.is_symlink()) and not _is_own_list(path):
+        raise SmallfirstError(f"{path} is not a list that smallfirst wrote, and would be lost. Move it elsewhere.")
+
+
+def _is_own_list(path: Path) -> bool:
+    if not path.is_file() or path.is_symlink():
+        return False
+    with path.open("rb") as file:
+        return all(map(_OWN_LINE.fullmatch, file))

@@ -29,11 +29,6 @@ class Recording:
         self.first_error: str | None = None
         read_manifest(self.path)
 
-    def _after(self, failures: Failures) -> "Recording":
-        failures.warn(self.path)
-        self.errors, self.first_error = len(failures), failures.first
-        return self
-
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -47,6 +42,15 @@ class Recording:
     def models(self) -> list[str]:
         """The models' names, cheapest first."""
         return [model.name for model in read_manifest(self.path).models]
+
+
+def finished_recording(path: StrPath, failures: Failures) -> Recording:
+    """What a job gives back, with the rows that it went on without."""
+    recording = Recording(path)
+    recording.errors = len(failures)
+    recording.first_error = failures.first
+    failures.warn(recording.path)
+    return recording
 
 
 class Reader:

@@ -3,8 +3,9 @@
 A part counts only once the manifest lists it, and the manifest is replaced in one step.
 """
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from smallfirst.core.files import StrPath, only_writer, replacing, require_own_folder, write_json
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.files import PARTIAL, StrPath, only_writer, replacing, require_own_folder, write_json
+from smallfirst.data.failures import FILE as ERRORS
 from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Part, read_manifest
-from smallfirst.recording.parts import SCHEMAS, read_chunks, schema_of
+from smallfirst.recording.parts import read_chunks, schema_of
 from smallfirst.recording.recording import Reader
 
+LOCK = ".lock"
 ROW_GROUP = 4096
 TIERS = (4096, 131_072)  # rows; parts are joined in steps, so that they stay few and no row is copied often
 MERGE_AT = 32  # small parts
@@ -58,11 +62,63 @@ class Writer(Reader):
 
     def _put(self, changes: Mapping[str, tuple[tuple[Part, ...], Iterable[pa.Table]]], **fields: Any) -> None:
         """For each table: the parts that it keeps, and the rows of a new one."""
-        number, tables = self.manifest.parts_written, dict(self.manifest.tables)
+        number = self._free_number(changes)
+        file = _part_name(number)
+        tables = dict(self.manifest.tables)
         for name, (kept, added) in changes.items():
-            file = f"part-{number:06d}.parquet"
             tables[name] = (*kept, Part(file=file, rows=_write_part(self.path / name / file, name, added)))
         self.update(tables=tables, parts_written=number + 1, **fields)
+
+    def _free_number(self, tables: Collection[str]) -> int:
+        """The next number under which none of these tables has someone else's file."""
+        number = self.manifest.parts_written
+        while any(_is_foreign(self.path / name / _part_name(number), name) for name in tables):
+            number += 1
+        return number
+
+    def adopt(self, source: Reader) -> None:
+        """Move another recording's parts here, and become that recording in one step. Other files stay."""
+        tables = {}
+        for name, parts in source.manifest.tables.items():
+            (self.path / name).mkdir(parents=True, exist_ok=True)
+            moved = []
+            for part in parts:
+                number = self._free_number([name])
+                self.update(parts_written=number + 1)  # first, so that a part which a kill leaves is known as ours
+                (source.path / name / part.file).replace(self.path / name / _part_name(number))
+                moved.append(Part(file=_part_name(number), rows=part.rows))
+            tables[name] = tuple(moved)
+        self.update(**dict(source.manifest) | {"tables": tables, "parts_written": self.manifest.parts_written})
+        self.remove_strays()
+
+    def remove_strays(self) -> None:
+        """What a killed writer left behind would show as extra rows to pandas or DuckDB."""
+        manifest = self.manifest
+        listed = _files(self.path, manifest)
+        of_models = [name for model in manifest.models for name in (model.outputs, model.quality, model.uncertainty)]
+        for name in ("examples", *of_models):
+            for partial in (self.path / name).glob(f".part-*{PARTIAL}"):
+                partial.unlink()
+            for path in set((self.path / name).glob("part-*.parquet")) - listed:
+                numbered = re.fullmatch(r"part-(\d{6,})\.parquet", path.name)
+                if numbered and int(numbered[1]) <= manifest.parts_written and not _is_foreign(path, name):
+                    path.unlink()
+
+
+def _part_name(number: int) -> str:
+    return f"part-{number:06d}.parquet"
+
+
+def _is_foreign(path: Path, table: str) -> bool:
+    """A part of ours is whole, since it is put in place in one step, and it has its table's columns."""
+    if path.is_symlink() or not path.exists():
+        return path.is_symlink()
+    try:
+        columns = pq.read_schema(path).names
+    except (pa.ArrowException, OSError):
+        return True
+    expected = schema_of(table).names
+    return columns[:2] != expected[:2] or not set(columns) <= set(expected)
 
 
 def _write_part(path: Path, name: str, tables: Iterable[pa.Table]) -> int:
@@ -101,12 +157,17 @@ def writing(path: StrPath) -> Iterator[Writer]:
     """Open or start a recording as its only writer."""
     folder = Path(path)
     existing_manifest(folder)
-    with only_writer(folder / ".lock", folder):
+    with only_writer(folder / LOCK, folder):
         writer = Writer(folder, existing_manifest(folder) or Manifest())
         writer.update()
-        # What a killed writer left behind would show as extra rows to pandas or DuckDB.
-        listed = _files(folder, writer.manifest)
-        for stray in (file for table in SCHEMAS for file in (folder / table).rglob("*part-*.parquet*")):
-            if stray not in listed:
-                stray.unlink()
+        writer.remove_strays()
         yield writer
+
+
+def require_input_elsewhere(data: object, folder: Path, manifest: Manifest) -> None:
+    """A command replaces the recording's own files as it goes, so none of them can be its input."""
+    if not isinstance(data, str | os.PathLike) or not Path(data).is_file():
+        return
+    for path in (folder / MANIFEST, folder / ERRORS, *_files(folder, manifest)):
+        if path.is_file() and path.samefile(data):
+            raise SmallfirstError(f"{data} is one of the files of {folder}, and would be lost. Choose another -o.")

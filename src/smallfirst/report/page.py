@@ -3,12 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-import jinja2
+from smallfirst.core.destination import Destination
+from smallfirst.core.files import starts_like
 
-from smallfirst.core.files import replacing
+OWN_START = (
+    rb'\s*<!doctype html>.{,200}<meta http-equiv="Content-Security-Policy" '
+    rb"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+)
+
+
+def report_at(path: Path) -> Destination:
+    return Destination(path, "report", "--report", recognise=lambda page: starts_like(page, OWN_START))
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("smallfirst.report"),
         autoescape=True,
@@ -16,5 +26,5 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    with replacing(path) as file:
+    with report_at(path).check().replacing() as file:
         file.write(environment.get_template(template).render(**values).encode())
