@@ -40,7 +40,8 @@ def cascades(given):
             rows = list(
                 contest(given, task.name, job, {chain: run}, {"Large alone": sides.record}, quality_of(task.name))
             )
-            loading, _ = timed(sf.Cascade.load(folder)._loaded)
+            unloaded = sf.Cascade.load(folder)
+            loading, _ = timed(unloaded.loader.runner, unloaded.fitted)
         yield from rows
         predicted, wall = cascade.expected.cost * size, float(rows[0][3].split()[0])
         yield (
@@ -54,7 +55,7 @@ def decision(given):
     """From the engine's outputs to the verdict of `auto`."""
     for task in (MNLI, WMT):
         recording = task.recorded(given)
-        first = sf.fit(recording, keep=0.95, models=MODELS)._stages[0]
+        first = sf.fit(recording, keep=0.95, models=MODELS).fitted.stages[0]
         replay = load_replay(recording, [first.model])
         outputs = list(replay.outputs[0])
 

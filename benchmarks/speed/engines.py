@@ -30,7 +30,7 @@ def alone(job, folder):
     """A cascade of the job's model alone. CTranslate2 gives it log-probs, though no rule reads them."""
     recording = sf.record(job.rows[:2], [SMALL, job.model], folder / "r", max_new_tokens=job.max_new_tokens)
     cascade = sf.fit(recording)
-    cascade._stages = (Stage(job.model, Reader(recording).model(job.model).signature),)
+    cascade.fitted = replace(cascade.fitted, stages=(Stage(job.model, Reader(recording).model(job.model).signature),))
     cascade.save(folder / "c")
     return folder / "c"
 

@@ -73,7 +73,9 @@ def generator(job):
     """int8, sorted batches, no log-probs."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.folder)
     model = ctranslate2.Generator(job.converted, intra_threads=os.cpu_count())
-    chats = tokenizer.apply_chat_template([one.chat(None) for one in job.examples], add_generation_prompt=True)
+    chats = tokenizer.apply_chat_template(
+        [[turn.stored() for turn in one.chat(None)] for one in job.examples], add_generation_prompt=True
+    )
     inputs = [tokenizer.convert_ids_to_tokens(ids) for ids in chats["input_ids"]]
     results = model.generate_batch(
         inputs, max_batch_size=BATCH, max_length=job.max_new_tokens, include_prompt_in_result=False

@@ -13,39 +13,56 @@ if TYPE_CHECKING:
     from smallfirst.api.serve import serve
     from smallfirst.cascade.cascade import Answer, Cascade
     from smallfirst.core.errors import SmallfirstError
+    from smallfirst.core.output import Output
+    from smallfirst.core.request import Request
+    from smallfirst.engines.base import AsyncEngine, Engine
+    from smallfirst.engines.conformance import check_engine
+    from smallfirst.engines.registry import register_engine
     from smallfirst.recording.recording import Recording
 
 # Loaded on first use, so that importing smallfirst does no work.
 _HOMES = {
     "Answer": "cascade.cascade",
+    "AsyncEngine": "engines.base",
     "Cascade": "cascade.cascade",
+    "Engine": "engines.base",
+    "Output": "core.output",
     "Proxy": "api.proxy",
     "Recording": "recording.recording",
+    "Request": "core.request",
     "SmallfirstError": "core.errors",
     "check": "api.replay",
+    "check_engine": "engines.conformance",
     "compare": "api.replay",
     "demo": "api.demo",
     "export": "api.import_export",
     "fit": "api.replay",
     "import_": "api.import_export",
     "record": "api.record",
+    "register_engine": "engines.registry",
     "run": "api.run",
     "serve": "api.serve",
 }
 
 __all__ = [
     "Answer",
+    "AsyncEngine",
     "Cascade",
+    "Engine",
+    "Output",
     "Proxy",
     "Recording",
+    "Request",
     "SmallfirstError",
     "check",
+    "check_engine",
     "compare",
     "demo",
     "export",
     "fit",
     "import_",
     "record",
+    "register_engine",
     "run",
     "serve",
 ]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
+from smallfirst.core.request import Request, read_input
 from smallfirst.core.signature import Decoding
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware, Needs, in_order
@@ -20,7 +20,7 @@ PROMPTS = [
     "What is the capital of France?",
     "a",
 ]
-EXAMPLES = [Example(str(number), prompt) for number, prompt in enumerate(PROMPTS)]
+EXAMPLES = [Request(prompt) for number, prompt in enumerate(PROMPTS)]
 TOLERANCE = 0.005
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
@@ -78,7 +78,7 @@ def test_a_shared_prefix_is_computed_once_and_changes_nothing(kind, device):
     openings = [f"{number} " + "It rained all week. " * 8 for number in range(6)]  # more than are kept
     calls = [[opening + prompt for prompt in ("", "a", PROMPTS[1])] for opening in openings]
     for prompts in [*calls, [openings[0] + "Why?"], [openings[0][:60]]]:
-        outputs = in_order(loaded.generate([Example("", prompt) for prompt in prompts]))
+        outputs = in_order(loaded.generate([Request(prompt) for prompt in prompts]))
         for prompt, output in zip(prompts, outputs, strict=True):
             np.testing.assert_allclose(
                 output.logprobs, reference.logprobs(prompt, reference.generate(prompt)), atol=TOLERANCE
@@ -110,7 +110,7 @@ def test_batches_shrink_after_running_out_of_memory(engine, device, caplog):
 def test_chats_go_through_the_chat_template(engine):
     turns = [("system", "Be brief."), ("user", "Hello"), ("assistant", "Hi"), ("user", "Is the sky blue?")]
     chat = [{"role": role, "content": content} for role, content in turns]
-    [output] = in_order(load("llama-chat", engine).generate([Example("1", messages=chat)]))
+    [output] = in_order(load("llama-chat", engine).generate([Request(**read_input({"messages": chat}))]))
     reference = plain("llama-chat")
     np.testing.assert_allclose(output.logprobs, reference.logprobs(chat, reference.generate(chat)), atol=TOLERANCE)
 
@@ -153,7 +153,7 @@ def test_choices_give_the_most_probable_answer(engine, kind, device):
 @engines
 @models
 def test_an_input_that_is_too_long_is_that_rows_error(engine, kind):
-    examples = [Example("long", "word " * 5000), EXAMPLES[1], Example("huge", "x" * 500_000)]
+    examples = [Request("word " * 5000), EXAMPLES[1], Request("x" * 500_000)]
     long, short, huge = in_order(load(kind, engine).generate(examples))
     assert long.text is None
     assert "Shorten it" in long.error
@@ -164,7 +164,7 @@ def test_an_input_that_is_too_long_is_that_rows_error(engine, kind):
 @engines
 def test_an_input_past_the_librarys_default_cut_is_read_whole(engine):
     prompt = "The river rose. " * 270 + "Translate to German: The house is small."
-    [output] = in_order(load("flan-t5-small", engine, max_new_tokens=2).generate([Example("1", prompt)]))
+    [output] = in_order(load("flan-t5-small", engine, max_new_tokens=2).generate([Request(prompt)]))
     reference = plain("flan-t5-small")
     assert output.input_tokens > 1024
     answer = reference.generate(prompt)[:2]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
-from smallfirst.core.example import Example
+from smallfirst.core.request import Request, read_input
 from smallfirst.core.signature import Decoding
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware, in_order
@@ -39,7 +39,7 @@ def generated(url, examples, **settings):
 @pytest.mark.parametrize("concurrency", [1, 4])
 def test_outputs_match_a_plain_forward_pass(url, concurrency):
     inputs, reference = [*PROMPTS, TURNS], plain(MODEL)
-    examples = [Example("", one) if isinstance(one, str) else Example("", messages=one) for one in inputs]
+    examples = [Request(one) if isinstance(one, str) else Request(**read_input({"messages": one})) for one in inputs]
     for given, output in zip(inputs, generated(url, examples, concurrency=concurrency), strict=True):
         answer = reference.generate(given)
         best = reference.forward(given, answer)[0].topk(2).values
@@ -52,12 +52,12 @@ def test_outputs_match_a_plain_forward_pass(url, concurrency):
 
 
 def test_an_input_that_is_too_long_is_that_rows_error(url):
-    long, short = generated(url, [Example("long", "word " * 5000), Example("short", PROMPTS[1])])
+    long, short = generated(url, [Request("word " * 5000), Request(PROMPTS[1])])
     assert ("HTTP 400" in long.error, short.error) == (True, None)
 
 
 def test_its_completions_have_logprobs_too(url):
-    [output] = generated(url, [Example("", "The capital of France is")], completions=True)
+    [output] = generated(url, [Request("The capital of France is")], completions=True)
     assert (output.fault, "".join(output.tokens), len(output.logprobs)) == (None, output.text, 12)
 
 

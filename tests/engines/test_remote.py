@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
-from smallfirst.core.example import Example
+from smallfirst.core.messages import ResponseFormat
 from smallfirst.core.outputs import Outputs
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware, in_order
-from smallfirst.engines.remote.replies import output_of
+from smallfirst.protocols.openai.replies import output_of
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.base import scores
 from smallfirst.rules.registry import make_rule
@@ -36,7 +37,7 @@ BROKEN = {
 def generated(name, *examples, **settings):
     spec = registry.find_spec(name, {}).model_copy(update=settings)
     with registry.loaded(registry.sign(spec, Decoding(), Hardware()), Hardware()) as engine:
-        return in_order(engine.generate([Example("", one) if isinstance(one, str) else one for one in examples]))
+        return in_order(engine.generate([Request(one) if isinstance(one, str) else one for one in examples]))
 
 
 def record(tmp_path, upstream, *flags, more="", data=SUMS, **names):
@@ -57,12 +58,11 @@ def test_an_output_has_the_servers_own_values(upstream, completions):
 
 
 @pytest.mark.parametrize(("given", "fault"), BROKEN.items())
-def test_a_broken_signal_defers_and_is_named_once(upstream, caplog, given, fault):
+def test_a_broken_signal_is_named_and_defers(upstream, given, fault):
     outputs = generated(f"openai:small+{given}@{upstream.url}", *SUMS[:3])
     assert [(output.fault, output.error) for output in outputs] == [(fault, None)] * 3
     for rule in ("chow-sum", "chow-quantile-1"):
         assert scores(make_rule(rule), Outputs.of(outputs)).tolist() == [-np.inf] * 3
-    assert caplog.text.count("Such outputs defer") == 1
 
 
 @pytest.mark.parametrize("given", ["certain", "null-top", "measured-tool"])
@@ -81,7 +81,7 @@ def test_without_alternatives_only_a_long_run_of_zeros_is_a_fault(zeros, fault):
 
 
 def test_invalid_json_defers_where_json_was_asked_for(upstream):
-    asked = [Example("", prompt, response_format={"type": "json_object"}) for prompt in ("small:json", "1 + 1")]
+    asked = [Request(prompt, response_format=ResponseFormat("json")) for prompt in ("small:json", "1 + 1")]
     assert [one.fault for one in generated(f"openai:small@{upstream.url}", *asked)] == [None, "json"]
 
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import smallfirst as sf
-from smallfirst.core.example import Example
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding
 from smallfirst.data import audio
 from smallfirst.engines import registry
@@ -108,7 +108,7 @@ def test_log_probs_match_a_plain_forward_pass(engine, beams, language):
     processor = transformers.WhisperProcessor.from_pretrained(TINY)
     model = transformers.WhisperForConditionalGeneration.from_pretrained(TINY)
     outputs = in_order(
-        load(engine, beams=beams, language=language).generate([Example("", audio=row["audio"]) for row in clips()[:2]])
+        load(engine, beams=beams, language=language).generate([Request(audio=row["audio"]) for row in clips()[:2]])
     )
     prompt = processor.tokenizer.convert_tokens_to_ids(
         ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
@@ -130,9 +130,7 @@ def test_log_probs_match_a_plain_forward_pass(engine, beams, language):
 def test_speech_after_30_seconds_is_transcribed(tmp_path, engine):
     first, last = (audio.decode(row["audio"]) for row in clips()[:2])
     path = saved(tmp_path / "long.wav", np.r_[first, np.zeros(30 * audio.RATE, np.float32)[: 27 * audio.RATE], last])
-    [output] = in_order(
-        load(engine, language="en").generate([Example("1", audio=path)], Needs(embeddings=engine != "ct2"))
-    )
+    [output] = in_order(load(engine, language="en").generate([Request(audio=path)], Needs(embeddings=engine != "ct2")))
     assert make_metric("wer").score([output.text], [[clips()[0]["text"] + " " + clips()[1]["text"]]])[0] < 0.35
     assert output.tokens.count("<|endoftext|>") == 2
     assert len(output.logprobs) == len(output.entropies) == output.output_tokens
@@ -154,7 +152,7 @@ def test_silence_works_and_a_broken_file_is_that_rows_error(tmp_path, engine):
 
 
 def test_the_proxys_encoder_is_whispers_without_the_padding(tmp_path):
-    examples = [Example("", audio=saved(tmp_path / f"{seconds}.wav", tone(seconds))) for seconds in (2, 30)]
+    examples = [Request(audio=saved(tmp_path / f"{seconds}.wav", tone(seconds))) for seconds in (2, 30)]
     short, full = dict(load_encoder(fetch(TINY), "float32", Hardware()).encode(examples)).values()
     features = transformers.WhisperFeatureExtractor.from_pretrained(TINY)(
         audio.decode(examples[1].audio), sampling_rate=audio.RATE, return_tensors="pt"

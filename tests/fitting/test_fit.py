@@ -19,7 +19,7 @@ def resampled(population, target, rule, rows, samples):
     truth, found = Replayed(population), []
     for seed in range(samples):
         outcome = truth.outcome(
-            fitting.fit_cascade(drawn(population, rows, seed), target, make_rule(rule), seed)._stages
+            fitting.fit_cascade(drawn(population, rows, seed), target, make_rule(rule), seed).fitted.stages
         )
         broke = outcome.quality.mean() < target.factor * population.quality[-1].mean() - target.allowance
         found.append((broke, outcome.decisions.cost.mean() / population.cost[-1].mean()))

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import openai
 import pytest
+from smallfirst.gateway.batcher import Batcher
 
 import smallfirst as sf
 from smallfirst.cascade.stage import Threshold
-from smallfirst.gateway.batcher import Batcher
 from tests.support.helpers import SHARED, chat, needs_shared_data
 from tests.support.serving import serving
 from tests.support.tiny_models import SMALL, tiny_model
@@ -24,7 +24,9 @@ def fitted(tmp_path_factory):
     models = [tiny_model("llama-chat"), SMALL]
     recording = sf.record(TEXTS, models, folder / "r", max_new_tokens=24, precision="float32", metric="chrf")
     cascade = sf.fit(recording, defer=1, rule="chow-sum")
-    cascade._stages = (replace(cascade._stages[0], threshold=Threshold(1.0)), cascade._stages[1])  # all defer
+    cascade.fitted = replace(
+        cascade.fitted, stages=(replace(cascade.fitted.stages[0], threshold=Threshold(1.0)), cascade.fitted.stages[1])
+    )  # all defer
     cascade.save(folder / "c")
     return cascade, folder / "c"
 

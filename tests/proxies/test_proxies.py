@@ -8,7 +8,7 @@ import transformers
 from sklearn.covariance import LedoitWolf
 
 import smallfirst as sf
-from smallfirst.core.example import Example
+from smallfirst.core.request import Request
 from smallfirst.proxies.cache import state_cache
 from smallfirst.proxies.head import MEMBERS, Head, batched
 from smallfirst.proxies.losses import LOSSES, SoftRank
@@ -111,7 +111,7 @@ def test_other_poolings_and_losses_learn(fitted, pooling, loss):
 def test_a_long_text_is_read_to_its_end(fitted):
     encoder, start = sf.Proxy.load(fitted[0])._predictor.encoder, "sky blue " * 700
     texts = [start + "river", start + "bridge", "sky " * 40_000]
-    found = dict(encoder.encode([Example("", text) for text in texts]))
+    found = dict(encoder.encode([Request(text) for text in texts]))
     assert len(found[0]) == len(encoder.tokenizer(texts[0]).input_ids) > 1024
     assert not torch.allclose(found[0][-1], found[1][-1], atol=0.1)
     assert "at most 32,768 tokens" in found[2]

@@ -11,7 +11,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.state import join_state, split_state
 from smallfirst.rules import paper_recipe, transformer_training
-from smallfirst.rules.base import Lesson, Rule, scores
+from smallfirst.rules.base import LearningRows, Rule, scores
 from smallfirst.rules.features import quantile_features
 from smallfirst.rules.learning import out_of_fold
 from smallfirst.rules.network import Problem, forward
@@ -21,7 +21,7 @@ from smallfirst.stats.curves import Curve
 
 
 @cache
-def lesson(rows=500, seed=0, binary=True, telling="logprobs"):
+def learning_rows(rows=500, seed=0, binary=True, telling="logprobs"):
     """The small model fails where the `telling` signal says so. The other signals are noise."""
     random = np.random.default_rng(seed)
     hard = random.random(rows)
@@ -44,20 +44,28 @@ def lesson(rows=500, seed=0, binary=True, telling="logprobs"):
         )
     table = Outputs.of(outputs)
     small = (hard + random.normal(0, 0.1, rows) < 0.6).astype(float) if binary else 1 - hard
-    return Lesson(table.with_next(table), small, np.ones(rows), np.arange(rows), seed)
+    return LearningRows(
+        table.with_column("next_first_embedding", table.column("first_embedding")).with_column(
+            "next_encoder_embedding", table.column("encoder_embedding")
+        ),
+        small,
+        np.ones(rows),
+        np.arange(rows),
+        seed,
+    )
 
 
 def apgr(name, recipe="fast", **kind):
-    [rule] = make_rule(name, recipe).fit_each([lesson(**kind)])
-    unseen = lesson(**{**kind, "seed": 1})
+    [rule] = make_rule(name, recipe).fit_each([learning_rows(**kind)])
+    unseen = learning_rows(**{**kind, "seed": 1})
     return Curve.of(scores(rule, unseen.outputs), unseen.small, unseen.large).apgr
 
 
 @pytest.mark.parametrize("name", [*RULES, "chow-quantile-0.4"])
 @pytest.mark.parametrize("binary", [True, False])
 def test_every_rule_ranks_saves_and_defers_what_it_cannot_score(name, binary):
-    [rule] = make_rule(name).fit_each([lesson(binary=binary)])
-    unseen = lesson(seed=1, binary=binary)
+    [rule] = make_rule(name).fit_each([learning_rows(binary=binary)])
+    unseen = learning_rows(seed=1, binary=binary)
     found = scores(rule, unseen.outputs)
     best = Curve.of(-unseen.gain, unseen.small, unseen.large).apgr
     assert Curve.of(found, unseen.small, unseen.large).apgr == pytest.approx(
@@ -106,19 +114,21 @@ def test_a_rule_finds_the_signal_that_only_it_reads(telling, reads_it, blind):
 
 
 def test_auto_leans_on_the_simple_rule_where_rows_say_nothing():
-    rows = lesson(rows=60)
+    rows = learning_rows(rows=60)
     alike = []
     for seed in range(10):
-        noise = Lesson(rows.outputs, np.random.default_rng(seed).permutation(rows.small), rows.large, rows.groups, 0)
+        noise = LearningRows(
+            rows.outputs, np.random.default_rng(seed).permutation(rows.small), rows.large, rows.groups, 0
+        )
         [rule] = make_rule("auto").fit_each([noise])
         alike.append(np.corrcoef(scores(rule, rows.outputs), scores(make_rule("chow-average"), rows.outputs))[0, 1])
     assert np.median(alike) > 0.95
 
 
 def test_auto_prefers_the_cheaper_of_two_equal_gains():
-    rows = lesson()
+    rows = learning_rows()
     read = rows.outputs.numbers("input_tokens")
-    [rule] = make_rule("auto").fit_each([Lesson(rows.outputs, rows.small, rows.large, rows.groups, 0, cost=read)])
+    [rule] = make_rule("auto").fit_each([LearningRows(rows.outputs, rows.small, rows.large, rows.groups, 0, cost=read)])
     first = np.argsort(scores(rule, rows.outputs))[:100]
     assert read[first].mean() < 0.7 * read.mean()
     assert rows.gain[first].mean() > 0.7
@@ -126,8 +136,8 @@ def test_auto_prefers_the_cheaper_of_two_equal_gains():
 
 def test_the_label_is_large_right_and_small_wrong():
     small, large = np.array([0.0, 0, 1, 1]), np.array([0.0, 1, 0, 1])
-    assert list(Problem.of(Lesson(None, small, large, np.arange(4), 0)).targets) == [0, 1, 0, 0]
-    graded = Problem.of(Lesson(None, small / 2, large, np.arange(4), 0))
+    assert list(Problem.of(LearningRows(None, small, large, np.arange(4), 0)).targets) == [0, 1, 0, 0]
+    graded = Problem.of(LearningRows(None, small / 2, large, np.arange(4), 0))
     assert not graded.binary
     assert np.corrcoef(graded.targets, large - small / 2)[0, 1] == pytest.approx(1)
 
@@ -140,7 +150,7 @@ def test_the_papers_recipe_learns_with_the_papers_shapes(monkeypatch):
         ("post-hoc-quantile", [(22, 32), *[(32, 32)] * 3, (32, 1)]),
         ("post-hoc-embed-1", [(30, 8), (8, 1)]),
     ]:
-        for rule in make_rule(name, "paper").fit_each([lesson(rows=40), lesson(rows=60, binary=False)]):
+        for rule in make_rule(name, "paper").fit_each([learning_rows(rows=40), learning_rows(rows=60, binary=False)]):
             assert [weights.shape for key, weights in rule.weights.items() if key.startswith("w")] == shapes
 
 
@@ -151,7 +161,7 @@ def test_numpy_scores_equal_the_torch_networks():
     for index in range(2):
         np.testing.assert_allclose(forward(stack.export(index), features[index].numpy()), expected[index], atol=1e-5)
 
-    network, rule, outputs = transformer_training.Network(), PostHocTransformer(), lesson().outputs
+    network, rule, outputs = transformer_training.Network(), PostHocTransformer(), learning_rows().outputs
     rule.weights = network.export()
     [(rows, tokens, real)] = Sequences(outputs).batches(np.arange(len(outputs)), len(outputs))
     expected = -network(torch.tensor(tokens).float(), torch.tensor(real)).detach()
@@ -163,8 +173,8 @@ class Memoriser(Rule):
 
     name, learns = "memoriser", True
 
-    def fit(self, lesson):
-        self.seen = dict(zip(lesson.outputs.values("text"), -lesson.gain, strict=True))
+    def fit(self, learning_rows):
+        self.seen = dict(zip(learning_rows.outputs.values("text"), -learning_rows.gain, strict=True))
 
     def score(self, outputs):
         return np.array([self.seen.get(text, 0.0) for text in outputs.values("text")])
@@ -173,12 +183,12 @@ class Memoriser(Rule):
 def test_no_row_is_scored_by_a_rule_that_saw_its_group():
     groups = np.arange(200) // 2
     outputs = Outputs.of([Output(text=str(group), logprobs=[-1.0]) for group in groups])
-    rows = Lesson(outputs, (groups % 2).astype(float), np.ones(200), groups, 0)
+    rows = LearningRows(outputs, (groups % 2).astype(float), np.ones(200), groups, 0)
     assert all(np.ptp(run) == 0 for run in out_of_fold(Memoriser(), rows, runs=2))
 
 
 def test_a_selection_of_outputs_reads_like_a_copy():
-    listed = [*lesson(rows=60).outputs, Output(error="failed")]
+    listed = [*learning_rows(rows=60).outputs, Output(error="failed")]
     whole, random = Outputs.of(listed), np.random.default_rng(0)
     whole.ragged("logprobs").sorted  # noqa: B018
     first, second = random.integers(60, size=40), random.random(40) < 0.5

@@ -4,16 +4,15 @@ import os
 import re
 import time
 
+import smallfirst as sf
 from smallfirst.core.hashing import unit_interval
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Signature
-from smallfirst.engines import registry
-from smallfirst.engines.base import Engine
 
 BATCH = 8
 
 
-class FakeEngine(Engine):
+class FakeEngine(sf.Engine):
     calls = []  # (model, prompt)
     loaded = 0
     most_loaded = 0
@@ -36,7 +35,7 @@ class FakeEngine(Engine):
             yield [(at, self._output(examples[at])) for at in range(first, min(first + BATCH, len(examples)))]
 
     def _output(self, example):
-        prompt = example.prompt or example.messages[-1]["content"]
+        prompt = example.prompt or example.messages[-1].text
         FakeEngine.calls.append((self.model, prompt))
         if "refuse" in prompt or (self.model == "small" and "large only" in prompt):
             return Output(error=f"{self.model} refuses this input.", seconds=0.0)
@@ -62,7 +61,7 @@ class _Weights:
 
 
 def install():
-    registry.ENGINES["fake"] = (__name__, "FakeEngine", None)
+    sf.register_engine("fake", FakeEngine)
 
 
 def sums(rows, start=0):

@@ -1,14 +1,13 @@
 """The command line with an engine that takes no time, so that what is measured is the rest."""
 
+import smallfirst as sf
 from smallfirst.cli.main import main
 from smallfirst.core.output import Output
 from smallfirst.core.signature import Signature
-from smallfirst.engines import registry
-from smallfirst.engines.base import Engine
 from tests.support.upstream import answer, doubt
 
 
-class InstantEngine(Engine):
+class InstantEngine(sf.Engine):
     @classmethod
     def sign(cls, spec, decoding, hardware):
         return Signature(model=spec.model, revision="1", engine="instant", precision="exact", decoding=decoding)
@@ -28,5 +27,5 @@ class InstantEngine(Engine):
 
 
 if __name__ == "__main__":
-    registry.ENGINES["instant"] = (__name__, "InstantEngine", None)
+    sf.register_engine("instant", InstantEngine)
     main()

@@ -28,7 +28,7 @@ def drawn(population, rows, seed):
 
 
 def on_population(cascade, population):
-    outcome = Replayed(population).outcome(cascade._stages)
+    outcome = Replayed(population).outcome(cascade.fitted.stages)
     return outcome.quality.mean(), outcome.decisions.cost.mean()
 
 

@@ -30,8 +30,9 @@ def run(
     A row that cannot be read or answered gets a line with its `error`, and the job goes on.
     """
     loaded = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)
-    loaded._place(config, device, batch_size)
+    loaded.loader = loaded.loader.changed(config, device, batch_size)
     require_another_file(data, Path(out))
-    inputs, total = read_inputs(data, loaded._template, encoding, COLUMNS if carry else None)
+    inputs, total = read_inputs(data, loaded.fitted.template, encoding, COLUMNS if carry else None)
     with connected(ray):
-        return run_cascade(loaded._on_cluster() if ray else loaded, inputs, total, Path(out), carry)
+        placed = Cascade(loaded.fitted, loaded.loader.on_cluster()) if ray else loaded
+        return run_cascade(placed, inputs, total, Path(out), carry)

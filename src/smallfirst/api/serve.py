@@ -5,6 +5,7 @@ from pathlib import Path
 
 from smallfirst.api.record import model_names
 from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath
@@ -60,13 +61,15 @@ def serve(
         log.warning("Without --record-to, only the last model runs.")
         audit = 0
     named, hardware = read_config(config), Hardware(device, batch_size)
-    served: Cascade | list[Stage]
+    served: Fitted | list[Stage]
     if cascade is None:
         names = model_names(models or ())
         served = [_stage(name, name == names[-1], max_new_tokens, named, hardware) for name in names]
     else:
-        served = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)
-        named, hardware = named or served._config, hardware if device or batch_size else served._hardware
+        loaded = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)
+        served = loaded.fitted
+        named = named or loaded.loader.config
+        hardware = hardware if device or batch_size else loaded.loader.hardware
     folder = Path(record_to) if record_to else None
     server.serve(served, server.Settings(host, port, audit, folder, metric, timeout, max_requests, named, hardware))
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
 from smallfirst.core.text import count
 from smallfirst.data.row import Row, as_text
-from smallfirst.engines.remote.faults import Faults
-from smallfirst.engines.remote.replies import Json, Malformed, output_of
+from smallfirst.engines.faults import Faults
+from smallfirst.protocols.openai.replies import Malformed, output_of
 from smallfirst.recording.exchange import OUTPUT_KEYS
 
 

@@ -16,7 +16,7 @@ CHUNK = 16384  # examples for which the models are loaded once
 
 def force_model(writer: Writer, model: Model, hardware: Hardware) -> None:
     """Store the model's uncertainty along each reference or, without --teacher-force, along its own output."""
-    from smallfirst.engines.transformers.forcing import teacher_force
+    from smallfirst.engines.forcing import teacher_force
 
     assert model.forcing
     done = lookup(writer, model.uncertainty, ["case"], lambda: True)

@@ -10,20 +10,21 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log, progress
+from smallfirst.core.spending import Account
 from smallfirst.core.text import count
 from smallfirst.engines import registry
+from smallfirst.engines.asking import within_budget
 from smallfirst.engines.base import Engine, Needs
-from smallfirst.engines.remote.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN
+from smallfirst.engines.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN, TIMEOUT, Faults
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.missing import Missing
 from smallfirst.recording.parts import outputs_table
 from smallfirst.recording.writer import Writer
 
-WINDOW = 4096  # examples that are sorted into batches together
 PROBES = 4
 FAILURES_IN_A_ROW = 32
 
-Made = list[tuple[Example, Output]]
+Answered = list[tuple[Example, Output]]
 
 
 def run_models(writer: Writer, names: Sequence[str], job: Job) -> None:
@@ -42,19 +43,24 @@ def _needs(writer: Writer, model: Model, job: Job) -> Needs:
     return Needs(len(models) == 1 or model != models[-1] if asked is None else asked, job.embeddings)
 
 
-def _generate(engine: Engine, model: Model, examples: Iterator[Example], needs: Needs, job: Job) -> Iterator[Made]:
-    while window := list(islice(examples, 1)):
-        if not (size := job.spending.allows(model.name, model.prices, engine.window or WINDOW)):
-            return
-        window += islice(examples, size - 1)
-        for finished in engine.generate(window, needs):
-            for _, output in finished:
-                job.spending.add(model.name, model.prices, output)
-            yield [(window[position], output) for position, output in finished]
+def _generate(
+    engine: Engine, account: Account, examples: Iterator[Example], needs: Needs, faults: Faults
+) -> Iterator[Answered]:
+    for answered in within_budget(engine, account, examples, needs):
+        for _, output in answered if needs.logprobs else ():
+            faults.note(account.model, output)
+        yield answered
 
 
-def _store(writer: Writer, model: Model, made: Made) -> None:
-    writer.append(model.outputs, outputs_table([one.input_hash for one, _ in made], [output for _, output in made]))
+def _account(model: Model, job: Job) -> Account:
+    assert model.signature
+    return Account(job.spending, model.name, model.signature, model.prices)
+
+
+def _store(writer: Writer, model: Model, answered: Answered) -> None:
+    writer.append(
+        model.outputs, outputs_table([example.key for example, _ in answered], [output for _, output in answered])
+    )
 
 
 def _probe(writer: Writer, model: Model, job: Job) -> None:
@@ -65,17 +71,22 @@ def _probe(writer: Writer, model: Model, job: Job) -> None:
             log.warning(f"{model.name} was recorded without log-probs, so it can only end a cascade or follow a proxy.")
         return
     with registry.loaded(model.signature, replace(job.hardware, pool=None)) as engine:
-        made = [pair for some in _generate(engine, model, islice(missing, PROBES), needs, job) for pair in some]
-    faults = Counter(output.fault for _, output in made)
-    if made and all(output.error for _, output in made) and (faults[SERVER_DOWN] or len(made) == PROBES):
-        raise SmallfirstError(str(made[0][1].error))
+        batches = _generate(engine, _account(model, job), islice(missing, PROBES), needs, Faults())
+        answered = [pair for batch in batches for pair in batch]
+    faults = Counter(output.fault for _, output in answered)
+    if (
+        answered
+        and all(output.error for _, output in answered)
+        and (faults[SERVER_DOWN] or faults[TIMEOUT] or len(answered) == PROBES)
+    ):
+        raise SmallfirstError(str(answered[0][1].error))
     broken = [fault for fault in faults.elements() if fault in OF_THE_SERVER]
-    if 2 * len(broken) >= len(made) > 0 and model != writer.manifest.models[-1]:
+    if 2 * len(broken) >= len(answered) > 0 and model != writer.manifest.models[-1]:
         raise SmallfirstError(
-            f"Stopped after {count(len(made), 'request')}, since {model.name} {FAULTS[str(broken[0])]}. "
+            f"Stopped after {count(len(answered), 'request')}, since {model.name} {FAULTS[str(broken[0])]}. "
             "To record it without log-probs, for a proxy to route, set logprobs = false for it in models.toml."
         )
-    _store(writer, model, made)
+    _store(writer, model, answered)
 
 
 def _run(writer: Writer, model: Model, job: Job) -> None:
@@ -84,7 +95,7 @@ def _run(writer: Writer, model: Model, job: Job) -> None:
     missing = Missing(writer, model, job.embeddings and not model.signature.server)
     if missing.redone:
         writer.update(tables=writer.without_qualities())  # a second run may not give the very same texts
-    if not len(missing) or not job.spending.allows(model.name, model.prices, 1):
+    if not len(missing) or (job.spending.stopped and model.prices):
         return
     errors, first_error, faults, in_a_row = 0, None, 0, 0
     spent = (lambda: str(job.spending)) if model.prices else None
@@ -92,18 +103,18 @@ def _run(writer: Writer, model: Model, job: Job) -> None:
         registry.loaded(model.signature, job.hardware.for_model(model.name, job.config)) as engine,
         progress(model.name, len(missing), note=spent) as advance,
     ):
-        for made in _generate(engine, model, iter(missing), _needs(writer, model, job), job):
-            _store(writer, model, made)
-            for example, output in made:
+        for answered in _generate(engine, _account(model, job), iter(missing), _needs(writer, model, job), Faults()):
+            _store(writer, model, answered)
+            for example, output in answered:
                 errors, faults = errors + bool(output.error), faults + (output.fault in FAULTS)
                 first_error = first_error or (output.error and f"example {example.id}: {output.error}")
                 # An earlier model's failure is an outcome: a cascade defers that input.
                 if output.error and model == writer.manifest.models[-1]:
                     job.failures.add(example.id, f"example {example.id}: {output.error}")
-                in_a_row = in_a_row + 1 if output.fault == SERVER_DOWN else 0
+                in_a_row = in_a_row + 1 if output.fault in (SERVER_DOWN, TIMEOUT) else 0
                 if in_a_row == FAILURES_IN_A_ROW:
                     raise SmallfirstError(f"{output.error} Then repeat the command: finished work is kept.")
-            advance(len(made))
+            advance(len(answered))
     writer.merge(model.outputs)
     if errors:
         log.warning(f"{model.name} gave no output for {count(errors, 'example')}. The first is {first_error}")

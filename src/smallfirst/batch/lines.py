@@ -77,7 +77,7 @@ def encoded(lines: Iterable[Line]) -> bytes:
 
 def _hash(given: Input) -> bytes:
     row, carried = given
-    return digest(row.id, row.input_hash if isinstance(row, Example) else None, carried).encode() + b"\n"
+    return digest(row.id, row.key if isinstance(row, Example) else None, carried).encode() + b"\n"
 
 
 def journal_of(out: Path) -> Path:

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from smallfirst.batch.lines import FIRST_WINDOW, Input, Line, Tally, Work
 from smallfirst.batch.sinks import deliver, is_pipe
-from smallfirst.cascade.cascade import WINDOW, Cascade
+from smallfirst.cascade.cascade import WINDOW, Answer, Cascade
+from smallfirst.cascade.storage import fingerprint
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
@@ -23,6 +24,7 @@ COLUMNS = {
     "deferred": pa.bool_(),
     "score": pa.float64(),
     "cost": pa.float64(),
+    "tool_calls": pa.string(),  # JSON, in a table
 }
 
 
@@ -54,22 +56,28 @@ class RunSummary(Tally):
         return f"{where} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}.{blind}"
 
 
+def _fields(answer: Answer) -> Line:
+    if answer.error is not None:
+        return {"error": answer.error}
+    return {name: getattr(answer, name) for name in COLUMNS} | ({} if answer.cost >= 0 else {"cost": None})
+
+
 def run_cascade(cascade: Cascade, inputs: Iterator[Input], total: int | None, out: Path, carry: bool) -> RunSummary:
-    models = cascade._loaded()
+    runner = cascade.loader.runner(cascade.fitted)
 
     def do(examples: Sequence[Example]) -> list[Line]:
-        # Without an earlier model, the rest of the job would be paid for at the last one's price.
-        for failed, error in models.outages.values():
-            if failed >= FAILURES_IN_A_ROW:
-                models.outages.clear()
-                raise SmallfirstError(f"Stopped after {failed:,} failures in a row: {error} Then repeat the command.")
-        lines: list[Line] = []
-        for answer in cascade._answer(examples):
-            fields = {name: getattr(answer, name) for name in COLUMNS} | ({} if answer.cost >= 0 else {"cost": None})
-            lines.append(fields if answer.error is None else {"error": answer.error})
-        return lines
+        # Without an earlier model or its signal, the rest of the job would be paid for at the last one's price.
+        for model in runner.models.values():
+            if (troubles := model.troubles) >= FAILURES_IN_A_ROW:
+                model.troubles = 0
+                raise SmallfirstError(
+                    f"Stopped after {troubles:,} failures in a row: {model.latest_trouble} Then repeat the command."
+                )
+        return list(map(_fields, cascade.answer_requests(examples)))
 
-    summary, window = RunSummary(out, cost_unit=models.unit), max(one.window or 0 for one in models.engines.values())
-    work = Work(do, "cascade", digest(cascade._fingerprint(), carry), window or WINDOW, window or FIRST_WINDOW)
+    summary = RunSummary(out, cost_unit=runner.unit)
+    window = max(model.backend.engine.window or 0 for model in runner.models.values())
+    maker = digest(fingerprint(cascade.fitted, cascade.loader.config), carry)
+    work = Work(do, "cascade", maker, window or WINDOW, window or FIRST_WINDOW)
     deliver(work, inputs, total, COLUMNS, summary)
     return summary

@@ -1,86 +1,131 @@
 """The one piece of code that decides to defer, for a replay, a live run and the gateway alike."""
 
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
-from operator import methodcaller
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from smallfirst.cascade.stage import Stage
-from smallfirst.core.arrays import Floats, Ints
+from smallfirst.cascade.steps import Done, Fetch, Generate, Route, Score, Step
+from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.rules.router import RouteOnly
 
 
-class Source(Protocol):
-    """Where outputs come from: a recording, or the models themselves."""
-
-    ties: Floats
-
-    def route(self, stage: Stage, rows: Ints) -> tuple[Floats, Floats]:
-        """The scores that the stage's proxy gives these rows' inputs, and each one's cost."""
-
-    def run(self, stage: Stage, rows: Ints) -> Floats:
-        """Have the stage's model answer these rows, and give each one's cost."""
-
-    def score(self, stage: Stage, following: Stage, rows: Ints) -> tuple[Floats, Floats]:
-        """The scores of those answers, and the cost of whatever part of the following model the rule read."""
-
-
 @dataclass(frozen=True)
+class Bypass:
+    """The rows that the rules were not fitted for, and the model that answers them instead."""
+
+    rows: Mask
+    model: str
+
+
+@dataclass
 class Decisions:
-    stage: Ints  # which stage answered each row
-    score: Floats  # the last score that each row was given; NaN for none
-    costs: Floats  # of the models, shaped [stages, rows]
-    routing: Floats  # the proxy's cost for each row
-    seen: Ints  # how many rows each stage's model ran on
-    missing: int  # how often a row deferred for want of a signal
+    """Filled in as the steps are done, so that it also tells what an abandoned request has cost."""
+
+    models: tuple[str, ...]  # the stages', and then any that only a bypass uses
+    size: int
+    stage: Ints = field(init=False)  # which model answered each row
+    score: Floats = field(init=False)  # the last score that each row was given; NaN for none
+    first_score: Floats = field(init=False)  # and the first; minus infinity where that lacked a signal
+    costs: Floats = field(init=False)  # of the models, shaped [models, rows]
+    routing: Floats = field(init=False)  # the proxy's cost for each row
+    seen: Ints = field(init=False)  # how many rows each model ran on
+    missing: int = 0  # how often a row deferred without a score
+
+    def __post_init__(self) -> None:
+        self.stage = np.zeros(self.size, dtype=np.int64)
+        self.score = np.full(self.size, np.nan)
+        self.first_score = np.full(self.size, np.nan)
+        self.costs = np.zeros((len(self.models), self.size))
+        self.routing = np.zeros(self.size)
+        self.seen = np.zeros(len(self.models), dtype=np.int64)
 
     @property
     def cost(self) -> Floats:
         return np.asarray(self.costs.sum(axis=0) + self.routing)
 
+    def note(self, rows: Ints, scores: Floats, first: bool) -> None:
+        unscored = scores == -np.inf
+        self.score[rows] = np.where(unscored, np.nan, scores)
+        self.missing += int(unscored.sum())
+        if first:
+            self.first_score[rows] = scores
 
-def decide(stages: Sequence[Stage], source: Source) -> Decisions:
-    steps, result = deciding(stages, source.ties), None
+
+class Deciding:
+    """Passes rows down the stages. Each model sees only what the one before it deferred."""
+
+    def __init__(self, stages: Sequence[Stage], ties: Floats, bypass: Bypass | None = None) -> None:
+        self._stages = stages
+        self._ties = ties
+        self._bypass = bypass
+        models = [stage.model for stage in stages] + ([bypass.model] if bypass else [])
+        self.decisions = Decisions(tuple(dict.fromkeys(models)), len(ties))
+
+    def by(self, perform: Callable[[Step], Done]) -> Decisions:
+        steps = self._steps()
+        step = next(steps, None)
+        while step:
+            step = _after(steps, perform(step))
+        return self.decisions
+
+    async def awaiting(self, perform: Callable[[Step], Awaitable[Done]]) -> Decisions:
+        steps = self._steps()
+        step = next(steps, None)
+        while step:
+            step = _after(steps, await perform(step))
+        return self.decisions
+
+    def _steps(self) -> Generator[Step, Done, None]:
+        rows = np.flatnonzero(~self._bypass.rows) if self._bypass else np.arange(len(self._ties))
+        for index, stage in enumerate(self._stages):
+            if not len(rows):
+                break
+            self.decisions.stage[rows] = index
+            onward = (yield from self._skipping(index, rows)) if stage.skip else np.zeros(len(rows), dtype=bool)
+            asked = rows[~onward]
+            if len(asked):
+                yield from self._generating(index, stage, asked)
+            if len(asked) and stage.threshold:
+                onward[~onward] = stage.threshold.defers((yield from self._scoring(index, asked)), self._ties[asked])
+            rows = rows[onward]
+        if self._bypass and self._bypass.rows.any():
+            rows = np.flatnonzero(self._bypass.rows)
+            index = self.decisions.models.index(self._bypass.model)
+            self.decisions.stage[rows] = index
+            yield from self._generating(index, Stage(self._bypass.model), rows)
+
+    def _skipping(self, index: int, rows: Ints) -> Generator[Step, Done, Mask]:
+        stage = self._stages[index]
+        done = yield Route(stage, rows)
+        assert stage.skip
+        assert done.scores is not None
+        self.decisions.routing[rows] += done.costs
+        self.decisions.note(rows, done.scores, first=index == 0)
+        return stage.skip.threshold.defers(done.scores, self._ties[rows])
+
+    def _generating(self, index: int, stage: Stage, rows: Ints) -> Generator[Step, Done, None]:
+        self.decisions.seen[index] += len(rows)
+        # This replaces the cost of the model's start, which is a part of its whole run.
+        self.decisions.costs[index, rows] = (yield Generate(stage, rows)).costs
+
+    def _scoring(self, index: int, rows: Ints) -> Generator[Step, Done, Floats]:
+        stage, following = self._stages[index : index + 2]
+        assert stage.rule
+        for call in stage.rule.paid_calls:
+            self.decisions.costs[index + 1, rows] = (yield Fetch(call, stage, following, rows)).costs
+        earlier = tuple(before.model for before in self._stages[:index] if not before.skip)
+        scores = (yield Score(stage, following, earlier, rows)).scores
+        assert scores is not None
+        # A pure router's score is its proxy's, unless the output was unacceptable.
+        noted = scores == -np.inf if isinstance(stage.rule, RouteOnly) else slice(None)
+        self.decisions.note(rows[noted], scores[noted], first=index == 0 and not stage.skip)
+        return scores
+
+
+def _after(steps: Generator[Step, Done, None], done: Done) -> Step | None:
     try:
-        while True:
-            result = steps.send(result)(source)
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
-
-
-def deciding(stages: Sequence[Stage], ties: Floats) -> Generator[Callable[[Any], Any], Any, Decisions]:
-    """Pass the rows down the stages. Each model sees only what the one before it deferred.
-
-    It yields each call that it wants made on a source, so that the gateway can await it.
-    """
-    size = len(ties)
-    answered, score, costs = np.zeros(size, dtype=np.int64), np.full(size, np.nan), np.zeros((len(stages), size))
-    routing, seen = np.zeros(size), np.zeros(len(stages), dtype=np.int64)
-    rows, missing = np.arange(size), 0
-
-    def note(scored: Ints, scores: Floats) -> int:
-        score[scored] = np.where(scores == -np.inf, np.nan, scores)
-        return int((scores == -np.inf).sum())
-
-    for index, stage in enumerate(stages):
-        if not len(rows):
-            break
-        answered[rows], onward = index, np.zeros(len(rows), dtype=bool)
-        if stage.skip:
-            scores, routing[rows] = yield methodcaller("route", stage, rows)
-            onward = stage.skip.threshold.defers(scores, ties[rows])
-            missing += note(rows, scores)
-        own = rows[~onward]
-        seen[index] = len(own)
-        if len(own):
-            costs[index, own] = yield methodcaller("run", stage, own)
-        if len(own) and stage.threshold:
-            # A deferred row pays for the start as a part of the following model's whole run.
-            scores, costs[index + 1, own] = yield methodcaller("score", stage, stages[index + 1], own)
-            onward[~onward] = stage.threshold.defers(scores, ties[own])
-            told = scores == -np.inf if isinstance(stage.rule, RouteOnly) else slice(None)
-            missing += note(own[told], scores[told])
-        rows = rows[onward]
-    return Decisions(answered, score, costs, routing, seen, missing)
+        return steps.send(done)
+    except StopIteration:
+        return None

@@ -6,21 +6,35 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.form import RequestForm
+from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.stage import Skip, Stage, Threshold
 from smallfirst.cascade.summary import Summary
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import Stored
+from smallfirst.core.files import Stored, only_writer, read_json, require_own_folder, write_json
 from smallfirst.core.hashing import digest
 from smallfirst.core.imports import is_import_path
 from smallfirst.core.prices import Price, Prices
-from smallfirst.core.signature import Signature
-from smallfirst.core.state import ARRAYS_FILE, Arrays, join_state, split_state
+from smallfirst.core.signature import Server, Signature
+from smallfirst.core.state import (
+    ARRAYS_FILE,
+    Arrays,
+    arrays_name,
+    join_state,
+    read_arrays,
+    remove_other_arrays,
+    split_state,
+    write_arrays,
+)
 from smallfirst.data.template import Template
+from smallfirst.engines.spec import Config
 from smallfirst.proxies.saved import Saved as SavedProxy
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
 
 FILE = "cascade.json"
+FORMAT_1_POLICY = Policy(cut_off_within=None)
 PROXY = "proxy."  # the prefix of its arrays
 
 Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -46,29 +60,100 @@ class SavedStage(Stored):
 
 
 class Saved(Stored):
-    format_version: int = 1
+    format_version: int = 2
     stages: Annotated[tuple[SavedStage, ...], Field(min_length=1)]
     template: Template
     fit: Summary
+    # The defaults are how a cascade of format 1 was tested.
+    policy: Policy = FORMAT_1_POLICY
+    form: RequestForm = RequestForm()
     arrays: Annotated[str, Field(pattern=ARRAYS_FILE)]
-    checksum: str  # of the stages, since an edit to them would void the promise unnoticed
+    checksum: str  # since an edit would void the promise unnoticed
 
     @model_validator(mode="after")
     def _ends_in_an_answer(self) -> Self:
         gated = [(stage.rule is not None, stage.threshold is not None) for stage in self.stages]
         if gated != [(True, True)] * (len(gated) - 1) + [(False, False)] or len(gated) != len(self.fit.expected.stages):
             raise ValueError("every stage but the last needs a rule and a threshold")
-        if self.checksum != checksum(self.stages):
-            raise ValueError("its stages have been edited")
+        if self.format_version == 1 and self.model_fields_set & {"policy", "form"}:
+            raise ValueError("it has been edited")
+        if self.checksum != (_checksum_of(self.stages) if self.format_version == 1 else self.whole_checksum()):
+            raise ValueError("its stages have been edited" if self.format_version == 1 else "it has been edited")
         return self
 
+    def whole_checksum(self) -> str:
+        return digest(self.model_dump(mode="json", exclude={"checksum", "format_version"}, exclude_defaults=True))
 
-def checksum(stages: Sequence[SavedStage]) -> str:
+
+def save(fitted: Fitted, folder: Path) -> None:
+    saved, arrays = _saved(fitted)
+    require_own_folder(folder, FILE, "cascade")
+    with only_writer(folder / ".lock", folder):
+        write_arrays(folder, arrays)
+        write_json(folder / FILE, saved)
+        remove_other_arrays(folder, saved.arrays)
+
+
+def load(folder: Path, allowed_rules: Collection[str]) -> Fitted:
+    while True:
+        written = _when_written(folder)
+        saved = read_json(folder / FILE, Saved, "cascade", "`smallfirst fit`")
+        try:
+            arrays = read_arrays(folder / saved.arrays)
+            break
+        except (SmallfirstError, FileNotFoundError):
+            # A save may have removed the arrays since, and a later one may even have put them back.
+            if _when_written(folder) == written:
+                raise
+    stages = tuple(_restored_stage(stage, arrays, allowed_rules, folder) for stage in saved.stages)
+    rows = arrays["fitted_rows"]
+    return Fitted(stages, saved.template, saved.fit, rows, arrays["fitted_scores"], saved.policy, saved.form)
+
+
+def _when_written(folder: Path) -> tuple[int, int] | None:
+    status = (folder / FILE).stat() if (folder / FILE).is_file() else None
+    return status and (status.st_ino, status.st_mtime_ns)
+
+
+def identity(fitted: Fitted) -> str:
+    """The checksum in its cascade.json, by which a recording names the cascade that served a row."""
+    return _saved(fitted)[0].checksum
+
+
+def fingerprint(fitted: Fitted, config: Config) -> str:
+    """Equal for cascades that give the same answers. That of format 1 has not changed, so its jobs can be finished."""
+    arrays: Arrays = {}
+    stages = _checksum_of(_saved_stages(fitted.stages, arrays))
+    located = [
+        config[stage.model].model_dump(exclude={*Server.model_fields, "ray"})
+        for stage in fitted.stages
+        if not stage.signature and stage.model in config
+    ]
+    asking = [] if fitted.policy == FORMAT_1_POLICY else [fitted.policy.model_dump(), fitted.form.model_dump()]
+    weights = {name: array.tolist() for name, array in arrays.items()}
+    return digest(stages, fitted.template.model_dump(), weights, located, *asking)
+
+
+def _saved(fitted: Fitted) -> tuple[Saved, Arrays]:
+    arrays: Arrays = {"fitted_rows": fitted.rows, "fitted_scores": fitted.first_scores}
+    unsigned = Saved.model_construct(
+        stages=_saved_stages(fitted.stages, arrays),
+        template=fitted.template,
+        fit=fitted.summary,
+        policy=fitted.policy,
+        form=fitted.form,
+        arrays=arrays_name(arrays),
+        checksum="",
+    )
+    return unsigned.model_copy(update={"checksum": unsigned.whole_checksum()}), arrays
+
+
+def _checksum_of(stages: Sequence[SavedStage]) -> str:
     # Defaults are left out, so that a field added later does not change it.
     return digest([stage.model_dump(mode="json", exclude_defaults=True) for stage in stages])
 
 
-def saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, ...]:
+def _saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, ...]:
     return tuple(
         SavedStage(
             model=stage.model,
@@ -91,11 +176,11 @@ def _saved_skip(skip: Skip, arrays: Arrays) -> SavedSkip:
 
 
 def _restored_skip(saved: SavedSkip, arrays: Arrays) -> Skip:
-    own = {key.removeprefix(PROXY): array for key, array in arrays.items() if key.startswith(PROXY)}
-    return Skip(Router(saved.proxy, own, saved.price), Threshold(saved.threshold, saved.tie))
+    of_proxy = {key.removeprefix(PROXY): array for key, array in arrays.items() if key.startswith(PROXY)}
+    return Skip(Router(saved.proxy, of_proxy, saved.price), Threshold(saved.threshold, saved.tie))
 
 
-def restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str], folder: Path) -> Stage:
+def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str], folder: Path) -> Stage:
     if saved.rule is None or saved.threshold is None:
         return Stage(saved.model, saved.signature, saved.prices)
     if is_import_path(saved.rule) and saved.rule not in allowed:

@@ -1,11 +1,45 @@
-"""One model's answer to one example."""
+"""One model's answer to one request."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from smallfirst.core.messages import Json
+from smallfirst.core.request import Request
+
 ROUNDING = 1e-5  # servers report log-probs this far above zero for a certain token
 FLOOR = -100.0  # stands for a marker such as -9999, which servers give for a token that they did not measure
+PER_TOKEN = ("logprobs", "tokens", "runner_up_logprobs", "entropies")
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a server gave no output. `reason` is ours, and `detail` the server's, which may quote the input."""
+
+    reason: str
+    status: int | None = None  # HTTP's
+    detail: str = ""
+    code: str | None = None
+    param: str | None = None
+    retry_after: str | None = None
+    reached: bool = True  # whether the model saw the input, which may then be the cause
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}" if self.detail else self.reason
+
+    @property
+    def blames_input(self) -> bool:
+        return self.status in (400, 413, 422)
+
+
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """The next piece of an output that is streamed."""
+
+    text: str
+    finish_reason: str | None = None
+    original: Json | None = None  # the server's own event, where the client speaks its protocol
 
 
 @dataclass(slots=True)
@@ -24,9 +58,28 @@ class Output:
     finish_reason: str | None = None
     tool_calls: list[Any] | None = None
     error: str | None = None
-    fault: str | None = None  # what kind of thing broke its signal or its server; counted, and not stored
+    fault: str | None = None  # what kind of thing broke its signal, its answer or its server
 
     decoder_embedding: Sequence[float] | None = None  # the last layer, averaged over the output
     encoder_embedding: Sequence[float] | None = None  # the same for the encoder, where there is one
     first_embedding: Sequence[float] | None = None  # the first output position after the first decoder layer
     start_seconds: float | None = None  # the part of `seconds` that produced `first_embedding`
+
+    # These are not stored.
+    failure: Failure | None = None
+    timeouts: int = 0  # tries that a server may have worked on, and billed, without replying
+    reply: Json | None = None  # the server's own, where the client speaks its protocol
+    request: Request | None = None  # for a rule that needs it
+    earlier: "Mapping[str, Output] | None" = None  # likewise: the outputs of the stages before, by model
+
+
+def valid_json(text: str | None, tool_calls: Sequence[Any] | None) -> bool:
+    """Whether the tool calls' arguments parse, or the text where there are none."""
+    try:
+        arguments = [call["function"]["arguments"] for call in tool_calls or () if "function" in call]
+        for written in arguments if tool_calls else [text or ""]:
+            if not isinstance(written, dict):
+                json.loads(written, parse_constant=int)  # NaN is not JSON
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False
+    return True

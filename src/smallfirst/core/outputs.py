@@ -1,7 +1,8 @@
 """Many outputs as columns: what recordings store and rules score."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.output import FLOOR, Output
-from smallfirst.core.prices import CostUnit, Prices
+from smallfirst.core.prices import CostUnit, Prices, costs_of
 from smallfirst.core.ragged import Ragged
+from smallfirst.core.request import Request
 
 SCHEMA = pa.schema(
     {
@@ -27,6 +29,7 @@ SCHEMA = pa.schema(
         "finish_reason": pa.string(),
         "tool_calls": pa.large_string(),
         "error": pa.string(),
+        "fault": pa.string(),
         "decoder_embedding": pa.large_list(pa.float32()),
         "encoder_embedding": pa.large_list(pa.float32()),
         "first_embedding": pa.large_list(pa.float32()),
@@ -34,22 +37,46 @@ SCHEMA = pa.schema(
     }
 )
 
-# What a rule may read from the start of the next model, and the column where that model keeps it.
-NEXT_COLUMNS = {"next_first_embedding": "first_embedding", "next_encoder_embedding": "encoder_embedding"}
+
+@dataclass(frozen=True)
+class Context:
+    """What is known of some outputs beside their own columns, row by row."""
+
+    rejected: Mask | None = None  # by the cascade's policy
+    requests: Sequence[Request] | None = None
+    earlier: "Mapping[str, Outputs] | None" = None  # the outputs of the stages before, by model
+
+    def take(self, rows: Ints) -> "Context":
+        return Context(
+            None if self.rejected is None else self.rejected[rows],
+            None if self.requests is None else [self.requests[row] for row in rows.tolist()],
+            self.earlier and {model: outputs.take(rows) for model, outputs in self.earlier.items()},
+        )
 
 
 class Outputs:
     """One model's outputs. Iterate for `Output` objects, or read whole columns."""
 
-    def __init__(self, table: pa.Table, rows: Ints | None = None, whole: dict[str, Ragged] | None = None) -> None:
+    def __init__(
+        self,
+        table: pa.Table,
+        rows: Ints | None = None,
+        whole: dict[str, Ragged] | None = None,
+        context: Context | None = None,
+    ) -> None:
         # A selection of rows copies a column only when it is read: folds would spend most of their time copying.
-        self._table, self._rows = table, rows
+        self._table = table
+        self._rows = rows
+        self.context = context or Context()
         self._whole = {} if whole is None else whole  # columns of all the table's rows, shared among selections
         self._ragged: dict[str, Ragged] = self._whole if rows is None else {}
 
     @property
     def table(self) -> pa.Table:
         return self._selected(self._table)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self._selected(self._table[name])
 
     def _selected(self, data: Any) -> Any:
         return data if self._rows is None else data.take(self._rows)
@@ -64,6 +91,15 @@ class Outputs:
         return len(self._table if self._rows is None else self._rows)
 
     def __iter__(self) -> Iterator[Output]:
+        requests = self.context.requests
+        earlier = {model: iter(outputs) for model, outputs in (self.context.earlier or {}).items()}
+        for row, output in enumerate(self._stored()):
+            output.request = requests[row] if requests else None
+            if self.context.earlier is not None:
+                output.earlier = {model: next(outputs) for model, outputs in earlier.items()}
+            yield output
+
+    def _stored(self) -> Iterator[Output]:
         for batch in self._selected(self._table.select(SCHEMA.names)).to_batches(max_chunksize=1024):
             for row in batch.to_pylist():
                 yield Output(**{**row, "tool_calls": row["tool_calls"] and json.loads(row["tool_calls"])})
@@ -72,33 +108,43 @@ class Outputs:
         if rows.dtype == np.bool_ and rows.all():
             return self
         chosen = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows.astype(np.int64)
-        return Outputs(self._table, chosen if self._rows is None else self._rows[chosen], self._whole)
+        of_table = chosen if self._rows is None else self._rows[chosen]
+        return Outputs(self._table, of_table, self._whole, self.context.take(chosen))
 
-    def with_next(self, following: "Outputs") -> "Outputs":
-        """These outputs beside the embeddings from the start of the next model."""
-        table = self.table
-        for name, source in NEXT_COLUMNS.items():
-            table = table.append_column(name, following._selected(following._table[source]))
-        return Outputs(table, whole=dict(self._ragged))
+    def with_column(self, name: str, column: pa.ChunkedArray) -> "Outputs":
+        return Outputs(self.table.append_column(name, column), whole=dict(self._ragged), context=self.context)
+
+    def with_context(self, **fields: Any) -> "Outputs":
+        return Outputs(self._table, self._rows, self._whole, replace(self.context, **fields))
 
     def has(self, *names: str) -> Mask:
         """The rows in which every named column holds something."""
-        found = np.ones(len(self), dtype=bool)
+        matching = np.ones(len(self), dtype=bool)
         for name in names:
+            if name in ("request", "earlier"):  # the context has these for every row
+                continue
             column = self._table[name]
             lists = pa.types.is_large_list(column.type)
             if not lists and not column.null_count:
                 continue
             present = pc.greater(pc.list_value_length(column), 0).fill_null(False) if lists else column.is_valid()
-            found &= self._selected(present).to_numpy()
-        return found
+            matching &= self._selected(present).to_numpy()
+        return matching
+
+    def equals(self, name: str, text: str) -> Mask:
+        return np.asarray(pc.equal(self.column(name), text).fill_null(False).to_numpy())
+
+    def unacceptable(self) -> Mask:
+        """The rows that failed, or that a policy has rejected."""
+        return self.has("error") if self.context.rejected is None else self.context.rejected
 
     def floored(self) -> Mask:
         """The rows with a token that the server did not measure."""
-        found, logprobs = np.zeros(len(self._table), dtype=bool), self._all("logprobs")
+        matching = np.zeros(len(self._table), dtype=bool)
+        logprobs = self._all("logprobs")
         if logprobs.lowest <= FLOOR:
-            found[logprobs.rows[logprobs.values <= FLOOR]] = True
-        return found if self._rows is None else found[self._rows]
+            matching[logprobs.rows[logprobs.values <= FLOOR]] = True
+        return matching if self._rows is None else matching[self._rows]
 
     def values(self, name: str) -> list[Any]:
         column = self._selected(self._table[name])
@@ -109,13 +155,7 @@ class Outputs:
         return np.asarray(self._selected(self._table[name]).to_numpy(), dtype=np.float64)
 
     def costs(self, unit: CostUnit, prices: Prices | None) -> Floats:
-        """Each output's cost, or NaN where it is unknown. A failed call costs what it is known to have used."""
-        costs = self.numbers("seconds" if unit == "seconds" else "cost")
-        if unit == "money" and prices:
-            used = np.stack([self.numbers(name) for name in ("input_tokens", "output_tokens", "seconds")])
-            used = np.where(self.has("error"), np.nan_to_num(used), used)
-            costs = np.where(np.isnan(costs), prices.of(*used), costs)
-        return np.where(self.has("error"), np.nan_to_num(costs), costs)
+        return costs_of(self.numbers, self.has("error"), unit, prices)
 
     def ragged(self, name: str) -> Ragged:
         """A column with a value for each token. Every row must have it."""

@@ -1,11 +1,12 @@
 """What a model costs in money."""
 
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from smallfirst.core.arrays import Floats
+from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.files import Stored
 from smallfirst.core.output import Output
 
@@ -26,10 +27,26 @@ class Prices(Stored):
         priced = (used * rate for used, rate in zip((input_tokens, output_tokens, seconds), rates, strict=True) if rate)
         return sum(priced, np.zeros_like(seconds))
 
-    def of_one(self, output: Output) -> float:
-        """A failed call costs what it is known to have used."""
-        used = np.array([[output.input_tokens], [output.output_tokens], [output.seconds]], dtype=np.float64)
-        return float(self.of(*np.nan_to_num(used, nan=0 if output.error else np.nan))[0])
+
+def costs_of(numbers: Callable[[str], Floats], failed: Mask, unit: CostUnit, prices: Prices | None) -> Floats:
+    """Each output's cost, or NaN where it is unknown. A failed call costs what it is known to have used.
+
+    `numbers` gives a field of the outputs, so that a recording and a live run count in one way.
+    """
+    costs = numbers("seconds" if unit == "seconds" else "cost")
+    any_failed = failed.any()
+    if unit == "money" and prices:
+        used = [numbers(name) for name in ("input_tokens", "output_tokens", "seconds")]
+        used = [np.where(failed, np.nan_to_num(amounts), amounts) for amounts in used] if any_failed else used
+        costs = np.where(np.isnan(costs), prices.of(*used), costs)
+    return np.where(failed, np.nan_to_num(costs), costs) if any_failed else costs
+
+
+def output_costs(outputs: Sequence[Output], unit: CostUnit, prices: Prices | None) -> Floats:
+    def numbers(name: str) -> Floats:
+        return np.array([getattr(output, name) for output in outputs], dtype=np.float64)
+
+    return costs_of(numbers, np.array([output.error is not None for output in outputs], dtype=bool), unit, prices)
 
 
 def format_cost(cost: float, unit: CostUnit) -> str:

@@ -1,11 +1,50 @@
 """What a command has paid, and how much more it may ask for."""
 
+import json
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
-from smallfirst.core.prices import Prices
+from smallfirst.core.prices import Prices, output_costs
+from smallfirst.core.request import Request
+from smallfirst.core.signature import Signature
+
+TEMPLATE_TOKENS = 64  # what a chat template may add, beyond the keys and quotes of the messages
+ATTACHMENT_TOKENS = 50_000  # more than any provider bills for an image
+AUDIO_BYTES_PER_TOKEN = 20  # speech at 6 kbit/s and 32 tokens a second has 23
+UNLIMITED_TOKENS = 4096  # stands for an output without a limit
+
+
+def most_tokens(request: Request, signature: Signature) -> tuple[int, int]:
+    """The most that a call can read and write. No token of text is shorter than a byte."""
+    limit = min(filter(None, (request.max_tokens, signature.decoding.max_new_tokens)), default=UNLIMITED_TOKENS)
+    if request.audio:
+        heard = Path(request.audio).stat().st_size // AUDIO_BYTES_PER_TOKEN if Path(request.audio).is_file() else 0
+        return heard, max(heard, limit)
+    text = json.dumps([signature.system, *request.stored_input().values()], ensure_ascii=False)
+    parts = (part for turn in request.messages or () if isinstance(turn.content, tuple) for part in turn.content)
+    attached = ATTACHMENT_TOKENS * sum(part.text is None for part in parts)
+    choices = request.settings.get("n") or signature.extra.get("n")
+    read = len(text.encode(errors="replace")) + attached + TEMPLATE_TOKENS
+    return read, limit * (choices if isinstance(choices, int) else 1)
+
+
+def worst_cost(request: Request, signature: Signature, prices: Prices) -> float:
+    """Of its tokens. Time has no bound."""
+    read, written = most_tokens(request, signature)
+    return (read * prices.per_million_input_tokens + written * prices.per_million_output_tokens) / 1e6
+
+
+def charge_timeouts(output: Output, request: Request, signature: Signature, prices: Prices | None) -> None:
+    """A server may finish and bill a call that it did not answer in time, so that counts at its worst."""
+    if output.timeouts and prices:
+        known = np.nan_to_num(output_costs([output], "money", prices)[0])
+        output.cost = float(known) + output.timeouts * worst_cost(request, signature, prices)
 
 
 @dataclass
@@ -13,25 +52,46 @@ class Spending:
     limit: float | None = None
     total: float = 0.0
     stopped: bool = False
-    _dearest: dict[str, float] = field(default_factory=dict)
-
-    def add(self, model: str, prices: Prices | None, output: Output) -> None:
-        cost = prices.of_one(output) if prices else 0.0
-        if math.isnan(cost) and self.limit is not None:
-            raise SmallfirstError(f"{model} reports no usage, so --max-spend cannot count it. Price it per_hour.")
-        self.total += 0.0 if math.isnan(cost) else cost
-        if not output.error:
-            self._dearest[model] = max(self._dearest.get(model, 0.0), cost)
-
-    def allows(self, model: str, prices: Prices | None, wanted: int) -> int:
-        """How many outputs to ask for now: as many as half of what is left would buy at the highest cost so far."""
-        if self.limit is None or not prices or self._dearest.get(model) == 0:
-            return wanted
-        left, dearest = self.limit - self.total, self._dearest.get(model)
-        if left <= 0 or left < (dearest or 0):
-            self.stopped = True
-            return 0
-        return min(wanted, max(1, int(left / dearest / 2))) if dearest else 1
 
     def __str__(self) -> str:
         return f"spent {self.total:,.4g}" + ("" if self.limit is None else f" of {self.limit:g}")
+
+
+@dataclass
+class Account:
+    """One model's part in a command's spending."""
+
+    spending: Spending
+    model: str
+    signature: Signature
+    prices: Prices | None
+    # The highest cost so far for each token that a call could have used. It covers time, and hidden prompts.
+    _rate: float | None = None
+
+    def add(self, request: Request, output: Output) -> None:
+        if not self.prices:
+            return
+        charge_timeouts(output, request, self.signature, self.prices)
+        cost = float(output_costs([output], "money", self.prices)[0])
+        if math.isnan(cost) and self.spending.limit is not None:
+            raise SmallfirstError(f"{self.model} reports no usage, so --max-spend cannot count it. Price it per_hour.")
+        self.spending.total += 0.0 if math.isnan(cost) else cost
+        if not output.error and self.spending.limit is not None:
+            self._rate = max(self._rate or 0.0, cost / sum(most_tokens(request, self.signature)))
+
+    def affordable(self, requests: Sequence[Request]) -> int:
+        """How many of these may be sent now, in order, with the worst case of each set aside."""
+        if self.spending.limit is None or not self.prices:
+            return len(requests)
+        left = self.spending.limit - self.spending.total
+        if self.prices.per_hour:
+            left /= 2  # a call may take longer than any before it
+        allowed = 0
+        for request in requests[:1] if self._rate is None else requests:
+            by_rate = (self._rate or 0.0) * sum(most_tokens(request, self.signature))
+            left -= max(worst_cost(request, self.signature, self.prices), by_rate)
+            if left < 0:
+                break
+            allowed += 1
+        self.spending.stopped |= not allowed
+        return allowed

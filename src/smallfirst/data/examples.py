@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from smallfirst.core import settings
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
+from smallfirst.core.messages import Json
+from smallfirst.core.request import read_input
 from smallfirst.core.scratch import Scratch
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.source import Data, describe, folder_of, read_rows
@@ -57,6 +60,20 @@ def hashed_columns(row: Row) -> dict[str, str]:
     return {name: digest(as_text(value))[:16] for name, value in plain if not is_blank(value)}
 
 
+def settings_of(row: Row) -> Json:
+    """The decoding settings in a column `settings`. One that holds anything else is the user's own."""
+    try:
+        given: Json = structured(row, "settings", dict) or {}
+    except SmallfirstError:
+        return {}
+    if not given.keys() <= settings.NAMES:
+        return {}
+    given = {name: value for name, value in given.items() if value is not None}
+    if problem := settings.problem_with(given):
+        raise row.error(f"in 'settings', {problem[0]!r} must be {problem[1]}. Mend or remove it.")
+    return given
+
+
 def to_example(
     row: Row, id: str, template: Template, task: Task | None = None, group: str | None = None, folder: Path = Path()
 ) -> Example:
@@ -66,14 +83,17 @@ def to_example(
     row = template.extend(row)
     audio = template.audio_path(row, folder)
     rendered = None if audio else template.render(row)
-    chat = isinstance(rendered, list)
+    stored: Json = {"audio": audio}
+    if isinstance(rendered, str):
+        stored["prompt"] = template.with_shots(rendered)
+    elif rendered:
+        stored["messages"] = rendered
+        stored["tools"] = structured(row, "tools", list)
+        stored["response_format"] = structured(row, "response_format", dict)
     return Example(
+        **read_input(stored),
         id=id,
-        prompt=template.with_shots(rendered) if isinstance(rendered, str) else None,
-        messages=rendered if isinstance(rendered, list) else None,
-        audio=audio,
-        tools=structured(row, "tools", list) if chat else None,
-        response_format=structured(row, "response_format", dict) if chat else None,
+        settings=settings_of(row) if "messages" in stored else {},
         references=task.references(row) if task else (),
         split=split_of(row.get("split")),
         group=group_of(row, group),
@@ -127,7 +147,9 @@ def sample(examples: Iterable[Example], limit: int, seed: int | str) -> list[Exa
 def pick_shots(examples: Iterable[Example], number: int, seed: int) -> tuple[Shot, ...]:
     rows = count()
     solved = (
-        one for one, _ in zip(examples, rows, strict=False) if one.prompt and one.references and one.split != "test"
+        example
+        for example, _ in zip(examples, rows, strict=False)
+        if example.prompt and example.references and example.split != "test"
     )
     shots, total = sample(solved, number, f"s{seed}"), next(rows)
     if len(shots) < number or total <= number:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Message
 from smallfirst.core.files import Stored
+from smallfirst.core.messages import Json
 from smallfirst.data.row import MISSING, Row, Wanted, as_text, is_blank, listed
 
 _FIELD = r"\{(\w[\w .-]*)\}"
@@ -85,7 +85,7 @@ class Template(Stored):
         # A manifest written on Windows names the same files.
         return str((folder / as_text(value).replace("\\", "/")).resolve())
 
-    def render(self, row: Row) -> str | list[Message]:
+    def render(self, row: Row) -> str | list[Json]:
         """A prompt or chat messages, without the shots."""
         if self.text:
             prompt = fill(self.text, row)
@@ -128,7 +128,7 @@ def structured(row: Row, name: str, kind: type) -> Any:
     return value
 
 
-def checked_messages(row: Row, messages: list[Any]) -> list[Message]:
+def checked_messages(row: Row, messages: list[Any]) -> list[Json]:
     if not messages or not all(isinstance(item, dict) and isinstance(item.get("role"), str) for item in messages):
         raise row.error('\'messages\' is not a chat. Write it as [{"role": "user", "content": "..."}].')
     return messages

@@ -1,17 +1,25 @@
-"""What every engine offers."""
+"""What every engine offers. The built-in engines and a user's own come in by this one door."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar
 
+from smallfirst.core import background
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
-from smallfirst.core.output import Output
+from smallfirst.core.output import Delta, Output
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Signature
+from smallfirst.engines.batching import SharedClock
 from smallfirst.engines.spec import Config, ModelSpec, Pool
 
-Finished = list[tuple[int, Output]]  # outputs made together, each with the position of its example
+CONCURRENCY = 8  # of one job's requests to one server
+TRIES = 5
+
+Finished = list[tuple[int, Output]]  # outputs made together, each with the position of its request
 
 
 @dataclass(frozen=True)
@@ -26,18 +34,23 @@ class Hardware:
         return replace(self, pool=config[name].ray) if self.pool and name in config else self
 
 
-# Called after each token with the example's position, its log-probs so far, and a function that gives its text so far.
+# Called after each token with the request's position, its log-probs so far, and a function that gives its text so far.
 # Returning true ends that output there, as if it had reached the limit on length.
 Watch = Callable[[int, Sequence[float], Callable[[], str]], bool]
+Stream = Callable[[Delta], Awaitable[None]]
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What a caller wants of the outputs. An engine may give more, and may run without calling `watch`."""
+    """What a caller wants of the outputs. An engine may give more, and may run without `watch` or `stream`."""
 
     logprobs: bool = True
     embeddings: bool = False
     watch: Watch | None = None
+    stream: Stream | None = None
+    limited: bool = True  # whether the signature's limit on tokens holds, where the engine can lift it
+    tries: int = TRIES
+    retries_timeouts: bool = True
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,8 @@ class Start:
 
     def continued(self, output: Output) -> Output:
         """`output`, which went on from here, with this start's embeddings and seconds."""
-        output.first_embedding, output.encoder_embedding = self.output.first_embedding, self.output.encoder_embedding
+        output.first_embedding = self.output.first_embedding
+        output.encoder_embedding = self.output.encoder_embedding
         output.start_seconds = self.output.seconds
         output.seconds = (output.seconds or 0.0) + (self.output.seconds or 0.0)
         return output
@@ -60,34 +74,81 @@ class Unsupported(SmallfirstError):
 
 
 class Engine(ABC):
-    """One loaded model."""
+    """One loaded model, which answers a batch at a time. Only `generate` is required."""
 
     gives_embeddings: ClassVar[bool] = False
-    window: int | None = None  # how many examples it wants at once, where that is more than usual
+    lacks: ClassVar[tuple[str, ...]] = ()  # fields of an output that it never fills
+    honours_settings: ClassVar[bool] = False  # if not, a request's limit and stops are applied to its outputs
+    window: int | None = None  # how many requests it wants at once, where that is more than usual
 
     @classmethod
-    @abstractmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         """Pin all that `spec` leaves open, or raise `Unsupported`."""
+        return Signature(
+            **spec.model_dump(include={"model", "engine", "system", "extra"}),
+            revision=spec.revision or "",
+            precision=spec.precision or "",
+            decoding=decoding,
+        )
 
-    @classmethod
-    def load(cls, signature: Signature, hardware: Hardware) -> "Engine":
-        return cls(signature, hardware)
+    def __init__(self, signature: Signature, hardware: Hardware) -> None:
+        self.signature = signature
+        self.hardware = hardware
 
     @abstractmethod
-    def __init__(self, signature: Signature, hardware: Hardware) -> None: ...
+    def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
+        """Yield outputs as they finish, in any order. A request that cannot run gets an output with an error."""
 
-    @abstractmethod
-    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
-        """Yield outputs as they finish, in any order. An example that cannot run gets an output with an error."""
-
-    def start(self, examples: Sequence[Example]) -> list[Start]:
+    def start(self, requests: Sequence[Request]) -> list[Start]:
         """Run only what Post-Hoc-Embed-1+2 reads."""
         raise Unsupported("This engine gives no embeddings. Use transformers:.")
 
     def finish(self, starts: Sequence[Start]) -> Iterator[Finished]:
         """Go on from `start`. The outputs have embeddings, and their seconds include the start's."""
         raise Unsupported("This engine gives no embeddings. Use transformers:.")
+
+
+class AsyncEngine(Engine):
+    """A model that answers many requests side by side, as a server does. Only `ask` is required."""
+
+    honours_settings = True
+
+    @abstractmethod
+    async def ask(self, request: Request, needs: Needs) -> Output:
+        """A request that fails gets an output with an error."""
+
+    async def close(self) -> None:
+        """Give up any connections."""
+
+    @property
+    def concurrency(self) -> int:
+        server = self.signature.server
+        return (server and server.concurrency) or self.hardware.batch_size or CONCURRENCY
+
+    @cached_property
+    def _clock(self) -> SharedClock:
+        return SharedClock()
+
+    async def timed(self, request: Request, needs: Needs) -> Output:
+        with self._clock.timing() as elapsed:
+            output = await self.ask(request, needs)
+        output.seconds = elapsed.seconds if output.seconds is None else output.seconds
+        return output
+
+    def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
+        """A request starts only once the outputs before it are taken, so a crash loses no more than are in flight."""
+        waiting = enumerate(requests)
+        flying: dict[Future[Output], int] = {}
+        try:
+            while True:
+                for position, request in islice(waiting, self.concurrency - len(flying)):
+                    flying[background.submit(self.timed(request, needs))] = position
+                if not flying:
+                    return
+                yield [(flying.pop(done), done.result()) for done in wait(flying, None, FIRST_COMPLETED).done]
+        finally:
+            for future in flying:
+                future.cancel()
 
 
 def in_order(batches: Iterator[Finished]) -> list[Output]:

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.core.example import Example
 from smallfirst.core.files import cache_folder
 from smallfirst.core.imports import require_extra
+from smallfirst.core.request import Request
 from smallfirst.engines.base import Hardware
 
-Worker = Callable[[Hardware], Callable[[Sequence[Example]], Any]]  # loads a model, and gives what runs it
+Worker = Callable[[Hardware], Callable[[Sequence[Request]], Any]]  # loads a model, and gives what runs it
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
 MAX_CPUS = 8  # for one worker, whose replicas share their weights
@@ -131,9 +131,9 @@ class _Actor:
             self.run = partial(_raise, error)
 
     def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
-        positions, examples = pickle.loads(block["examples"][0])
+        positions, requests = pickle.loads(block["requests"][0])
         try:
-            result = self.run(examples)
+            result = self.run(requests)
         except SmallfirstError as error:
             result = error
         return {"result": [pickle.dumps((positions, result))]}
@@ -144,19 +144,19 @@ def _raise(error: Exception, _: object) -> None:
 
 
 def spread(
-    worker: Worker, examples: Sequence[Example], hardware: Hardware, remote: bool = False
+    worker: Worker, requests: Sequence[Request], hardware: Hardware, remote: bool = False
 ) -> Iterator[tuple[list[int], Any]]:
-    """For each block as it finishes: its examples' positions, and what the worker gave for them."""
+    """For each block as it finishes: its requests' positions, and what the worker gave for them."""
     import ray.data
 
-    if not examples:
+    if not requests:
         return
     shape = shape_of(hardware, remote)
-    size = min(BLOCK_ROWS, -(-len(examples) // (BLOCKS_PER_WORKER * shape.workers)))
+    size = min(BLOCK_ROWS, -(-len(requests) // (BLOCKS_PER_WORKER * shape.workers)))
     # Like lengths batch well, and with the longest first the workers end together.
-    order = sorted(range(len(examples)), key=lambda position: -len(examples[position].as_text()))
+    order = sorted(range(len(requests)), key=lambda position: -len(requests[position].as_text()))
     blocks = [order[first : first + size] for first in range(0, len(order), size)]
-    items = [{"examples": pickle.dumps((block, [examples[position] for position in block]))} for block in blocks]
+    items = [{"requests": pickle.dumps((block, [requests[position] for position in block]))} for block in blocks]
     workers = min(shape.workers, len(blocks))
     own = replace(hardware, pool=None, device="cuda" if shape.gpus else "cpu")
     # Ray deprecates the arguments that bound the retries. They last until 2.64, where the package's range ends.

@@ -6,7 +6,7 @@ from typing import Any
 
 import ctranslate2
 
-from smallfirst.core.example import Example
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Unsupported
 from smallfirst.engines.batching import SharedClock, evenly, share_seconds, side_by_side
@@ -57,6 +57,8 @@ def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware
 
 
 class CTranslate2Engine(Engine):
+    lacks = ("runner_up_logprobs", "entropies", "tool_calls")
+
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         _, _, precision = _placement(hardware, spec.precision)
@@ -66,13 +68,6 @@ class CTranslate2Engine(Engine):
             raise Unsupported(f"CTranslate2 gives no log-probs for Whisper's beams. Use transformers:{spec.model}.")
         converted(checkpoint, precision)
         return checkpoint.signature("ct2", precision, decoding, spec.system)
-
-    @classmethod
-    def load(cls, signature: Signature, hardware: Hardware) -> Engine:
-        from smallfirst.engines.ct2_whisper import CTranslate2Whisper
-
-        speech = is_whisper(fetch(signature.model, signature.revision))
-        return (CTranslate2Whisper if speech else cls)(signature, hardware)
 
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
         checkpoint = fetch(signature.model, signature.revision)
@@ -87,9 +82,9 @@ class CTranslate2Engine(Engine):
             self.max_tokens *= 2  # there, decoding gains from more rows a step, and encoding loses nothing
         self.clock, self.room, self.prefixes = SharedClock(), Room(), Prefixes()
 
-    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
+    def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
         began = time.perf_counter()
-        inputs, refused = self.vocabulary.encode(examples)
+        inputs, refused = self.vocabulary.encode(requests)
         encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
         if refused:
             yield refused

@@ -7,8 +7,8 @@ import ctranslate2
 import numpy as np
 
 from smallfirst.core.arrays import Floats
-from smallfirst.core.example import Example
 from smallfirst.core.output import Output
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
 from smallfirst.engines.base import Finished, Hardware, Needs
 from smallfirst.engines.batching import SharedClock
@@ -30,10 +30,10 @@ class CTranslate2Whisper(CTranslate2Engine):
         self.max_rows = hardware.batch_size or SEGMENTS[self.model.device]
         self.clock, self.room = SharedClock(), Room()
 
-    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
+    def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
         def run(batch: list[int]) -> Finished:
             with self.clock.timing() as elapsed:
-                clips = [self.speech.read(examples[position]) for position in batch]
+                clips = [self.speech.read(requests[position]) for position in batch]
                 pieces = [segment for clip in clips if isinstance(clip, list) for segment in clip]
                 groups = (pieces[first : first + self.max_rows] for first in range(0, len(pieces), self.max_rows))
                 parts = [part for group in groups for part in self._transcribe(group)]
@@ -44,7 +44,7 @@ class CTranslate2Whisper(CTranslate2Engine):
             outputs = [joined([next(made) for _ in clip]) if isinstance(clip, list) else clip for clip in clips]
             return list(zip(batch, outputs, strict=True))
 
-        rows, size = list(range(len(examples))), min(self.max_rows, -(-len(examples) // self.model.num_workers) or 1)
+        rows, size = list(range(len(requests))), min(self.max_rows, -(-len(requests) // self.model.num_workers) or 1)
         batches = [rows[first : first + size] for first in rows[::size]]
         yield from self._each(run, batches, self.model.num_workers)
 

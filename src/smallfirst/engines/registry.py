@@ -5,6 +5,8 @@ import importlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from smallfirst.core.errors import SmallfirstError, unknown
@@ -12,28 +14,58 @@ from smallfirst.core.imports import require_extra
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Hardware, Unsupported
+from smallfirst.engines.pooled import PooledEngine
 from smallfirst.engines.spec import Config, ModelSpec
 
 REMOTE = "openai"
 
-# Name: (module, class, extra)
-ENGINES: dict[str, tuple[str, str, str | None]] = {
+ENTRY_POINTS = "smallfirst.engines"
+
+Entry = type[Engine] | tuple[str, str, str | None]  # the class, or its module, its name and the extra that it needs
+
+ENGINES: dict[str, Entry] = {
     "ct2": ("smallfirst.engines.ct2", "CTranslate2Engine", "local"),
     "transformers": ("smallfirst.engines.transformers", "TransformersEngine", "local"),
     REMOTE: ("smallfirst.engines.remote.engine", "RemoteEngine", None),
 }
+SPEECH = {  # what runs Whisper under the same names
+    "ct2": ("smallfirst.engines.ct2_whisper", "CTranslate2Whisper"),
+    "transformers": ("smallfirst.engines.transformers.whisper", "TransformersWhisper"),
+}
+BUILT_IN = tuple(ENGINES)
 FASTEST_FIRST = ("ct2", "transformers")
 _ADDRESS = re.compile(r"@((?:\w+://|[^@]*:\d|localhost).*)")  # some models' names hold an @ too
 
 
+def register_engine(name: str, engine: type[Engine]) -> None:
+    """Let `NAME:MODEL` name a model that `engine` runs. A package can do so with an entry point instead."""
+    if not re.fullmatch(r"[a-z][a-z0-9_-]+", name) or name in BUILT_IN:
+        raise SmallfirstError(f"An engine cannot be called {name!r}. Choose a new name in small letters.")
+    if not (isinstance(engine, type) and issubclass(engine, Engine)):
+        raise SmallfirstError(f"{engine!r} is no engine. Give a subclass of smallfirst.Engine.")
+    ENGINES[name] = engine
+
+
+def _known() -> dict[str, Entry]:
+    return {point.name: (point.module, point.attr, None) for point in entry_points(group=ENTRY_POINTS)} | ENGINES
+
+
+def engine_entry(name: str) -> Entry:
+    entry = ENGINES.get(name) or _known().get(name)
+    if not entry:
+        raise unknown("engine", name, _known())
+    return entry
+
+
 def engine_class(name: str) -> type[Engine]:
-    if name not in ENGINES:
-        raise unknown("engine", name, ENGINES)
-    module, attribute, extra = ENGINES[name]
+    entry = engine_entry(name)
+    if not isinstance(entry, tuple):
+        return entry
+    module, attribute, extra = entry
     if extra:
         require_extra(extra, "Running a local model")
-    found: type[Engine] = getattr(importlib.import_module(module), attribute)
-    return found
+    engine: type[Engine] = getattr(importlib.import_module(module), attribute)
+    return engine
 
 
 def find_spec(name: str, config: Config) -> ModelSpec:
@@ -44,11 +76,10 @@ def find_spec(name: str, config: Config) -> ModelSpec:
         return spec.model_copy(update={"engine": REMOTE})  # a server's names may hold colons
     if not colon or Path(spec.model).is_dir():
         return spec
-    if prefix not in ENGINES:
-        raise unknown("engine", prefix, ENGINES)
+    engine_entry(prefix)
     spec = spec.model_copy(update={"engine": prefix, "model": rest})
-    if prefix == REMOTE and (found := _ADDRESS.search(rest)):
-        spec = spec.model_copy(update={"model": rest[: found.start()], "base_url": found[1]})
+    if prefix == REMOTE and (address := _ADDRESS.search(rest)):
+        spec = spec.model_copy(update={"model": rest[: address.start()], "base_url": address[1]})
     if not spec.model:
         raise SmallfirstError(f"No model is named after {prefix}:. Write it as {prefix}:NAME.")
     return spec
@@ -57,7 +88,7 @@ def find_spec(name: str, config: Config) -> ModelSpec:
 def public_name(name: str) -> str:
     """A model's name as a gateway's clients see it, without its engine or address."""
     prefix, _, rest = name.partition(":")
-    return _ADDRESS.sub("", rest) if prefix in ENGINES else name
+    return _ADDRESS.sub("", rest) if prefix in ENGINES or prefix in _known() else name
 
 
 def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bool = False) -> Signature:
@@ -90,10 +121,24 @@ def sign_for_forcing(spec: ModelSpec, like: Signature, hardware: Hardware) -> Si
 
 def load(signature: Signature, hardware: Hardware) -> Engine:
     if hardware.pool:
-        from smallfirst.engines.pooled import PooledEngine
+        return PooledEngine(signature, hardware, partial(_load_on_worker, signature, engine_entry(signature.engine)))
+    engine = engine_class(signature.engine)
+    if signature.engine in SPEECH and _is_speech(signature):
+        module, attribute = SPEECH[signature.engine]
+        engine = getattr(importlib.import_module(module), attribute)
+    return engine(signature, hardware)
 
-        return PooledEngine(signature, hardware)
-    return engine_class(signature.engine).load(signature, hardware)
+
+def _is_speech(signature: Signature) -> bool:
+    from smallfirst.engines.checkpoint import fetch
+    from smallfirst.engines.speech import is_whisper
+
+    return is_whisper(fetch(signature.model, signature.revision))
+
+
+def _load_on_worker(signature: Signature, entry: Entry, hardware: Hardware) -> Engine:
+    ENGINES[signature.engine] = entry  # which the caller may have registered itself
+    return load(signature, hardware)
 
 
 @contextmanager

@@ -10,14 +10,13 @@ import transformers
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
-from smallfirst.core.output import Output
+from smallfirst.core.output import PER_TOKEN, Output
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.data import audio
 from smallfirst.engines.checkpoint import Checkpoint, loading
 
 SAMPLES_PER_TOKEN = 320  # one encoder position
-PER_TOKEN = ("logprobs", "tokens", "runner_up_logprobs", "entropies")
 
 
 def is_whisper(checkpoint: Checkpoint) -> bool:
@@ -55,12 +54,12 @@ class Speech:
     def prompt(self, language: int | None) -> list[int]:
         return [self.start, self._task[1]] if language is None else [self.start, language, *self._task]
 
-    def read(self, example: Example) -> list[Floats] | Output:
+    def read(self, request: Request) -> list[Floats] | Output:
         """The clip's segments, or the output that says why there are none."""
-        if not example.audio:
+        if not request.audio:
             return Output(error=f"{self.model} takes audio. Give a folder of audio, or an 'audio' column.", seconds=0.0)
         try:
-            return audio.segments(audio.decode(example.audio))
+            return audio.segments(audio.decode(request.audio))
         except SmallfirstError as error:
             return Output(error=str(error), seconds=0.0)
 

@@ -8,8 +8,9 @@ import transformers
 from jinja2 import TemplateError
 
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.core.example import Example, Message
+from smallfirst.core.messages import Message
 from smallfirst.core.output import Output
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
 from smallfirst.engines.base import Watch
 from smallfirst.engines.checkpoint import Checkpoint, loading
@@ -43,13 +44,13 @@ class Vocabulary:
             raise SmallfirstError(f"{signature.model} takes {self.positions:,} tokens at most. Lower --max-new-tokens.")
         self._shown: dict[int, str] = {}
 
-    def encode(self, examples: Sequence[Example]) -> tuple[dict[int, list[int]], list[tuple[int, Output]]]:
-        """Token ids by position, and an error for each example that the model cannot take."""
+    def encode(self, requests: Sequence[Request]) -> tuple[dict[int, list[int]], list[tuple[int, Output]]]:
+        """Token ids by position, and an error for each request that the model cannot take."""
         limit = self.positions if self.encoder_decoder else self.positions - self.room
         texts, errors = {}, {}
-        for position, example in enumerate(examples):
+        for position, request in enumerate(requests):
             try:
-                texts[position] = self._text(example)
+                texts[position] = self._text(request)
             except (SmallfirstError, TemplateError) as error:
                 errors[position] = f"cannot take this input: {first_line(error)}. Mend it, or name another model"
                 continue
@@ -69,17 +70,20 @@ class Vocabulary:
         cure = "Shorten it" if self.encoder_decoder else "Shorten it, or lower --max-new-tokens"
         return f"takes inputs of 1 to {limit:,} tokens, and this one has {size}. {cure}"
 
-    def _text(self, example: Example) -> str:
-        if example.audio:
+    def _text(self, request: Request) -> str:
+        if request.audio:
             raise SmallfirstError("it is audio, and this model reads text")
-        if example.wants_json:
+        if request.wants_json:
             raise SmallfirstError("local engines do not enforce a response_format")
-        messages = [{**message, "content": _content(message)} for message in example.chat(self.signature.system)]
-        if example.tools and "tools" not in str(self.tokenizer.chat_template):
+        messages = [
+            message.stored() | {"content": _content(message)} for message in request.chat(self.signature.system)
+        ]
+        if request.tools and "tools" not in str(self.tokenizer.chat_template):
             raise SmallfirstError("it has no chat template for tools")
         if self.chat:
             render = self.tokenizer.apply_chat_template
-            return str(render(messages, tools=example.tools, add_generation_prompt=True, tokenize=False))
+            tools = None if request.tools is None else [tool.stored() for tool in request.tools]
+            return str(render(messages, tools=tools, add_generation_prompt=True, tokenize=False))
         if [message["role"] for message in messages] in (["user"], ["system", "user"]):
             return "\n\n".join(message["content"] for message in messages)
         return "".join(f"{message['role']}: {message['content']}\n" for message in messages) + "assistant:"
@@ -117,7 +121,7 @@ class Vocabulary:
         )
 
     def watching(self, watch: Watch | None, positions: Sequence[int]) -> Ends | None:
-        """`watch`, for a batch of the examples at `positions`."""
+        """`watch`, for a batch of the requests at `positions`."""
         if watch is None:
             return None
         written: list[tuple[list[int], list[float]]] = [([], []) for _ in positions]
@@ -139,9 +143,6 @@ class Vocabulary:
 
 
 def _content(message: Message) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-        return "\n".join(part["text"] for part in content)
-    raise SmallfirstError("a message holds something other than text")
+    if message.text is None:
+        raise SmallfirstError("a message holds something other than text")
+    return message.text

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.decision import Bypass
+from smallfirst.cascade.policy import fitted_rows
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.summary import Measured
 from smallfirst.core.errors import SmallfirstError
@@ -36,17 +38,18 @@ class Check:
 
 
 def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
-    stages, fitted = cascade._stages, cascade.expected
+    stages, fitted = cascade.fitted.stages, cascade.expected
     names = [*(stage.model for stage in stages if stage.model != fitted.large_model), fitted.large_model]
     replay = _rows(load_replay(path, names, fitted.cost_unit), split, path)
     _require_same_settings(cascade, replay)
-    if np.isin(cascade._fitted_rows, replay.ties).any():
+    if np.isin(cascade.fitted.rows, replay.ties).any():
         log.warning("Some of these rows are ones that the cascade was fitted on, so this is no independent check.")
     for router in (stage.skip.router for stage in stages if stage.skip):
         if router.learned(replay).any():
             log.warning("Some of these rows are ones that the proxy learned from, so this is no independent check.")
-        replay = router.on(Reader(path), replay, cascade._hardware)
-    outcome = Replayed(replay).outcome(stages)
+        replay = router.on(Reader(path), replay, cascade.loader.hardware)
+    unfitted = ~fitted_rows(replay, cascade.fitted.summary.settings, stages[0].signature)
+    outcome = Replayed(cascade.fitted.policy.applied(replay)).outcome(stages, Bypass(unfitted, fitted.large_model))
     measured = Measured.of(stages, outcome, replay)
     means = measured.model_dump(include={"quality", "cost", "deferral_rate", "large_quality", "large_cost"})
     return Check(
@@ -69,8 +72,8 @@ def _rows(replay: Replay, split: str | None, path: StrPath) -> Replay:
 
 
 def _require_same_settings(cascade: Cascade, replay: Replay) -> None:
-    fitted = {cascade.expected.large_model: cascade._summary.large_signature}
-    fitted |= {stage.model: stage.signature for stage in cascade._stages}
+    fitted = {cascade.expected.large_model: cascade.fitted.summary.large_signature}
+    fitted |= {stage.model: stage.signature for stage in cascade.fitted.stages}
     for model in replay.models:
         signature = fitted[model.name]
         if signature and model.signature and (changes := signature.differences(model.signature)):
@@ -80,7 +83,7 @@ def _require_same_settings(cascade: Cascade, replay: Replay) -> None:
             )
     if (
         not replay.manifest.imported_from
-        and cascade._stages[0].signature
-        and replay.manifest.template != cascade._template
+        and cascade.fitted.stages[0].signature
+        and replay.manifest.template != cascade.fitted.template
     ):
         log.warning("The recording's template is not the cascade's, so `run` would see other prompts than these.")

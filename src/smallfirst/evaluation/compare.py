@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smallfirst.cascade.replayed import lesson
+from smallfirst.cascade.replayed import learning_rows
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import progress
@@ -90,7 +90,7 @@ def compare_rules(
 
 def _rank(rule: Rule, replay: Replay, split: tuple[Mask, Mask] | None, runs: int, seed: int) -> Ranking | str:
     """The rule's scores for the reported rows, or why it has none."""
-    rows = lesson(rule, replay, 0, -1, seed)
+    rows = learning_rows(rule, replay, 0, -1, seed)
     if reason := lacking(rule, rows.outputs):
         return reason
     if not can_learn(rule, rows.take(split[0]) if split else rows):

@@ -13,8 +13,8 @@ from smallfirst.core.progress import progress
 from smallfirst.core.signature import Signature
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
+from smallfirst.engines.forcing import teacher_force
 from smallfirst.engines.spec import ModelSpec
-from smallfirst.engines.transformers.forcing import teacher_force
 from smallfirst.metrics.registry import make_metric, runs_unasked
 from smallfirst.proxies import targets
 from smallfirst.proxies.predictor import Predictor

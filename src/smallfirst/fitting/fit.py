@@ -1,17 +1,18 @@
 """From a recording and a target to a cascade."""
 
-import json
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from smallfirst.cascade.cascade import Cascade
-from smallfirst.cascade.replayed import Replayed, seen_by
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.form import RequestForm
+from smallfirst.cascade.policy import Policy, with_common_settings
+from smallfirst.cascade.replayed import Outcome, Replayed, seen_by
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
-from smallfirst.core.arrays import Floats, Ints
+from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import promise
@@ -20,6 +21,7 @@ from smallfirst.fitting.cut import cut, cut_around, has_unseen_rows, nothing_to_
 from smallfirst.fitting.gates import fit_gates, fit_route
 from smallfirst.fitting.limit import best_within
 from smallfirst.fitting.search import Trials, search
+from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
@@ -33,13 +35,15 @@ AUTO_LEARNS_FROM = 150  # rows; fewer are better spent on testing a simple rule
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
 REMEMBERED_SCORES = 4096
-SETTING_ROWS = 30
 TRUNCATED_SHARE = 0.02
 
 
 def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: Router | None = None) -> Cascade:
     """With a router, the replay holds its scores."""
     _require_fittable(replay, rule, router)
+    replay, settings = with_common_settings(replay)
+    policy = Policy.for_traffic(replay)
+    replay = policy.applied(replay)
     split = replay.train_and_test()
     # A train row whose input is also a test row's may not learn, but it is traffic like any other, and still tests.
     rows = replay.take(~split[1]) if split else replay
@@ -86,7 +90,7 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: R
     outcome = source.outcome(stages)
     answered_by = np.array(chain.models)[outcome.decisions.stage]
     spared = tested.cost[-1][answered_by != large.model]
-    _warn_of_truncation(chain, answered_by, tested)
+    _warn_of_cut_offs(tested)
     summary = Summary(
         verdict=_verdict(chain, large, needed),
         target=target,
@@ -98,40 +102,31 @@ def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: R
         large_prices=rows.models[-1].prices,
         spared_cost=float(spared.mean()) if len(spared) else None,
         labels=rows.manifest.scoring.labels,
-        settings=_settings(rows.manifest.traffic),
+        settings=settings,
         alternatives=_alternatives(certified, target, source) if target.confidence else (),
     )
-    fitted = {
-        "fitted_rows": np.unique(rows.ties)[:REMEMBERED_ROWS],
-        "fitted_scores": _first_scores(stages, source, seed),
-    }
-    return Cascade(stages, rows.manifest.template, summary, fitted)
+    form = RequestForm.of(Reader(rows.path)) if rows.path else RequestForm()
+    remembered = np.unique(rows.ties)[:REMEMBERED_ROWS]
+    scores = _first_scores(stages, outcome, seed)
+    return Cascade(Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form))
 
 
-def _warn_of_truncation(chain: Chain, answered_by: Ints, tested: Replay) -> None:
-    kept = (tested.outputs[model].take(answered_by == model) for model in chain.models[:-1])
-    share = sum(outputs.values("finish_reason").count("length") for outputs in kept) / len(tested)
-    if share > TRUNCATED_SHARE:
-        log.warning(
-            f"{share:.0%} of this cascade's answers are cut off by the limit on tokens. The gateway defers those, and "
-            "would save less than is shown. Record with a higher --max-new-tokens."
-        )
+def _warn_of_cut_offs(tested: Replay) -> None:
+    for model, outputs in zip(tested.models[:-1], tested.outputs, strict=False):
+        share = np.mean(outputs.equals("finish_reason", "length") & outputs.unacceptable())
+        if share > TRUNCATED_SHARE:
+            log.warning(
+                f"{share:.0%} of the answers of {model.name} are cut off by the limit on tokens, and so always defer. "
+                "A higher --max-new-tokens might save more."
+            )
 
 
-def _settings(traffic: dict[str, int] | None) -> tuple[dict[str, Any], ...]:
-    """The decoding settings that a gateway saw often enough for the promise to say something of them."""
-    if not traffic:
-        return ({},)
-    return tuple(json.loads(one) for one, rows in traffic.items() if rows >= min(SETTING_ROWS, max(traffic.values())))
-
-
-def _first_scores(stages: list[Stage], source: Replayed, seed: int) -> Floats:
+def _first_scores(stages: list[Stage], outcome: Outcome, seed: int) -> Floats:
     """What a gateway measures drift against."""
-    rows = np.random.default_rng(seed).permutation(len(source.ties))[:REMEMBERED_SCORES]
     if len(stages) == 1:
         return np.zeros(0, dtype=np.float32)
-    found, _ = source.route(stages[0], rows) if stages[0].skip else source.score(stages[0], stages[1], rows)
-    return np.sort(found.astype(np.float32))
+    scores = np.random.default_rng(seed).permutation(outcome.decisions.first_score)[:REMEMBERED_SCORES]
+    return np.sort(scores.astype(np.float32))
 
 
 def _trials(gates: list[Gate], rows: Replay, router: Router | None) -> Trials:

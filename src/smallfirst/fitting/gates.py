@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from smallfirst.cascade.replayed import lesson
+from smallfirst.cascade.replayed import learning_rows
 from smallfirst.fitting.chain import Gate, Ladder, Route
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
@@ -30,7 +30,7 @@ def fit_gates(rule: Rule, replay: Replay, seed: int, per_cost: bool) -> list[Gat
     # Whether the next model's embedding repays its cost is for the search to find.
     for variant in [rule, Auto(reads_next=True)] if isinstance(rule, Auto) else [rule]:
         for model, last in combinations(cheapest_first(replay), 2):
-            rows = lesson(variant, replay, model, last, seed, per_cost)
+            rows = learning_rows(variant, replay, model, last, seed, per_cost)
             if not can_learn(variant, rows):
                 continue
             [final] = fitted(variant, rows, [(np.ones(len(rows), dtype=bool), seed)])

@@ -49,7 +49,7 @@ def _at_limit(chain: Chain, learning: Replay, source: Replayed, target: Target) 
         ladder = Ladder(source.replay.proxy_score, source.ties)
         moved, peak = replace(chain, route=replace(chain.route, ladder=ladder)), chain.skipped
     else:
-        ladder = Ladder(source.scored(chain.gate.rule, chain.model, chain.rest.model)[0], source.ties)
+        ladder = Ladder(source.scores(chain.gate.rule, chain.model, chain.rest.model), source.ties)
         moved, peak = replace(chain, gate=replace(chain.gate, ladder=ladder)), chain.deferred
     cuts = ladder.cuts.tolist()
     affordable = bisect_right(cuts, False, key=lambda cut: not _fits(_at(moved, cut), source, target))

@@ -16,12 +16,12 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.types import Message
 
+from smallfirst.core.messages import Json
 from smallfirst.data.template import Template
-from smallfirst.engines.remote.client import Route
-from smallfirst.engines.remote.replies import Json
 from smallfirst.gateway.calls import Call, parse, transcription
 from smallfirst.gateway.errors import Refusal
-from smallfirst.gateway.exchange import Exchange, Gateway, encoded, refused
+from smallfirst.gateway.responding import Gateway, Responding, encoded, refused
+from smallfirst.protocols.openai.requests import Route
 
 MAX_JSON_BYTES = 16 * 2**20
 MAX_UPLOAD_BYTES = 26 * 2**20  # OpenAI's 25 MB, and the form around it
@@ -43,11 +43,10 @@ def make_app(gateway: Gateway, template: Template, key: str | None) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
         await gateway.auditor.drain()
-        for model in gateway.auditor.models:
-            await model.backend.close()
+        await gateway.runner.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={HTTPException: _no_route})
-    names = ["smallfirst", *(gateway.line.models[stage.model].name for stage in gateway.line.stages)]
+    names = ["smallfirst", *(gateway.runner.models[stage.model].name for stage in gateway.runner.stages)]
 
     def add(path: str, method: str, handler: Handler) -> None:
         async def guarded(request: Request) -> Response:
@@ -61,12 +60,12 @@ def make_app(gateway: Gateway, template: Template, key: str | None) -> FastAPI:
             async def read(_: ExitStack) -> Call:
                 return parse(route, await _limited(request, MAX_JSON_BYTES).body(), template)
 
-            return Exchange(gateway, read)
+            return Responding(gateway, read)
 
         return handler
 
     async def audio(request: Request) -> Response:
-        return Exchange(gateway, lambda files: _upload(_limited(request, MAX_UPLOAD_BYTES), files))
+        return Responding(gateway, lambda files: _upload(_limited(request, MAX_UPLOAD_BYTES), files))
 
     async def models(request: Request) -> Response:
         name = request.path_params.get("name")

@@ -4,15 +4,13 @@ import asyncio
 import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
+from smallfirst.cascade.model import Model
+from smallfirst.cascade.runner import Answering, needs_of
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
-from smallfirst.engines.base import Needs
-from smallfirst.engines.remote.client import Failure
-from smallfirst.gateway.answering import Passage, settings_key
-from smallfirst.gateway.backends import Order
 from smallfirst.gateway.capture import Capture, Captured
-from smallfirst.gateway.models import Model
 from smallfirst.gateway.monitor import Monitor
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.structured import answer_of, measure
@@ -27,64 +25,77 @@ class Auditor:
     def __init__(
         self, share: float, models: Sequence[Model], metric: Metric | None, capture: Capture | None, monitor: Monitor
     ) -> None:
-        self.share, self.models, self.metric, self.capture, self.monitor = share, models, metric, capture, monitor
+        self.share = share
+        self.models = models
+        self.metric = metric
+        self.capture = capture
+        self.monitor = monitor
         self._tasks: set[asyncio.Task[None]] = set()
         self._thread = ThreadPoolExecutor(1)
         self._random = random.SystemRandom()
+        self._warned = False
 
     def draw(self) -> bool:
         """Called before the decision, so that neither the draw nor a full backlog depends on the request."""
         drawn = bool(self.share) and self._random.random() < self.share
         if drawn and len(self._tasks) >= MAX_PENDING:
-            self.monitor.meters.dropped.labels("backlog").inc()
+            self.drop("backlog")
             return False
         return drawn
 
-    def begin(self, passage: Passage, then: Callable[[], None]) -> None:
-        task = asyncio.create_task(self._audit(passage))
+    def drop(self, reason: str) -> None:
+        self.monitor.meters.dropped.labels(reason).inc()
+
+    def begin(self, answering: Answering, asked_at: float, then: Callable[[], None]) -> None:
+        task = asyncio.create_task(self._audit(answering, asked_at))
         self._tasks.add(task)
         task.add_done_callback(self._end)
         task.add_done_callback(lambda _: then())
 
     def _end(self, task: "asyncio.Task[None]") -> None:
         self._tasks.discard(task)
-        if task.cancelled() or task.exception():
-            error = None if task.cancelled() else task.exception()
-            reason = "stopping" if not error else "large model" if isinstance(error, Failure) else "error"
-            if reason == "error" and ("error",) not in self.monitor.meters.totals(self.monitor.meters.dropped):
+        if task.cancelled():
+            self.drop("stopping")
+        elif error := task.exception():
+            self.drop("error")
+            if not self._warned:
+                self._warned = True
                 log.warning(f"An audit failed with {type(error).__name__}. Check the metric.")
-            self.monitor.meters.dropped.labels(reason).inc()
 
-    async def _audit(self, passage: Passage) -> None:
-        found = await asyncio.gather(*(self._output(passage, model) for model in self.models), return_exceptions=True)
-        outputs = {m.stage.model: one for m, one in zip(self.models, found, strict=True) if isinstance(one, Output)}
+    async def _audit(self, answering: Answering, asked_at: float) -> None:
+        names = [model.stage.model for model in self.models]
+        outputs = dict(
+            zip(names, await asyncio.gather(*(self._output(answering, m) for m in self.models)), strict=True)
+        )
         added = {
-            model.stage.model: model.cost(outputs[model.stage.model])
-            for model in self.models
-            if model.stage.model in outputs.keys() - passage.made.keys()
+            name: float(model.costs([outputs[name]])[0])
+            for name, model in zip(names, self.models, strict=True)
+            if not answering.outputs[name]
         }
-        self.monitor.audited(sum(added.values()), added.get(self.models[-1].stage.model))
-        for error in (one for one in found if isinstance(one, BaseException)):
-            raise error
-        if self.capture:
-            await self.capture.add(Captured(passage.call.example, outputs, settings_key(passage.call)))
-        if self.metric:
-            value = await asyncio.get_running_loop().run_in_executor(self._thread, self._agreement, passage, outputs)
-            self.monitor.agreed(value)
+        large = outputs[names[-1]]
+        self.monitor.audited(sum(added.values()), None if large.error else added.get(names[-1]))
+        if large.error:
+            self.drop("large model")
+        # A failure that may be the input's doing is recorded, or the promise would silently leave such inputs out.
+        if self.capture and not (large.failure and not large.failure.reached):
+            await self.capture.add(Captured(answering.requests[0], outputs, asked_at))
+        if self.metric and not large.error:
+            loop = asyncio.get_running_loop()
+            self.monitor.agreed(await loop.run_in_executor(self._thread, self._agreement, answering, large))
 
-    async def _output(self, passage: Passage, model: Model) -> Output:
-        if made := passage.made.get(model.stage.model):
-            return made.output
-        if model is self.models[-1]:
-            return (await model.answer(Order(passage.call, Needs(logprobs=False), final=True))).output
-        rule = model.stage.rule
-        needs = Needs(embeddings=bool(rule and rule.reads_embeddings))
-        return (await model.attempt(Order(passage.call, needs, final=False))).output
+    async def _output(self, answering: Answering, model: Model) -> Output:
+        if served := answering.outputs[model.stage.model]:
+            return served[0]
+        is_large = model is self.models[-1]
+        needs = answering.runner.final_needs(model) if is_large else replace(needs_of(model.stage), logprobs=True)
+        [output] = await model.generate(answering.requests, needs, final=is_large)
+        return output
 
-    def _agreement(self, passage: Passage, outputs: dict[str, Output]) -> float:
+    def _agreement(self, answering: Answering, large: Output) -> float:
         assert self.metric
-        served, large = (answer_of(outputs[model.stage.model]) or "" for model in (passage.model, self.models[-1]))
-        return float(self.metric.quality(measure(self.metric, [passage.call.example], [served], [[large]]))[0])
+        served = answer_of(answering.answer(0)) or ""
+        values = measure(self.metric, answering.requests, [served], [[answer_of(large) or ""]])
+        return float(self.metric.quality(values)[0])
 
     async def drain(self) -> None:
         if self._tasks:

@@ -1,6 +1,7 @@
 """Writing traffic to a recording that `fit` can take at any moment."""
 
 import asyncio
+import json
 import queue
 import shutil
 import threading
@@ -18,6 +19,8 @@ from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
+from smallfirst.core.request import Request
+from smallfirst.core.settings import kind_of
 from smallfirst.data.template import Template
 from smallfirst.gateway.meters import Meters
 from smallfirst.metrics.base import Metric
@@ -35,9 +38,9 @@ PICK_UNTIL = 512  # rows; until then the metric is picked again each time that t
 
 @dataclass(frozen=True)
 class Captured:
-    example: Example
+    request: Request
     outputs: dict[str, Output]
-    settings: str
+    time: float
 
 
 def prepare(writer: Writer, stages: Sequence[Stage], template: Template) -> None:
@@ -64,8 +67,11 @@ def prepare(writer: Writer, stages: Sequence[Stage], template: Template) -> None
 class Capture:
     """A thread writes what has gathered. Whatever cannot be written is dropped and counted."""
 
-    def __init__(self, writer: Writer, metric: str | None, means: Means, meters: Meters) -> None:
-        self.writer, self.means, self.meters = writer, means, meters
+    def __init__(self, writer: Writer, metric: str | None, means: Means, meters: Meters, served_by: str | None) -> None:
+        self.writer = writer
+        self.means = means
+        self.meters = meters
+        self.served_by = served_by
         before = writer.manifest.scoring
         self._named = metric or (None if before.picked else before.metric)
         self._metric: tuple[str, Metric] | None = None
@@ -83,20 +89,20 @@ class Capture:
 
     async def add(self, captured: Captured) -> None:
         try:
-            if captured.example.audio:
-                captured = replace(captured, example=await asyncio.to_thread(self._keep_audio, captured.example))
+            if captured.request.audio:
+                captured = replace(captured, request=await asyncio.to_thread(self._keep_audio, captured.request))
             self._waiting.put_nowait(captured)
         except queue.Full:
             self.meters.dropped.labels("backlog").inc()
         except OSError as error:
             self._drop(1, error)
 
-    def _keep_audio(self, example: Example) -> Example:
-        source = Path(example.audio or "")
-        target = self.writer.path.resolve() / "audio" / f"{example.input_hash}{source.suffix}"
+    def _keep_audio(self, request: Request) -> Request:
+        source = Path(request.audio or "")
+        target = self.writer.path.resolve() / "audio" / f"{request.input_hash}{source.suffix}"
         target.parent.mkdir(exist_ok=True)
         shutil.copyfile(source, target)
-        return replace(example, audio=str(target))
+        return replace(request, audio=str(target))
 
     def close(self) -> None:
         self._stopping.set()
@@ -123,28 +129,39 @@ class Capture:
             log.warning(f"Cannot write to {self.writer.path} ({reason}). Records are dropped until that is mended.")
 
     def _write(self, batch: list[Captured]) -> None:
-        writer, before = self.writer, self._rows
-        examples = [replace(one.example, id=uuid.uuid4().hex) for one in batch]
-        rows = pa.Table.from_pylist([example_row(one, key=f"id:{one.id}") for one in examples], SCHEMAS["examples"])
-        tables, traffic = {"examples": rows}, Counter(writer.manifest.traffic)
-        for one in batch:
-            if one.settings in traffic or (len(traffic) < MAX_SETTINGS and len(one.settings) < 4096):
-                traffic[one.settings] += 1
+        writer = self.writer
+        before = self._rows
+        examples = [
+            Example.of(captured.request, id=uuid.uuid4().hex, time=captured.time, served_by=self.served_by, random=True)
+            for captured in batch
+        ]
+        # Each draw keeps its own outputs, since a hosted model does not repeat itself.
+        rows = pa.Table.from_pylist([example_row(row, key=f"id:{row.id}") for row in examples], SCHEMAS["examples"])
+        tables = {"examples": rows}
+        traffic = Counter(writer.manifest.traffic)
+        for kind in (json.dumps(kind_of(example.settings), sort_keys=True) for example in examples):
+            if kind in traffic or (len(traffic) < MAX_SETTINGS and len(kind) < 4096):
+                traffic[kind] += 1
         models = [model for model in writer.manifest.models if model.name in batch[0].outputs]
         name = self._named or writer.manifest.scoring.metric
-        references = [[answer_of(one.outputs[models[-1].name]) or ""] for one in batch]
+        large = [captured.outputs[models[-1].name] for captured in batch]
+        answered = [row for row, output in enumerate(large) if not output.error]
+        references = [[answer_of(large[row]) or ""] for row in answered]
         for model in models:
-            outputs = [one.outputs[model.name] for one in batch]
+            outputs = [captured.outputs[model.name] for captured in batch]
             tables[model.outputs] = outputs_table(rows["key"].to_pylist(), outputs)
-            if name:
-                texts = [answer_of(output) or "" for output in outputs]
-                tables[model.quality] = qualities(self._made(name), rows["case"], examples, texts, references)
+            if name and answered:
+                texts = [answer_of(outputs[row]) or "" for row in answered]
+                asked = [examples[row] for row in answered]
+                cases = rows["case"].take(answered)
+                tables[model.quality] = qualities(self._metric_named(name), cases, asked, texts, references)
         scoring = Scoring(metric=name, picked=not self._named, agreement_with=models[-1].name)
         writer.append_all(tables, traffic=dict(traffic), scoring=scoring)
-        if not self._named and before < PICK_UNTIL and self._rows.bit_length() > before.bit_length():
+        doubled = before < PICK_UNTIL and self._rows.bit_length() > before.bit_length()
+        if not self._named and answered and (doubled or not name):
             score_recording(writer, None, self.means)
 
-    def _made(self, name: str) -> Metric:
+    def _metric_named(self, name: str) -> Metric:
         if not self._metric or self._metric[0] != name:
             self._metric = name, make_metric(name, self.means.labels, self.means.device, self.means.config)
         return self._metric[1]

@@ -1,7 +1,7 @@
 """What a client is told when there is no answer."""
 
-from smallfirst.engines.remote.client import Failure
-from smallfirst.engines.remote.replies import Json
+from smallfirst.core.messages import Json
+from smallfirst.core.output import Failure, Output
 
 KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -20,13 +20,11 @@ class Refusal(Exception):
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
     @classmethod
-    def of(cls, model: str, failure: Failure) -> "Refusal":
+    def of(cls, model: str, output: Output) -> "Refusal":
         """The last model's failure. Only a fault of the request itself is passed on in the server's words."""
-        if failure.status in (400, 413, 422):
-            code, param = (
-                None if failure.body.get(key) is None else str(failure.body[key]) for key in ("code", "param")
-            )
-            return cls(400, failure.detail or f"{model} {failure.reason}.", code, param)
+        failure = output.failure or Failure("cannot take this input", 400, output.error or "")
+        if failure.blames_input:
+            return cls(400, failure.detail or f"{model} {failure.reason}.", failure.code, failure.param)
         if failure.status == 429:
             return cls(
                 429, f"{model} is over its rate limit or quota.", "upstream_rate_limit", wait=failure.retry_after

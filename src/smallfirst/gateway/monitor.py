@@ -9,9 +9,9 @@ import numpy as np
 
 from smallfirst.cascade.summary import Summary
 from smallfirst.core.arrays import Floats
+from smallfirst.core.messages import Json
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
-from smallfirst.engines.remote.replies import Json
 from smallfirst.gateway.meters import Meters
 from smallfirst.stats.sequence import ConfidenceSequence
 

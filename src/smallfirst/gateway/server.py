@@ -13,22 +13,25 @@ import numpy as np
 import uvicorn
 
 from smallfirst.batch.scoring import Means
-from smallfirst.cascade.cascade import Cascade
-from smallfirst.cascade.live import cost_unit, placed
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.model import Model, Serving
+from smallfirst.cascade.placing import cost_unit, placed, warn_of_lacking_signals
+from smallfirst.cascade.policy import Policy
+from smallfirst.cascade.runner import Runner
 from smallfirst.cascade.stage import Stage
+from smallfirst.cascade.storage import FORMAT_1_POLICY, identity
+from smallfirst.cascade.summary import Summary
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import Config
-from smallfirst.gateway.answering import Line
 from smallfirst.gateway.app import is_loopback, make_app
 from smallfirst.gateway.audits import Auditor
 from smallfirst.gateway.capture import Capture, prepare
-from smallfirst.gateway.exchange import Gateway
 from smallfirst.gateway.meters import Meters
-from smallfirst.gateway.models import Model
 from smallfirst.gateway.monitor import Monitor
+from smallfirst.gateway.responding import Gateway
 from smallfirst.metrics.registry import is_custom, make_metric
 from smallfirst.recording.writer import Writer, writing
 
@@ -58,13 +61,13 @@ def check_host(host: str) -> str | None:
     return key or None
 
 
-def serve(served: Cascade | Sequence[Stage], settings: Settings) -> None:
+def serve(served: Fitted | Sequence[Stage], settings: Settings) -> None:
     """Of bare stages, the last answers and the others are only audited."""
     key = check_host(settings.host)
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         gateway = _gateway(served, settings, stack)
-        template = served._template if isinstance(served, Cascade) else Template()
+        template = served.template if isinstance(served, Fitted) else Template()
         config = uvicorn.Config(
             make_app(gateway, template, key),
             log_level="warning",
@@ -84,7 +87,7 @@ def serve(served: Cascade | Sequence[Stage], settings: Settings) -> None:
         server = uvicorn.Server(config)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         log.info(
-            f"Serving {' > '.join(gateway.line.models[one.model].name for one in gateway.line.stages)} "
+            f"Serving {' > '.join(gateway.runner.models[stage.model].name for stage in gateway.runner.stages)} "
             f"at http://{host}:{listener.getsockname()[1]}/v1"
         )
         server.run([listener])
@@ -101,30 +104,37 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _gateway(served: Cascade | Sequence[Stage], settings: Settings, stack: ExitStack) -> Gateway:
-    cascade = served if isinstance(served, Cascade) else None
-    summary, meters = cascade._summary if cascade else None, Meters()
+def _gateway(served: Fitted | Sequence[Stage], settings: Settings, stack: ExitStack) -> Gateway:
+    fitted = served if isinstance(served, Fitted) else None
+    summary = fitted.summary if fitted else None
     writer = stack.enter_context(writing(settings.record_to)) if settings.record_to else None
-    if isinstance(served, Cascade):
-        stages = [placed(stage, settings.config, settings.hardware) for stage in served._stages]
-        everyone = _with_others(stages, served._summary.large_stage, writer, settings)
+    if isinstance(served, Fitted):
+        stages = [placed(stage, settings.config, settings.hardware) for stage in served.stages]
+        everyone = _with_others(stages, served.summary.large_stage, writer, settings)
+        warn_of_lacking_signals(stages)
     else:
-        stages, everyone = list(served[-1:]), list(served if settings.audit else served[-1:])
+        stages = list(served[-1:])
+        everyone = list(served if settings.audit else stages)
+    meters = Meters()
     unit = cost_unit(everyone, summary.expected.cost_unit if summary else None)
-    monitor = Monitor(summary, cascade._fitted_scores if cascade else np.zeros(0), unit, meters)
-    means, metric, capture = Means(device=settings.hardware.device, config=settings.config), None, None
-    name = settings.metric or (_own_metric(cascade) if cascade and settings.audit else None)
-    if name:
-        metric, monitor.metric = make_metric(name, summary.labels if summary else (), means.device, means.config), name
+    monitor = Monitor(summary, fitted.first_scores if fitted else np.zeros(0), unit, meters)
+    means = Means(device=settings.hardware.device, config=settings.config)
+    name = monitor.metric = settings.metric or (_own_metric(summary) if summary and settings.audit else None)
+    metric = make_metric(name, summary.labels if summary else (), means.device, means.config) if name else None
+    capture = None
     if writer:
-        prepare(writer, everyone, cascade._template if cascade else Template())
-        capture = Capture(writer, settings.metric or (name if name != "choice" else None), means, meters)
+        prepare(writer, everyone, fitted.template if fitted else Template())
+        scored_by = settings.metric or (name if name != "choice" else None)
+        capture = Capture(writer, scored_by, means, meters, identity(fitted) if fitted else None)
         stack.callback(capture.close)
-    models = {one.model: Model.load(one, unit, settings.hardware, settings.timeout, meters) for one in everyone}
+    serving = Serving(settings.timeout, lambda model, fault: meters.faults.labels(model, fault).inc())
+    models = {stage.model: Model(stage, unit, settings.hardware, serving) for stage in everyone}
+    # A cascade of format 1 was tested with every cut-off accepted, which no client should get unasked.
+    policy = fitted.policy if fitted and fitted.policy != FORMAT_1_POLICY else Policy()
     large = summary.expected.large_model if summary else stages[-1].model
-    line = Line(stages, models, large, summary.settings if summary else (), unit, settings.hardware)
-    auditor = Auditor(settings.audit, list(models.values()), metric if cascade else None, capture, monitor)
-    gateway = Gateway(line, auditor, monitor, settings.max_requests)
+    runner = Runner(stages, policy, summary.settings if summary else (), large, models, settings.hardware)
+    auditor = Auditor(settings.audit, list(models.values()), metric if fitted else None, capture, monitor)
+    gateway = Gateway(runner, auditor, monitor, settings.max_requests)
     meters.in_flight.set_function(lambda: gateway.in_flight)
     return gateway
 
@@ -137,16 +147,16 @@ def _with_others(stages: list[Stage], large: Stage, writer: Writer | None, setti
     known = settings.config.get(large.model)
     if settings.audit or (large.signature and large.signature.server) or (known and not large.signature):
         others[large.model] = large
-    own = [stage.model for stage in stages]
-    if large.model not in (*others, *own):
-        log.warning(f"{large.model} is not loaded, so {own[-1]} answers even at settings that it was not tested at.")
-    found = [placed(one, settings.config, settings.hardware) for name, one in others.items() if name not in own]
-    return sorted([*stages, *found], key=lambda stage: stage.model == large.model)
+    staged = [stage.model for stage in stages]
+    if large.model not in (*others, *staged):
+        log.warning(f"{large.model} is not loaded, so {staged[-1]} answers even at settings that it was not tested at.")
+    added = [placed(stage, settings.config, settings.hardware) for name, stage in others.items() if name not in staged]
+    return sorted([*stages, *added], key=lambda stage: stage.model == large.model)
 
 
-def _own_metric(cascade: Cascade) -> str:
+def _own_metric(summary: Summary) -> str:
     """A cascade's file may name a metric, but only the user can ask for their own code to run."""
-    metric = cascade.expected.metric or "exact"
+    metric = summary.expected.metric or "exact"
     if is_custom(metric):
         raise SmallfirstError(f"Audits would run the metric {metric}. If you trust it, say so with --metric {metric}.")
     return metric

@@ -10,13 +10,14 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
 from smallfirst.core.files import cache_folder
 from smallfirst.core.hashing import digest
 from smallfirst.core.progress import log
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding
-from smallfirst.core.spending import Spending
+from smallfirst.core.spending import Account, Spending
 from smallfirst.engines import registry
+from smallfirst.engines.asking import within_budget
 from smallfirst.engines.base import Engine, Hardware, Needs
 from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
@@ -41,12 +42,14 @@ class Judge(Metric):
     def __init__(self, name: str, device: str | None, config: Config, spending: Spending | None) -> None:
         if not name:
             raise SmallfirstError("Name the judge, as in --metric judge:openai:gpt-4o.")
-        self.name, self.hardware, self.spending = name, Hardware(device), spending or Spending()
+        self.name = name
+        self.hardware = Hardware(device)
         self.spec = registry.find_spec(name, config)
         remote = self.spec.engine == registry.REMOTE
         decoding = Decoding(max_new_tokens=MAX_NEW_TOKENS) if remote else Decoding(choices=("A", "B", "tie"))
         self.signature = registry.sign(self.spec, decoding, self.hardware)
-        if self.spending.limit is not None and self.signature.takes_key and not self.spec.prices:
+        self.account = Account(spending or Spending(), name, self.signature, self.spec.prices)
+        if self.account.spending.limit is not None and self.signature.takes_key and not self.spec.prices:
             raise SmallfirstError(f"--max-spend needs the prices of the judge {name}. Give them in models.toml.")
         self._pairs = self._swayed = 0
         self._warned: set[str] = set()
@@ -86,22 +89,21 @@ class Judge(Metric):
             rows = (
                 (one, cache.execute("SELECT lead FROM verdicts WHERE key = ?", [keys[one]]).fetchone()) for one in keys
             )
-            found = {prompt: row[0] for prompt, row in rows if row}
-            left = [prompt for prompt in keys if prompt not in found]
-            while left and (size := self.spending.allows(self.name, self.spec.prices, len(left))):
-                asked, left = left[:size], left[size:]
-                for finished in self.engine.generate([Example("", one) for one in asked], Needs(logprobs=False)):
-                    for position, output in finished:
-                        self.spending.add(self.name, self.spec.prices, output)
-                        if (lead := _lead(output.text or "")) is None:
-                            # The server's own words may quote a user's prompt.
-                            why = "its requests fail" if output.error else "it does not reply with A, B or tie"
-                            self._warn("mute", f"gives no verdict on some outputs, because {why}. They count as wrong.")
-                        else:
-                            found[asked[position]] = lead
-                            cache.execute("REPLACE INTO verdicts VALUES (?, ?)", [keys[asked[position]], lead])
-                    cache.commit()
-        return found
+            leads = {prompt: row[0] for prompt, row in rows if row}
+            left = iter([Request(prompt) for prompt in keys if prompt not in leads])
+            if len(leads) == len(keys):  # the judge need not even load
+                return leads
+            for finished in within_budget(self.engine, self.account, left, Needs(logprobs=False)):
+                for request, output in finished:
+                    if (lead := _lead(output.text or "")) is None:
+                        # The server's own words may quote a user's prompt.
+                        why = "its requests fail" if output.error else "it does not reply with A, B or tie"
+                        self._warn("mute", f"gives no verdict on some outputs, because {why}. They count as wrong.")
+                    else:
+                        leads[request.as_text()] = lead
+                        cache.execute("REPLACE INTO verdicts VALUES (?, ?)", [keys[request.as_text()], lead])
+                cache.commit()
+        return leads
 
     def _warn(self, kind: str, message: str) -> None:
         if kind not in self._warned:

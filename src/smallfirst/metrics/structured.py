@@ -7,8 +7,8 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from smallfirst.core.example import Example
 from smallfirst.core.output import Output
+from smallfirst.core.request import Request
 from smallfirst.metrics.base import Metric, PairMetric, References
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -42,7 +42,7 @@ class Calls(str):
 
 
 def measure(
-    metric: Metric, inputs: Sequence[Example] | None, texts: Sequence[str], references: Sequence[References]
+    metric: Metric, inputs: Sequence[Request] | None, texts: Sequence[str], references: Sequence[References]
 ) -> list[float]:
     """The metric's values. A tool call that is nearly the reference's is still wrong, so those are held to `json`."""
     pairs = list(zip(texts, references, strict=True))

@@ -12,7 +12,7 @@ from torch.nn.functional import gelu
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
+from smallfirst.core.request import Request
 from smallfirst.data import audio
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.batching import by_tokens
@@ -31,7 +31,7 @@ Encoded = tuple[int, Tensor | str]  # a position, and its states or why it has n
 
 class Encoder(ABC):
     @abstractmethod
-    def encode(self, examples: Sequence[Example]) -> Iterator[Encoded]:
+    def encode(self, examples: Sequence[Request]) -> Iterator[Encoded]:
         """States shaped [length, width], in any order."""
 
 
@@ -61,7 +61,7 @@ class TextEncoder(Encoder):
         self.max_rows, self.room = hardware.batch_size or 256, Room()
 
     @torch.inference_mode()
-    def encode(self, examples: Sequence[Example]) -> Iterator[Encoded]:
+    def encode(self, examples: Sequence[Request]) -> Iterator[Encoded]:
         # The shots are the same for every input, so they tell nothing.
         texts = [example.as_text().removeprefix(self.shots) for example in examples]
         found = self.tokenizer(texts, truncation=True, max_length=self.window, return_overflowing_tokens=True)
@@ -106,7 +106,7 @@ class SpeechEncoder(Encoder):
         ].get_encoder()
 
     @torch.inference_mode()
-    def encode(self, examples: Sequence[Example]) -> Iterator[Encoded]:
+    def encode(self, examples: Sequence[Request]) -> Iterator[Encoded]:
         for position, example in enumerate(examples):
             try:
                 if not example.audio:

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
 from smallfirst.core.files import only_writer, read_json, require_own_folder, write_json
 from smallfirst.core.hashing import digest
+from smallfirst.core.request import Request
 from smallfirst.core.state import Arrays, arrays_name, read_arrays, remove_other_arrays, write_arrays
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.checkpoint import fetch
@@ -79,7 +79,7 @@ class Predictor:
     def fingerprint(self) -> str:
         return digest(self.saved.model_dump(mode="json", exclude={"arrays"}), arrays_name(self.arrays))
 
-    def predict(self, examples: Sequence[Example], cluster: Hardware | None = None) -> Predictions:
+    def predict(self, examples: Sequence[Request], cluster: Hardware | None = None) -> Predictions:
         if (cluster or self.hardware).pool:
             return self._on_cluster(examples, cluster or self.hardware)
         encoder = self.encoder
@@ -103,7 +103,7 @@ class Predictor:
                 values[name][rows] = found
         return Predictions(values, lengths, errors, time.perf_counter() - began)
 
-    def _on_cluster(self, examples: Sequence[Example], hardware: Hardware) -> Predictions:
+    def _on_cluster(self, examples: Sequence[Request], hardware: Hardware) -> Predictions:
         values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
         lengths, errors, seconds = np.full(len(examples), np.nan), dict[int, str](), 0.0
         for positions, found in spread(partial(_predict_with, self.saved, self.arrays), examples, hardware):
@@ -127,5 +127,5 @@ class Predictor:
         return next((name for name in order if name in self.heads), next(iter(self.heads)))
 
 
-def _predict_with(saved: Saved, arrays: Arrays, hardware: Hardware) -> Callable[[Sequence[Example]], Predictions]:
+def _predict_with(saved: Saved, arrays: Arrays, hardware: Hardware) -> Callable[[Sequence[Request]], Predictions]:
     return Predictor(saved, arrays, hardware).predict

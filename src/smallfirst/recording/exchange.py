@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
 from smallfirst.core.output import FLOOR, ROUNDING, Output
 from smallfirst.core.outputs import Outputs
+from smallfirst.core.request import read_input
 from smallfirst.core.scratch import Scratch
-from smallfirst.data.examples import hashed_columns, split_of
+from smallfirst.core.settings import without_texts
+from smallfirst.data.examples import hashed_columns, settings_of, split_of
 from smallfirst.data.row import Row, as_number, as_text, is_blank, plain
 from smallfirst.data.task import Task
 from smallfirst.data.template import checked_messages, structured
@@ -21,7 +24,7 @@ from smallfirst.recording.manifest import Model
 from smallfirst.recording.parts import examples_of
 from smallfirst.recording.recording import Reader
 
-INPUT_KEYS = ("prompt", "messages", "audio", "tools", "response_format")
+_MOMENT = TypeAdapter(datetime)
 SCORED = ("quality", "value", "weight")
 
 
@@ -57,6 +60,7 @@ class Exchanged(BaseModel):
     finish_reason: str | None = None
     tool_calls: list[Any] | None = None
     error: str | None = None
+    fault: str | None = None
 
     @model_validator(mode="after")
     def _one_value_a_token(self) -> Self:
@@ -89,19 +93,35 @@ def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -
         except ValidationError as error:
             raise row.error(f"in the output of {model}, {first_problem(error)}. Mend or remove that value.") from None
     messages = structured(row, "messages", list)
+    stored = {
+        "prompt": None if is_blank(row.get("prompt")) else as_text(row.get("prompt")),
+        "audio": None if is_blank(row.get("audio")) else str((folder / as_text(row.get("audio"))).resolve()),
+        "tools": structured(row, "tools", list),
+        "response_format": structured(row, "response_format", dict),
+        "messages": messages and checked_messages(row, messages),
+    }
     example = Example(
+        **read_input(stored),
         id=id,
-        prompt=None if is_blank(row.get("prompt")) else as_text(row.get("prompt")),
-        messages=messages and checked_messages(row, messages),
-        audio=None if is_blank(row.get("audio")) else str((folder / as_text(row.get("audio"))).resolve()),
-        tools=structured(row, "tools", list),
-        response_format=structured(row, "response_format", dict),
+        settings=settings_of(row),
+        time=_time(row),
+        served_by=None if is_blank(row.get("served_by")) else as_text(row.get("served_by")),
+        random=drawn if isinstance(drawn := row.get("random"), bool) else None,
         references=task.references(row),
         split=split_of(row.get("split")),
         group=group,
         columns=hashed_columns(row),
     )
     return example, outputs
+
+
+def _time(row: Row) -> float | None:
+    """A date and time, which is in UTC unless it says otherwise, or seconds since 1970. Anything else is no time."""
+    try:
+        moment = _MOMENT.validate_python(row.get("time"))
+    except ValidationError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
@@ -113,8 +133,11 @@ def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
         columns = [zip(own.get(keys), its.get(cases), strict=True) for own, its in zip(outputs, scored, strict=True)]
         for example, input_hash, *made in zip(examples_of(table), hashes, *columns, strict=True):
             line: dict[str, Any] = {"id": example.id, "split": example.split, "group": example.group}
+            line |= {"served_by": example.served_by, "random": example.random}
+            line["time"] = example.time and datetime.fromtimestamp(example.time, UTC).isoformat()
+            line["settings"] = dict(example.settings if inputs else without_texts(example.settings)) or None
             if inputs:
-                line |= {name: getattr(example, name) for name in INPUT_KEYS}
+                line |= example.stored_input()
                 line["references"] = list(example.references) or None
             if not inputs or example.audio or input_hash != example.input_hash:
                 line["input_hash"] = input_hash  # keeps equal inputs together, and ties broken as before

@@ -11,6 +11,7 @@ from smallfirst.core.signature import Signature
 from smallfirst.data.template import Template
 
 MANIFEST = "manifest.json"
+VERSION = 2  # format 1 lacks some columns, which read as empty
 
 # An edited manifest cannot point outside its folder.
 TableName = Annotated[str, Field(pattern=r"^[a-z]+(/\w[\w.-]*)?$")]
@@ -61,7 +62,7 @@ class Scoring(Stored):
 
 
 class Manifest(Stored):
-    format_version: int = 1
+    format_version: int = VERSION
     template: Template = Template()
     reference: str | None = None  # the columns that were named, for later commands that leave them out
     group: str | None = None

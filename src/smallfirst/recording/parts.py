@@ -16,7 +16,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.outputs import SCHEMA, Outputs
 from smallfirst.recording.manifest import Part
 
-JSON_COLUMNS = ("messages", "tools", "response_format", "columns")
+JSON_COLUMNS = ("messages", "tools", "response_format", "columns", "settings")
 SCHEMAS = {
     "examples": pa.schema(
         {
@@ -30,6 +30,9 @@ SCHEMAS = {
             "audio": pa.string(),
             **dict.fromkeys(JSON_COLUMNS, pa.large_string()),
             "references": pa.large_list(pa.large_string()),
+            "time": pa.timestamp("us", "UTC"),
+            "served_by": pa.string(),
+            "random": pa.bool_(),
         }
     ),
     "outputs": SCHEMA.insert(0, pa.field("key", pa.string())),
@@ -89,7 +92,10 @@ def aligned(table: pa.Table, column: str, keys: pa.ChunkedArray) -> pa.Table:
 
 
 def example_row(example: Example, key: str | None = None, input_hash: str | None = None) -> dict[str, Any]:
-    key = key or example.input_hash
+    key = key or example.key
+    stored = example.stored_input() | {"columns": example.columns}
+    # Traffic that had no settings says so, since rows of format 1 do not know theirs.
+    stored |= {"settings": dict(example.settings)} if example.settings or example.time else {}
     return {
         "id": example.id,
         "key": key,
@@ -99,16 +105,21 @@ def example_row(example: Example, key: str | None = None, input_hash: str | None
         "group": example.group,
         "prompt": example.prompt,
         "audio": example.audio,
-        **{name: None if (value := getattr(example, name)) is None else json.dumps(value) for name in JSON_COLUMNS},
+        **{name: None if (value := stored.get(name)) is None else json.dumps(value) for name in JSON_COLUMNS},
         "references": example.references,
+        "time": None if example.time is None else round(example.time * 1e6),
+        "served_by": example.served_by,
+        "random": example.random,
     }
 
 
 def examples_of(table: pa.Table) -> Iterator[Example]:
-    for batch in table.drop_columns(["key", "case", "input_hash"]).to_batches(max_chunksize=1024):
+    seconds = pc.divide(table["time"].cast(pa.int64()), 1e6)
+    table = table.drop_columns(["case", "input_hash", "time"]).append_column("time", seconds)
+    for batch in table.rename_columns({"key": "draw_key"}).to_batches(max_chunksize=1024):
         for row in batch.to_pylist():
-            decoded = {name: row[name] and json.loads(row[name]) for name in JSON_COLUMNS}
-            yield Example(**{**row, **decoded, "references": tuple(row["references"])})
+            row |= {name: json.loads(row[name]) for name in JSON_COLUMNS if row[name]}
+            yield Example.from_dict(row | {"settings": row["settings"] or {}})
 
 
 def outputs_table(keys: Sequence[str], outputs: Sequence[Output]) -> pa.Table:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,12 @@ from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.core.hashing import unit_interval
+from smallfirst.core.messages import Json, ResponseFormat
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
+from smallfirst.core.request import Request
+from smallfirst.core.settings import LABEL_TOKENS
 from smallfirst.core.text import count
 from smallfirst.data.row import Row, is_blank, listed
 from smallfirst.recording.manifest import Manifest, Model
@@ -23,7 +27,7 @@ from smallfirst.recording.parts import MissingPart
 from smallfirst.recording.recording import Reader
 from smallfirst.stats.folds import joined
 
-COLUMNS = ["id", "key", "case", "input_hash", "split", "group"]
+COLUMNS = ["id", "key", "case", "input_hash", "split", "group", "time", "served_by", "random", "settings"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Replay:
     cost: Floats  # NaN where `unit` is None
     unit: CostUnit | None
     routing: Floats | None = None  # a proxy's scores and its seconds
+    path: Path | None = None
 
     def __len__(self) -> int:
         return int(self.examples.num_rows)
@@ -74,6 +79,39 @@ class Replay:
         """Rows that stay on one side of every cut: a user's group, and equal inputs."""
         inputs = _codes(self.examples["input_hash"])
         return inputs if self.examples["group"].null_count == len(self) else joined(inputs, self.clusters)
+
+    @cached_property
+    def settings(self) -> tuple[list[Json | None], Ints]:
+        """The distinct decoding settings, with None for those that were not recorded, and which each row has."""
+        encoded = self.examples["settings"].fill_null("null").combine_chunks().dictionary_encode()
+        return [json.loads(text) for text in encoded.dictionary.to_pylist()], encoded.indices.to_numpy()
+
+    @cached_property
+    def asked_limits(self) -> Floats:
+        """Each request's own limit on tokens, or infinity."""
+        distinct, rows = self.settings
+        limits = np.array([(settings or {}).get("max_tokens", np.inf) for settings in distinct], dtype=np.float64)[rows]
+        last = self.outputs[-1]
+        cut = last.equals("finish_reason", "length")
+        if self.models[-1].signature or not np.isinf(limits).all() or cut.mean() <= 0.5:
+            return limits
+        # Imported outputs do not say their limit, but where most end at one length, that is it.
+        lengths = np.fmax(last.numbers("output_tokens"), last.ragged("logprobs").lengths)[cut]
+        return np.full(len(self), lengths[0]) if 0 < lengths.min() == lengths.max() <= LABEL_TOKENS else limits
+
+    def limits(self, model: int) -> Floats:
+        """The limit on tokens under which a model answered each row, or infinity."""
+        signature = self.models[model].signature
+        return np.minimum(self.asked_limits, (signature and signature.decoding.max_new_tokens) or np.inf)
+
+    @property
+    def wants_json(self) -> Mask:
+        return np.asarray(self.examples["wants_json"].to_numpy())
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        assert self.path
+        return [example.request for example in Reader(self.path).examples(self.examples["id"])]
 
     def in_split(self, name: str) -> Mask:
         return np.asarray(pc.equal(self.examples["split"], name).fill_null(False).to_numpy())
@@ -154,7 +192,7 @@ def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, gr
     if names and len(set(names)) < len(names):
         raise SmallfirstError("A model is named twice. Name each once, cheapest first.")
     models = [reader.model(name) for name in names] if names else _scored_models(reader)
-    examples = reader.table("examples", COLUMNS)
+    examples = reader.table("examples", COLUMNS).append_column("wants_json", _wants_json(reader))
     if group:
         examples = examples.set_column(COLUMNS.index("group"), "group", _groups(reader, group))
     outputs = [reader.outputs(model, examples) for model in models]
@@ -179,8 +217,21 @@ def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, gr
     weight = scored[-1]["weight"].fill_null(1).to_numpy()
     unknown = np.full_like(quality, np.nan)
     return _with_costs(
-        Replay(reader.manifest, models, examples, outputs, quality, value, weight, unknown, None).take(complete), unit
+        Replay(reader.manifest, models, examples, outputs, quality, value, weight, unknown, None, path=path).take(
+            complete
+        ),
+        unit,
     )
+
+
+def _wants_json(reader: Reader) -> pa.ChunkedArray:
+    chunks = []
+    for table in reader.chunks("examples", ["response_format"]):
+        formats = table["response_format"]
+        distinct = formats.drop_null().unique().to_pylist()
+        of_json = [text for text in distinct if ResponseFormat.from_stored(json.loads(text)).kind != "other"]
+        chunks.append(pc.is_in(formats, pa.array(of_json, formats.type)).combine_chunks())
+    return pa.chunked_array(chunks, pa.bool_())
 
 
 def _groups(reader: Reader, column: str) -> pa.Array:

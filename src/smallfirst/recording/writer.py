@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import PARTIAL, StrPath, only_writer, replacing, require_own_folder, write_json
 from smallfirst.data.failures import FILE as ERRORS
-from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Part, read_manifest
+from smallfirst.recording.manifest import MANIFEST, VERSION, Manifest, Model, Part, read_manifest
 from smallfirst.recording.parts import read_chunks, schema_of
 from smallfirst.recording.recording import Reader
 
@@ -29,7 +29,7 @@ MERGE_AT = 32  # small parts
 class Writer(Reader):
     def update(self, **fields: Any) -> None:
         """Change the manifest, then remove the parts that it no longer lists."""
-        before, after = self.manifest, self.manifest.model_copy(update=fields)
+        before, after = self.manifest, self.manifest.model_copy(update=fields | {"format_version": VERSION})
         write_json(self.path / MANIFEST, after)
         self.manifest = after
         for path in _files(self.path, before) - _files(self.path, after):

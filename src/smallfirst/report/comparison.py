@@ -9,15 +9,17 @@ from smallfirst.report.examples import deferred_first
 from smallfirst.report.page import write_page
 
 
-def write_report(path: Path, comparison: Comparison, fitted: Cascade | str, recording: Path) -> None:
-    """`fitted` is the cascade that `fit` finds by default, or why it finds none."""
+def write_report(path: Path, comparison: Comparison, cascade: Cascade | str, recording: Path) -> None:
+    """`cascade` is what `fit` finds by default, or why it finds none."""
     ranked = plots.best_first(comparison)
     write_page(
         path,
         "comparison.html",
         comparison=comparison,
-        verdict=_verdict(fitted),
-        promise=fitted if isinstance(fitted, str) else fitted._summary.headline().replace(" was written", " remains"),
+        verdict=_verdict(cascade),
+        promise=cascade
+        if isinstance(cascade, str)
+        else cascade.fitted.summary.headline().replace(" was written", " remains"),
         best=_best_rule(comparison, ranked),
         curves=plots.curves(comparison),
         legend=LEGEND,
@@ -26,17 +28,17 @@ def write_report(path: Path, comparison: Comparison, fitted: Cascade | str, reco
     )
 
 
-def _verdict(fitted: Cascade | str) -> str:
-    if isinstance(fitted, str):
+def _verdict(cascade: Cascade | str) -> str:
+    if isinstance(cascade, str):
         return "This recording cannot tell whether a cascade pays"
-    saving = 1 - (fitted.expected.relative_cost or 0)
-    rule = fitted._stages[0].rule
+    saving = 1 - (cascade.expected.relative_cost or 0)
+    rule = cascade.fitted.stages[0].rule
     return {
         "cascade": f"A cascade pays: it saves {saving:.0%} with the rule {rule.name if rule else ''}",
         "single-model": f"The small model alone is enough, and saves {saving:.0%}",
         "does-not-pay": "A cascade does not pay here",
         "too-few-rows": "There are too few rows to promise that a cascade pays",
-    }[fitted.verdict]
+    }[cascade.verdict]
 
 
 def _best_rule(comparison: Comparison, ranked: list[str]) -> str:

@@ -6,8 +6,8 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.outputs import Outputs
-from smallfirst.rules import signals
-from smallfirst.rules.base import Lesson, Rule, steady
+from smallfirst.rules import auto_features
+from smallfirst.rules.base import LearningRows, Rule, steady
 from smallfirst.rules.features import spread
 from smallfirst.stats.curves import midranks
 from smallfirst.stats.ridge import ridge
@@ -33,21 +33,21 @@ class Auto(Rule):
         self.needs = ["logprobs", "next_first_embedding"] if reads_next else ["logprobs"]
         self.embeddings: list[str] = []
 
-    def fit(self, lesson: Lesson) -> None:
-        outputs = lesson.outputs
+    def fit(self, learning: LearningRows) -> None:
+        outputs = learning.outputs
         required = self.needs[1:]
-        self.needs = ["logprobs", *(name for name in signals.OPTIONAL if outputs.has(name).all())]
-        repeats = Counter(signals.answers(outputs) if "text" in self.needs else ()).most_common(MAX_ANSWERS)
+        self.needs = ["logprobs", *(name for name in auto_features.OPTIONAL if outputs.has(name).all())]
+        repeats = Counter(auto_features.answers(outputs) if "text" in self.needs else ()).most_common(MAX_ANSWERS)
         self.answers = [answer for answer, times in repeats if times >= MIN_REPEATS]
-        raw = signals.signals(outputs, self.needs)
+        raw = auto_features.features(outputs, self.needs)
         self.knots, self.ranks = zip(*map(_rank_curve, raw.T), strict=True)
         self.centre, self.scale = raw.mean(axis=0), spread(raw)
         features = self._features(outputs, raw)
 
         # What is learned is the departure from the prior belief that a doubtful output gains most.
         prior = np.zeros(features.shape[1])
-        prior[0] = -PRIOR_CORRELATION * max(float(lesson.gain.std()), 1e-6) / SIMPLE_WEIGHT
-        unexplained = lesson.gain - features @ prior
+        prior[0] = -PRIOR_CORRELATION * max(float(learning.gain.std()), 1e-6) / SIMPLE_WEIGHT
+        unexplained = learning.gain - features @ prior
         best = ridge(features, unexplained, CAUTION)
         self.weights, self.embedding_weights, self.intercept = best.weights + prior, np.zeros(0), best.intercept
         offered = [*(["decoder_embedding"] if outputs.has("decoder_embedding").all() else []), *required]
@@ -63,14 +63,14 @@ class Auto(Rule):
                     self.embedding_weights = joint.weights[len(prior) :] * unit * weight
                     self.intercept = joint.intercept - float(centre @ self.embedding_weights)
         self.needs += self.embeddings
-        self._fit_cost(lesson)
+        self._fit_cost(learning)
 
-    def _fit_cost(self, lesson: Lesson) -> None:
+    def _fit_cost(self, learning: LearningRows) -> None:
         """The cost of deferring, relative to its mean, from the lengths that are known by then."""
-        sizes = self._sizes(lesson.outputs)
+        sizes = self._sizes(learning.outputs)
         self.cost_weights, self.cost_intercept = np.zeros(sizes.shape[1]), 1.0
-        if lesson.cost is not None and lesson.cost.any():
-            fitted = ridge(sizes / spread(sizes), lesson.cost / lesson.cost.mean())
+        if learning.cost is not None and learning.cost.any():
+            fitted = ridge(sizes / spread(sizes), learning.cost / learning.cost.mean())
             self.cost_weights, self.cost_intercept = fitted.weights / spread(sizes), fitted.intercept
 
     def _sizes(self, outputs: Outputs) -> Floats:
@@ -89,13 +89,13 @@ class Auto(Rule):
         ]
         if self.answers:
             index = {answer: column for column, answer in enumerate(self.answers)}
-            given = np.array([index.get(answer, -1) for answer in signals.answers(outputs)])
+            given = np.array([index.get(answer, -1) for answer in auto_features.answers(outputs)])
             named = ANSWER_WEIGHT * (given[:, None] == np.arange(len(index)))
             columns += [named, named * confidence / 2]
         return np.hstack(columns)
 
     def score(self, outputs: Outputs) -> Floats:
-        gain = self._features(outputs, signals.signals(outputs, self.needs)) @ self.weights + self.intercept
+        gain = self._features(outputs, auto_features.features(outputs, self.needs)) @ self.weights + self.intercept
         if self.embeddings:
             gain += np.hstack([outputs.matrix(name) for name in self.embeddings]) @ self.embedding_weights
         cost = np.maximum(self._sizes(outputs) @ self.cost_weights + self.cost_intercept, MIN_RELATIVE_COST)

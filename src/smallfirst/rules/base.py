@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.core.outputs import NEXT_COLUMNS, Outputs
+from smallfirst.core.outputs import Outputs
+from smallfirst.rules.signals import SIGNALS, EarlierOutputs, Evidence, PaidCall, Signal
 
 CHUNK = 32768  # outputs whose features are held at once
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LearningRows:
     """The rows that a rule learns from."""
 
     outputs: Outputs
@@ -32,7 +33,7 @@ class Lesson:
     def gain(self) -> Floats:
         return self.large - self.small
 
-    def take(self, rows: Mask) -> "Lesson":
+    def take(self, rows: Mask) -> "LearningRows":
         return replace(
             self,
             outputs=self.outputs.take(rows),
@@ -50,7 +51,7 @@ class Rule(ABC):
     """
 
     name: str
-    needs: Sequence[str] = ("logprobs",)
+    needs: Sequence[str] = ("logprobs",)  # the names of its signals
     learns = False
     picks_fixed_rule = False
 
@@ -58,14 +59,14 @@ class Rule(ABC):
     def score(self, outputs: Outputs) -> Floats:
         """Scores for outputs that have all that the rule needs."""
 
-    def fit(self, lesson: Lesson) -> None:  # noqa: B027
+    def fit(self, learning: LearningRows) -> None:  # noqa: B027
         """Learn from outputs that have all that the rule needs."""
 
-    def fit_each(self, lessons: Sequence[Lesson]) -> list[Self]:
-        """A fitted copy for each lesson."""
-        copies = [copy.deepcopy(self) for _ in lessons]
-        for rule, lesson in zip(copies, lessons, strict=True):
-            rule.fit(lesson)
+    def fit_each(self, learning_sets: Sequence[LearningRows]) -> list[Self]:
+        """A fitted copy for each set of rows."""
+        copies = [copy.deepcopy(self) for _ in learning_sets]
+        for rule, learning in zip(copies, learning_sets, strict=True):
+            rule.fit(learning)
         return copies
 
     def state(self) -> dict[str, Any]:
@@ -75,21 +76,38 @@ class Rule(ABC):
         vars(self).update(state)
 
     @property
+    def signals(self) -> list[Signal]:
+        return [SIGNALS[name] for name in self.needs]
+
+    @property
+    def paid_calls(self) -> list[PaidCall]:
+        return list(dict.fromkeys(signal.paid_call for signal in self.signals if signal.paid_call))
+
+    @property
     def reads_next_model(self) -> bool:
-        return any(name in NEXT_COLUMNS for name in self.needs)
+        return bool(self.paid_calls)
 
     @property
     def reads_embeddings(self) -> bool:
-        return any(name in ("decoder_embedding", "encoder_embedding") for name in self.needs)
+        return any(signal.needs_embeddings for signal in self.signals)
+
+    @property
+    def reads_earlier(self) -> bool:
+        return any(isinstance(signal, EarlierOutputs) for signal in self.signals)
+
+    def with_signals(self, outputs: Outputs, evidence: Evidence) -> Outputs:
+        for signal in self.signals:
+            outputs = signal.added(outputs, evidence)
+        return outputs
 
 
 def usable(rule: Rule, outputs: Outputs) -> Mask:
-    rows = outputs.has(*rule.needs) & ~outputs.has("error")
+    rows = outputs.has(*rule.needs) & ~outputs.unacceptable()
     return rows & ~outputs.floored() if "logprobs" in rule.needs else rows
 
 
 def scores(rule: Rule, outputs: Outputs) -> Floats:
-    """A score for every output. One that failed or lacks a signal gets minus infinity, and so always defers."""
+    """A score for every output. One that is unacceptable or lacks a signal gets minus infinity, which always defers."""
     result = np.full(len(outputs), -np.inf)
     for first in range(0, len(outputs), CHUNK):
         chunk = outputs if len(outputs) <= CHUNK else outputs.take(np.arange(first, min(first + CHUNK, len(outputs))))

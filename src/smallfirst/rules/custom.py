@@ -9,8 +9,11 @@ import numpy as np
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError, first_line, unknown
 from smallfirst.core.imports import import_named
-from smallfirst.core.outputs import SCHEMA, Outputs
-from smallfirst.rules.base import Lesson, Rule
+from smallfirst.core.outputs import Outputs
+from smallfirst.rules.base import LearningRows, Rule
+from smallfirst.rules.signals import SIGNALS
+
+FREE = [name for name, signal in SIGNALS.items() if not signal.paid_call]
 
 
 class Custom(Rule):
@@ -24,8 +27,8 @@ class Custom(Rule):
         with self._calling("__init__()"):
             self.inner: Any = kind()
         self.needs = tuple(getattr(self.inner, "needs", Rule.needs))
-        for name in set(self.needs) - set(SCHEMA.names):
-            raise unknown(f"field in {path}.needs:", name, SCHEMA.names)
+        for name in set(self.needs) - set(FREE):
+            raise unknown(f"field in {path}.needs:", name, FREE)
         self.learns = hasattr(self.inner, "fit")
 
     @contextmanager
@@ -37,9 +40,9 @@ class Custom(Rule):
                 f"The rule {self.name} failed in {method}: {type(error).__name__}: {first_line(error)}. Mend it."
             ) from error
 
-    def fit(self, lesson: Lesson) -> None:
+    def fit(self, learning: LearningRows) -> None:
         with self._calling("fit(outputs, small_quality, large_quality)"):
-            self.inner.fit(list(lesson.outputs), lesson.small.copy(), lesson.large.copy())
+            self.inner.fit(list(learning.outputs), learning.small.copy(), learning.large.copy())
 
     def score(self, outputs: Outputs) -> Floats:
         with self._calling("score(outputs), which returns one number for each output"):

@@ -4,7 +4,7 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.outputs import Outputs
-from smallfirst.rules.base import Lesson, Rule
+from smallfirst.rules.base import LearningRows, Rule
 from smallfirst.rules.features import LEVELS, margins
 from smallfirst.stats.curves import Curve
 
@@ -52,9 +52,9 @@ class ChowQuantileBest(ChowQuantile):
         self.name = "chow-quantile-best"
         self.level = 0.0
 
-    def fit(self, lesson: Lesson) -> None:
-        quantiles = lesson.outputs.ragged("logprobs").quantiles(LEVELS)
-        self.level = LEVELS[int(np.argmax([Curve.of(one, lesson.small, lesson.large).area for one in quantiles.T]))]
+    def fit(self, learning: LearningRows) -> None:
+        quantiles = learning.outputs.ragged("logprobs").quantiles(LEVELS)
+        self.level = LEVELS[int(np.argmax([Curve.of(one, learning.small, learning.large).area for one in quantiles.T]))]
 
 
 class Margin(Rule):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.rules.base import Lesson, Rule, scores, usable
+from smallfirst.rules.base import LearningRows, Rule, scores, usable
 from smallfirst.stats.curves import midranks
 from smallfirst.stats.folds import folds, portion
 
@@ -16,45 +16,45 @@ MAX_LEARNING_ROWS = 20_000  # these rules gain little from more, and time then s
 CELLS = 10**8  # learning rows times features that are held at once
 
 
-def can_learn(rule: Rule, lesson: Lesson) -> bool:
-    return not rule.learns or len(np.unique(lesson.groups[usable(rule, lesson.outputs)])) >= MIN_GROUPS
+def can_learn(rule: Rule, learning: LearningRows) -> bool:
+    return not rule.learns or len(np.unique(learning.groups[usable(rule, learning.outputs)])) >= MIN_GROUPS
 
 
-def fitted(rule: Rule, lesson: Lesson, parts: Sequence[tuple[Mask, int]]) -> Iterator[Rule]:
+def fitted(rule: Rule, learning: LearningRows, parts: Sequence[tuple[Mask, int]]) -> Iterator[Rule]:
     """A copy of the rule fitted on each part, which is given as its rows and its seed."""
     if not rule.learns:
         yield from (rule for _ in parts)
         return
-    scorable = usable(rule, lesson.outputs)
+    scorable = usable(rule, learning.outputs)
     width = 2048 if rule.reads_embeddings else 128
-    together = max(1, CELLS // (width * min(len(lesson), MAX_LEARNING_ROWS)))
+    together = max(1, CELLS // (width * min(len(learning), MAX_LEARNING_ROWS)))
     for first in range(0, len(parts), together):
-        lessons = []
+        learning_sets = []
         for rows, seed in parts[first : first + together]:
             chosen = rows & scorable
             if chosen.sum() > MAX_LEARNING_ROWS:
-                chosen[chosen] = portion(lesson.groups[chosen], MAX_LEARNING_ROWS / chosen.sum(), seed)
-            lessons.append(replace(lesson.take(chosen), seed=seed))
-        yield from rule.fit_each(lessons)
+                chosen[chosen] = portion(learning.groups[chosen], MAX_LEARNING_ROWS / chosen.sum(), seed)
+            learning_sets.append(replace(learning.take(chosen), seed=seed))
+        yield from rule.fit_each(learning_sets)
 
 
-def out_of_fold(rule: Rule, lesson: Lesson, runs: int = 1) -> list[Floats]:
+def out_of_fold(rule: Rule, learning: LearningRows, runs: int = 1) -> list[Floats]:
     """For each run, every row's score from a copy of the rule that never saw it, as a rank from 0 to 1."""
     if not rule.learns:
-        return [scores(rule, lesson.outputs)]
-    scorable = usable(rule, lesson.outputs)
+        return [scores(rule, learning.outputs)]
+    scorable = usable(rule, learning.outputs)
     held_out = []
     for run in range(runs):
-        for fold in folds(lesson.groups[scorable], FOLDS, lesson.seed + run):
+        for fold in folds(learning.groups[scorable], FOLDS, learning.seed + run):
             rows = scorable.copy()
             rows[scorable] = fold
             held_out.append((run, rows))
-    results = [np.full(len(lesson), -np.inf) for _ in range(runs)]
-    copies = fitted(rule, lesson, [(~rows, lesson.seed + run) for run, rows in held_out])
+    results = [np.full(len(learning), -np.inf) for _ in range(runs)]
+    copies = fitted(rule, learning, [(~rows, learning.seed + run) for run, rows in held_out])
     for (run, rows), copy in zip(held_out, copies, strict=True):
         # Ranking among all rows reads no quality, and is exact where every fold picks the same fixed rule.
         among = np.ones_like(rows) if rule.picks_fixed_rule else rows
-        results[run][rows] = _ranks(scores(copy, lesson.outputs.take(among)))[rows[among]]
+        results[run][rows] = _ranks(scores(copy, learning.outputs.take(among)))[rows[among]]
     return results
 
 

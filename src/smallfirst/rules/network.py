@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.rules.base import Lesson
+from smallfirst.rules.base import LearningRows
 from smallfirst.stats.curves import auroc
 from smallfirst.stats.folds import portion
 
@@ -24,12 +24,12 @@ class Problem:
     seed: int
 
     @classmethod
-    def of(cls, lesson: Lesson) -> "Problem":
-        binary = bool(np.isin(lesson.small, (0, 1)).all() and np.isin(lesson.large, (0, 1)).all())
+    def of(cls, learning: LearningRows) -> "Problem":
+        binary = bool(np.isin(learning.small, (0, 1)).all() and np.isin(learning.large, (0, 1)).all())
         # Scaling the differences changes no ranking, and lets one learning rate serve every metric.
-        scaled = (lesson.gain - lesson.gain.mean()) / (lesson.gain.std() or 1)
-        targets = (lesson.gain > 0).astype(np.float64) if binary else scaled
-        return cls(targets, binary, portion(lesson.groups, VALIDATION_SHARE, lesson.seed), lesson.seed)
+        scaled = (learning.gain - learning.gain.mean()) / (learning.gain.std() or 1)
+        targets = (learning.gain > 0).astype(np.float64) if binary else scaled
+        return cls(targets, binary, portion(learning.groups, VALIDATION_SHARE, learning.seed), learning.seed)
 
     def loss(self, predicted: Floats) -> float:
         """The training loss, on the validation rows."""

@@ -10,7 +10,7 @@ from smallfirst.core.arrays import Floats
 from smallfirst.core.imports import require_extra
 from smallfirst.core.outputs import Outputs
 from smallfirst.rules import fast_recipe
-from smallfirst.rules.base import Lesson, Rule, steady
+from smallfirst.rules.base import LearningRows, Rule, steady
 from smallfirst.rules.features import probabilities, quantile_features, spread
 from smallfirst.rules.network import Problem, Weights, forward
 
@@ -42,29 +42,31 @@ class PostHoc(Rule):
         features /= self.scale
         return features.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=features)
 
-    def _prepare(self, lesson: Lesson) -> Floats:
-        features = self._features(lesson.outputs)
+    def _prepare(self, learning: LearningRows) -> Floats:
+        features = self._features(learning.outputs)
         self.centre, self.scale = features.mean(axis=0), spread(features).astype(np.float32)
         return self._standardised(features)
 
-    def fit(self, lesson: Lesson) -> None:
-        vars(self).update(vars(self.fit_each([lesson])[0]))
+    def fit(self, learning: LearningRows) -> None:
+        vars(self).update(vars(self.fit_each([learning])[0]))
 
-    def fit_each(self, lessons: Sequence[Lesson]) -> list[Self]:
-        copies = [copy.copy(self) for _ in lessons]
+    def fit_each(self, learning_sets: Sequence[LearningRows]) -> list[Self]:
+        copies = [copy.copy(self) for _ in learning_sets]
         if self.recipe == "paper":
             require_extra("local", "The paper's recipe")
             from smallfirst.rules import paper_recipe
 
-            features = [rule._prepare(lesson) for rule, lesson in zip(copies, lessons, strict=True)]
-            trained = paper_recipe.train(features, [Problem.of(lesson) for lesson in lessons], len(self.needs) > 1)
+            features = [rule._prepare(learning) for rule, learning in zip(copies, learning_sets, strict=True)]
+            trained = paper_recipe.train(
+                features, [Problem.of(learning) for learning in learning_sets], len(self.needs) > 1
+            )
             for rule, weights in zip(copies, trained, strict=True):
                 rule.weights = weights
             return copies
-        for rule, lesson in zip(copies, lessons, strict=True):
-            prepared = rule._prepare(lesson)
-            own = prepared.shape[1] - sum(lesson.outputs.matrix(name).shape[1] for name in self.needs[1:])
-            rule.weights = fast_recipe.train(prepared, own, Problem.of(lesson))
+        for rule, learning in zip(copies, learning_sets, strict=True):
+            prepared = rule._prepare(learning)
+            own = prepared.shape[1] - sum(learning.outputs.matrix(name).shape[1] for name in self.needs[1:])
+            rule.weights = fast_recipe.train(prepared, own, Problem.of(learning))
         return copies
 
     def score(self, outputs: Outputs) -> Floats:
@@ -82,7 +84,7 @@ class PostHocProb(PostHoc):
         values = probabilities(outputs)
         return (values.sorted if self.sort else values).padded(self.width)
 
-    def fit_each(self, lessons: Sequence[Lesson]) -> list[Self]:
-        longest = max(int(lesson.outputs.ragged("logprobs").lengths.max()) for lesson in lessons)
+    def fit_each(self, learning_sets: Sequence[LearningRows]) -> list[Self]:
+        longest = max(int(learning.outputs.ragged("logprobs").lengths.max()) for learning in learning_sets)
         self.width = min(longest, MAX_PADDED_TOKENS)
-        return super().fit_each(lessons)
+        return super().fit_each(learning_sets)

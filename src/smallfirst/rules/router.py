@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.example import Example
 from smallfirst.core.imports import require_extra
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
+from smallfirst.core.request import Request
 from smallfirst.core.state import Arrays
 from smallfirst.engines.base import Hardware
 from smallfirst.proxies.saved import Saved
@@ -70,7 +70,7 @@ class Router:
             self._predictor = Predictor(self.saved, self.arrays, hardware)
         return self._predictor
 
-    def scores(self, examples: Sequence[Example], hardware: Hardware) -> tuple[Floats, Floats]:
+    def scores(self, examples: Sequence[Request], hardware: Hardware) -> tuple[Floats, Floats]:
         """Each input's score and seconds. One that the encoder cannot read scores minus infinity."""
         found = self.load(hardware).predict(examples, hardware if hardware.pool else None)
         lengths = np.nan_to_num(found.lengths, nan=1)

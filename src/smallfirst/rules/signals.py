@@ -1,51 +1,74 @@
-"""All that an output tells for free, as features for `auto`. None of them reads the prompt."""
+"""What a rule may read. Each signal says what it needs of its stage's model, and what more must be paid for it."""
 
-from collections.abc import Collection
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
-import numpy as np
-
-from smallfirst.core.arrays import Floats
-from smallfirst.core.outputs import Outputs
-from smallfirst.core.ragged import Ragged
-from smallfirst.rules.features import margins, probabilities
-
-OPTIONAL = ("text", "input_tokens", "finish_reason", "runner_up_logprobs", "entropies")
-LEVELS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
-MAX_ANSWER_LENGTH = 80
+from smallfirst.core.output import PER_TOKEN
+from smallfirst.core.outputs import SCHEMA, Outputs
+from smallfirst.core.request import Request
 
 
-def signals(outputs: Outputs, available: Collection[str]) -> Floats:
-    """A column for each signal. The first two are Chow-Sum and Chow-Average."""
-    logprobs = outputs.ragged("logprobs")
-    length = logprobs.lengths.astype(np.float64)
-    columns = [logprobs.sum(), logprobs.mean(), *logprobs.quantiles(LEVELS).T, *_ends(logprobs)]
-    columns += [probabilities(outputs).mean(), length]
-    if "input_tokens" in available:
-        read = outputs.numbers("input_tokens")
-        columns += [read, length / np.maximum(read, 1)]
-    if "runner_up_logprobs" in available:
-        lead = margins(outputs)
-        columns += [lead.mean(), lead.quantiles([0])[:, 0], _ends(lead)[0]]
-    if "entropies" in available:
-        entropy = outputs.ragged("entropies")
-        columns += [entropy.mean(), entropy.sum(), entropy.quantiles([1])[:, 0], _ends(entropy)[0]]
-    if "finish_reason" in available:
-        columns.append(np.array([reason == "length" for reason in outputs.values("finish_reason")], dtype=np.float64))
-    if "text" in available:
-        columns.append(np.array([_repetition(text) for text in outputs.values("text")]))
-    return np.column_stack(columns)
+class Evidence(Protocol):
+    """What is known of some rows beside a stage's own outputs, in a replay or a live run."""
+
+    def requests(self) -> Sequence[Request]: ...
+
+    def earlier(self) -> Mapping[str, Outputs]:
+        """By model, the outputs of the stages before. One that a proxy can skip is not among them."""
+
+    def next_start(self) -> Outputs: ...
 
 
-def _ends(values: Ragged) -> tuple[Floats, Floats]:
-    return values.values[values.starts], values.values[values.starts + values.lengths - 1]
+@dataclass(frozen=True)
+class StartOfNext:
+    """The following model, run as far as its first decoder layer. A row that then defers does not pay for it twice."""
 
 
-def _repetition(text: str) -> float:
-    """The share of word pairs that stood earlier in the text too."""
-    pairs = list(pairwise(text.split()))
-    return 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
+PaidCall = StartOfNext
 
 
-def answers(outputs: Outputs) -> list[str]:
-    return [text.strip().casefold()[:MAX_ANSWER_LENGTH] for text in outputs.values("text")]
+@dataclass(frozen=True)
+class Signal:
+    """A field of the stage's own output, which costs nothing more."""
+
+    name: str
+    needs_logprobs: bool = False
+    needs_embeddings: bool = False
+    paid_call: PaidCall | None = None
+
+    def added(self, outputs: Outputs, evidence: Evidence) -> Outputs:
+        """The outputs, with this signal where a rule looks for it."""
+        return outputs
+
+
+class TheRequest(Signal):
+    def added(self, outputs: Outputs, evidence: Evidence) -> Outputs:
+        return outputs.with_context(requests=evidence.requests())
+
+
+class EarlierOutputs(Signal):
+    """They have been paid for."""
+
+    def added(self, outputs: Outputs, evidence: Evidence) -> Outputs:
+        return outputs.with_context(earlier=evidence.earlier())
+
+
+class NextEmbedding(Signal):
+    def added(self, outputs: Outputs, evidence: Evidence) -> Outputs:
+        return outputs.with_column(self.name, evidence.next_start().column(self.name.removeprefix("next_")))
+
+
+_EMBEDDINGS = ("decoder_embedding", "encoder_embedding", "first_embedding")
+
+# By the names in a rule's `needs`, which are saved with it.
+SIGNALS: dict[str, Signal] = {
+    signal.name: signal
+    for signal in (
+        *(Signal(name, name in PER_TOKEN, name in _EMBEDDINGS) for name in SCHEMA.names),
+        TheRequest("request"),
+        EarlierOutputs("earlier"),
+        NextEmbedding("next_first_embedding", paid_call=StartOfNext()),
+        NextEmbedding("next_encoder_embedding", paid_call=StartOfNext()),
+    )
+}

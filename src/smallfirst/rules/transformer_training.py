@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from smallfirst.core.arrays import Ints
 from smallfirst.rules.network import Problem, Weights
-from smallfirst.rules.transformer import HEADS, INPUTS, NORM_EPSILON, WIDTH, Sequences
+from smallfirst.rules.sequences import HEADS, INPUTS, NORM_EPSILON, WIDTH, Sequences
 
 LEARNING_RATE = 3e-3
 BATCH = 64

@@ -1,29 +1,32 @@
 """The `openai:` engine."""
 
 import asyncio
-import threading
+import random
+import time
 import weakref
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from itertools import islice
+from contextlib import aclosing
 
 from pydantic import ValidationError
 
 from smallfirst.core.errors import SmallfirstError, first_problem
-from smallfirst.core.example import Example
-from smallfirst.core.output import Output
+from smallfirst.core.output import Failure, Output
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Server, Signature
-from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Unsupported
-from smallfirst.engines.batching import SharedClock
-from smallfirst.engines.remote.client import Client, Failure, Request, api_key
-from smallfirst.engines.remote.faults import SERVER_DOWN, Faults
+from smallfirst.engines.base import AsyncEngine, Hardware, Needs, Stream, Unsupported
+from smallfirst.engines.faults import failed_output
+from smallfirst.engines.remote.client import Client, api_key
+from smallfirst.engines.remote.failures import TIMED_OUT, Failed, failing
 from smallfirst.engines.spec import ModelSpec
+from smallfirst.protocols.openai.replies import Gathered, output_of
+from smallfirst.protocols.openai.requests import route_of, wants_logprobs
 
-CONCURRENCY = 8
-RETRIES = 4
+FIRST_PAUSE = 0.5  # seconds, which double
+LONGEST_PAUSE = 120  # a request that is asked to wait longer fails
 
 
-class RemoteEngine(Engine):
+class RemoteEngine(AsyncEngine):
+    lacks = ("entropies",)
+
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         if decoding.beams > 1 or decoding.choices:
@@ -45,62 +48,61 @@ class RemoteEngine(Engine):
         )
 
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
-        self.model, self.client = signature.model, Client(signature, RETRIES)
-        self.concurrency = self.client.server.concurrency or hardware.batch_size or CONCURRENCY
-        self.clock, self.faults = SharedClock(), Faults()
-        # A loop of its own keeps connections open between calls, and works where the caller has a loop running.
-        self.loop = asyncio.new_event_loop()
-        threading.Thread(target=_serve, args=(self.loop,), daemon=True).start()
-        weakref.finalize(self, _stop, self.loop, self.client)
+        super().__init__(signature, hardware)
+        self._client = Client(signature)
+        self._resume_at = 0.0
+        weakref.finalize(self, self._client.close_from_anywhere)
 
-    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
-        """A request starts only once the outputs before it are taken, so a crash loses no more than are in flight."""
-        waiting = enumerate(examples)
-        flying: dict[Future[Output], int] = {}
-        try:
-            while True:
-                for position, example in islice(waiting, self.concurrency - len(flying)):
-                    flying[asyncio.run_coroutine_threadsafe(self._ask(example, needs.logprobs), self.loop)] = position
-                if not flying:
-                    return
-                finished = [(flying.pop(done), done.result()) for done in wait(flying, None, FIRST_COMPLETED).done]
-                for _, output in finished if needs.logprobs else ():
-                    self.faults.note(self.model, output)
-                yield finished
-        finally:
-            for future in flying:
-                future.cancel()
+    async def close(self) -> None:
+        await self._client.close()
 
-    async def _ask(self, example: Example, logprobs: bool) -> Output:
-        with self.clock.timing() as elapsed:
+    async def ask(self, request: Request, needs: Needs) -> Output:
+        """The SDK could retry too, but would not tell which tries timed out, and those may be billed."""
+        timeouts = 0
+        for tried in range(1, needs.tries + 1):
+            if (pause := self._resume_at - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
             try:
-                _, output = await self.client.ask(Request(example, logprobs))
-            except Failure as failure:
-                output = Output(error=f"{self.model} {failure}. {_cure(failure)}", fault=_fault(failure))
-        output.seconds = elapsed.seconds
+                output = await self._try(request, needs)
+                break
+            except Failed as failed:
+                timed_out = failed.failure.reason == TIMED_OUT
+                timeouts += timed_out
+                output = failed_output(self.signature.model, failed.failure, timed_out)
+                hopeless = not failed.passing or (failed.wait or 0) > LONGEST_PAUSE
+                if hopeless or tried == needs.tries or (timed_out and not needs.retries_timeouts):
+                    break
+                await self._pause(failed, tried)
+        output.timeouts = timeouts
         return output
 
+    async def _pause(self, failed: Failed, tried: int) -> None:
+        asked = failed.wait if failed.wait and failed.wait > 0 else None
+        if asked and failed.failure.status == 429:  # which holds back new requests too
+            self._resume_at = max(self._resume_at, time.monotonic() + asked)
+        await asyncio.sleep(asked or FIRST_PAUSE * 2 ** (tried - 1) * random.uniform(0.75, 1))
 
-def _fault(failure: Failure) -> str | None:
-    return None if failure.status in (400, 413, 422) else SERVER_DOWN
+    async def _try(self, request: Request, needs: Needs) -> Output:
+        as_it_came = bool(request.original and request.original.protocol == route_of(request, self.signature))
+        if needs.stream and not request.audio:
+            return await self._streamed(request, needs.stream, needs.limited, as_it_came)
+        logprobs = needs.logprobs or (not as_it_came and wants_logprobs(request))
+        reply, asked = await self._client.reply(request, logprobs, needs.limited)
+        with failing(None):
+            output = output_of(reply, asked, request.wants_json)
+        output.fault = output.fault or ("refused" if logprobs and not asked else None)
+        output.reply = reply if as_it_came else None
+        return output
 
-
-def _cure(failure: Failure) -> str:
-    if failure.status in (401, 403):
-        return "Check its key: models.toml names the variable as api_key_env."
-    if failure.status == 429:
-        return "Check your quota, or lower its concurrency in models.toml."
-    if _fault(failure):
-        return "Check the server, the model's name, and the address, which usually ends in /v1."
-    return "Mend the input, or the model's settings."
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    loop.run_forever()
-    loop.close()
-
-
-def _stop(loop: asyncio.AbstractEventLoop, client: Client) -> None:
-    closed = asyncio.run_coroutine_threadsafe(client.close(), loop)
-    closed.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
-    wait([closed], timeout=1)
+    async def _streamed(self, request: Request, stream: Stream, limited: bool, as_it_came: bool) -> Output:
+        gathered = Gathered()
+        async with aclosing(self._client.chunks(request, limited)) as chunks:
+            async for chunk in chunks:
+                with failing(None):
+                    delta = gathered.add(chunk, as_it_came)
+                if delta:
+                    await stream(delta)
+        if gathered.finish_reason is None:
+            raise Failed(Failure("ended its stream before the answer"))
+        with failing(None):
+            return gathered.output()

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
 from smallfirst.core.output import Output
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Start, Unsupported
 from smallfirst.engines.batching import by_tokens, share_seconds
@@ -17,7 +17,7 @@ from smallfirst.engines.checkpoint import Checkpoint, fetch
 from smallfirst.engines.devices import pick_device
 from smallfirst.engines.memory import Room
 from smallfirst.engines.spec import ModelSpec
-from smallfirst.engines.speech import check_decoding, is_whisper
+from smallfirst.engines.speech import check_decoding
 from smallfirst.engines.transformers import decoding
 from smallfirst.engines.transformers.networks import Batch, Begun, DecoderOnlyBatch, EncoderDecoderBatch
 from smallfirst.engines.transformers.weights import PRECISIONS, load_weights
@@ -59,6 +59,7 @@ def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware
 
 class TransformersEngine(Engine):
     gives_embeddings = True
+    lacks = ("tool_calls",)
 
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
@@ -71,13 +72,6 @@ class TransformersEngine(Engine):
         check_decoding(checkpoint, decoding)
         return checkpoint.signature("transformers", precision, decoding, spec.system)
 
-    @classmethod
-    def load(cls, signature: Signature, hardware: Hardware) -> Engine:
-        from smallfirst.engines.transformers.whisper import TransformersWhisper
-
-        speech = is_whisper(fetch(signature.model, signature.revision))
-        return (TransformersWhisper if speech else cls)(signature, hardware)
-
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
         checkpoint = fetch(signature.model, signature.revision)
         self.vocabulary = Vocabulary(checkpoint, signature)
@@ -89,9 +83,9 @@ class TransformersEngine(Engine):
         copies = len(self.vocabulary.choices) or self.decoding.beams
         self.max_rows = hardware.batch_size or max(1, MAX_ROWS[self.device] // copies)
 
-    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
+    def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
         began = time.perf_counter()
-        inputs, refused = self.vocabulary.encode(examples)
+        inputs, refused = self.vocabulary.encode(requests)
         encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
         if refused:
             yield refused
@@ -109,15 +103,15 @@ class TransformersEngine(Engine):
         for batch in self._batches(inputs, BATCH_TOKENS):
             yield from self.room.run(run, batch)
 
-    def start(self, examples: Sequence[Example]) -> list[Start]:
+    def start(self, requests: Sequence[Request]) -> list[Start]:
         began = time.perf_counter()
-        inputs, refused = self.vocabulary.encode(examples)
+        inputs, refused = self.vocabulary.encode(requests)
         seconds = (time.perf_counter() - began) / max(len(inputs), 1)
         starts = {position: Start(output) for position, output in refused}
         for batch in self._batches(inputs, BATCH_TOKENS):
             for some in self.room.run(lambda rows: self._start({at: inputs[at] for at in rows}, seconds), batch):
                 starts |= some
-        return [starts[position] for position in range(len(examples))]
+        return [starts[position] for position in range(len(requests))]
 
     def finish(self, starts: Sequence[Start]) -> Iterator[Finished]:
         yield [(position, start.output) for position, start in enumerate(starts) if start.state is None]
@@ -184,10 +178,10 @@ class TransformersEngine(Engine):
     def _until_end(self, ids: list[int]) -> list[int]:
         return ids[: next((at + 1 for at, token in enumerate(ids) if token in self.end_ids), len(ids))]
 
-    def forcing(self, examples: Sequence[Example], answers: Sequence[str]) -> dict[int, tuple[Any, list[int]]]:
-        """By position, what `batch` takes and the answer's tokens, for the examples that fit the model."""
+    def forcing(self, requests: Sequence[Request], answers: Sequence[str]) -> dict[int, tuple[Any, list[int]]]:
+        """By position, what `batch` takes and the answer's tokens, for the requests that fit the model."""
         words = self.vocabulary
-        pairs = {at: (ids, words.answer_ids(answers[at])) for at, ids in words.encode(examples)[0].items()}
+        pairs = {at: (ids, words.answer_ids(answers[at])) for at, ids in words.encode(requests)[0].items()}
         size = max if words.encoder_decoder else sum
         return {at: pair for at, pair in pairs.items() if pair[1] and size(map(len, pair)) <= words.positions}
 

@@ -9,8 +9,8 @@ import transformers
 from torch import Tensor
 
 from smallfirst.core.arrays import Floats
-from smallfirst.core.example import Example
 from smallfirst.core.output import Output
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
 from smallfirst.engines.base import Finished, Hardware, Needs, Start
 from smallfirst.engines.checkpoint import fetch
@@ -75,15 +75,15 @@ class TransformersWhisper(TransformersEngine):
         self.max_rows = hardware.batch_size or SEGMENTS[self.model.device.type]
         self.room = Room()
 
-    def generate(self, examples: Sequence[Example], needs: Needs = Needs()) -> Iterator[Finished]:
+    def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
         def run(batch: list[int]) -> Finished:
-            outputs = self._finish(self.start([examples[position] for position in batch]))
+            outputs = self._finish(self.start([requests[position] for position in batch]))
             for output in [] if needs.embeddings else outputs:
                 output.decoder_embedding = output.encoder_embedding = output.first_embedding = None
                 output.start_seconds = None
             return list(zip(batch, outputs, strict=True))
 
-        for batch in self._groups(list(range(len(examples)))):
+        for batch in self._groups(list(range(len(requests)))):
             yield from self.room.run(run, batch)
 
     def finish(self, starts: Sequence[Start]) -> Iterator[Finished]:
@@ -91,11 +91,11 @@ class TransformersWhisper(TransformersEngine):
             yield list(enumerate(self._finish(list(starts[first : first + self.max_rows])), first))
 
     @torch.inference_mode()
-    def start(self, examples: Sequence[Example]) -> list[Start]:
+    def start(self, requests: Sequence[Request]) -> list[Start]:
         starts = []
-        for example in examples:
+        for request in requests:
             began = time.perf_counter()
-            clip = self.speech.read(example)
+            clip = self.speech.read(request)
             if isinstance(clip, Output):
                 starts.append(Start(clip))
                 continue
@@ -132,9 +132,9 @@ class TransformersWhisper(TransformersEngine):
             for start in starts
         ]
 
-    def forcing(self, examples: Sequence[Example], answers: Sequence[str]) -> dict[int, tuple[Any, list[int]]]:
+    def forcing(self, requests: Sequence[Request], answers: Sequence[str]) -> dict[int, tuple[Any, list[int]]]:
         # An answer cannot be shared out among segments, so longer clips have no values.
-        clips = {position: self.speech.read(example) for position, example in enumerate(examples)}
+        clips = {position: self.speech.read(request) for position, request in enumerate(requests)}
         found = {
             at: (clip[0], self.speech.answer_ids(answers[at]))
             for at, clip in clips.items()

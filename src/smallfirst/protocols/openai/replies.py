@@ -1,11 +1,11 @@
 """From a server's reply to an output. A signal that is broken is named as a fault, and never passed on."""
 
-import json
+from dataclasses import replace
 from typing import Any
 
-from smallfirst.core.output import FLOOR, ROUNDING, Output
+from smallfirst.core.messages import Json
+from smallfirst.core.output import FLOOR, ROUNDING, Delta, Output, valid_json
 
-Json = dict[str, Any]
 Entry = tuple[str, Any, list[tuple[str, Any]]]  # a token, its log-prob, and the likeliest tokens with theirs
 
 BARE_ZEROS = 8  # a true answer may be certain for this many tokens, on a server that lists no alternatives
@@ -32,7 +32,7 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
         raise Malformed from None
     if message.get("refusal") or output.finish_reason == "content_filter":
         output.fault = "refusal"
-    elif not valid_json(output, wants_json):
+    elif (wants_json or output.tool_calls) and not valid_json(output.text, output.tool_calls):
         output.fault = "json"
     elif logprobs:
         try:
@@ -49,17 +49,6 @@ def _text(value: Any) -> str:
 
 def _count(value: Any) -> int | None:
     return value if isinstance(value, int) and 0 <= value < 2**53 else None
-
-
-def valid_json(output: Output, wants_json: bool) -> bool:
-    """Whether a tool call's arguments parse, or else the text where JSON was asked for."""
-    try:
-        arguments = [call["function"]["arguments"] for call in output.tool_calls or () if "function" in call]
-        for text in arguments or ([output.text or ""] if wants_json else []):
-            json.loads(text, parse_constant=int)  # NaN is not JSON
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return False
-    return True
 
 
 def _entries(given: Any) -> list[Entry]:
@@ -101,7 +90,9 @@ def _floored(value: Any) -> float:
 def _runner_up(entry: Entry) -> float | None:
     token, value, top = entry
     # Two tokens can print alike, so the chosen one is known by its value too.
-    others = [own for text, own in top if (text != token or own != value) and own is not None and own <= ROUNDING]
+    others = [
+        other for text, other in top if (text, other) != (token, value) and other is not None and other <= ROUNDING
+    ]
     return max(others, default=None)
 
 
@@ -110,7 +101,7 @@ def _speculative(entries: list[Entry]) -> bool:
     bare = [value == 0 and not top for _, value, top in entries[1:]]
     if entries[0][2] and any(bare):
         return True
-    return len(bare) >= BARE_ZEROS and all(one[1] == 0 and _runner_up(one) is None for one in entries[1:])
+    return len(bare) >= BARE_ZEROS and all(entry[1] == 0 and _runner_up(entry) is None for entry in entries[1:])
 
 
 def _has_reasoning(written: str, output: Output, message: Json) -> bool:
@@ -121,3 +112,43 @@ def _has_reasoning(written: str, output: Output, message: Json) -> bool:
     if thought and thought[:40] in written and thought[:40] not in text:
         return True
     return bool(text) and written.endswith(text) and len(written) > len(text) + (0 if thought else 20)
+
+
+class Gathered:
+    """The first choice of a server's stream, put together for the recording and the cost."""
+
+    def __init__(self) -> None:
+        self.finish_reason: str | None = None
+        self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
+        self._calls: dict[Any, Json] = {}
+        self._usage: Json | None = None
+
+    def add(self, chunk: Json, as_it_came: bool) -> Delta | None:
+        """What to pass on, if anything."""
+        text = ""
+        try:
+            self._usage = {**(chunk.get("usage") or {})} or self._usage
+            for choice in (choice for choice in chunk.get("choices") or () if not choice.get("index")):
+                change = choice.get("delta") or {}
+                text += change.get("content") or change.get("refusal") or choice.get("text") or ""
+                self._texts["refusal" if change.get("refusal") else "content"].append(text)
+                self.finish_reason = choice.get("finish_reason") or self.finish_reason
+                for part in change.get("tool_calls") or ():
+                    self._add_to_call(part)
+        except (AttributeError, TypeError):
+            raise Malformed from None
+        original = {key: value for key, value in chunk.items() if key != "usage"} if as_it_came else None
+        return Delta(text, self.finish_reason, original) if chunk.get("choices") else None
+
+    def _add_to_call(self, part: Json) -> None:
+        call = self._calls.setdefault(
+            part.get("index"), {"type": "function", "function": {"name": "", "arguments": ""}}
+        )
+        call |= {"id": part["id"]} if part.get("id") else {}
+        for key in call["function"]:
+            call["function"][key] += (part.get("function") or {}).get(key) or ""
+
+    def output(self) -> Output:
+        message = {key: "".join(texts) for key, texts in self._texts.items()} | {"tool_calls": [*self._calls.values()]}
+        reply = {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self._usage}
+        return replace(output_of(reply, logprobs=False), reply=reply)

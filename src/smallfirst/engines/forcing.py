@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.example import Example
+from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
@@ -33,20 +33,20 @@ class Uncertainty:
 
 
 def teacher_force(
-    members: Sequence[Signature], examples: Sequence[Example], answers: Sequence[str], hardware: Hardware
+    members: Sequence[Signature], requests: Sequence[Request], answers: Sequence[str], hardware: Hardware
 ) -> Iterator[list[tuple[int, Uncertainty]]]:
-    """Yield batches as they finish. An example that the models cannot take is left out.
+    """Yield batches as they finish. A request that the models cannot take is left out.
 
     Mutual information compares whole distributions, so the members are in memory together.
     """
     with ExitStack() as stack:
         loaded = [stack.enter_context(registry.loaded(member, hardware)) for member in members]
         engines = [engine for engine in loaded if isinstance(engine, TransformersEngine)]
-        speech = any(example.audio for example in examples[:1])
+        speech = any(request.audio for request in requests[:1])
         window = WINDOW["audio" if speech else "text"]
-        for first in range(0, len(examples), window):
+        for first in range(0, len(requests), window):
             rows = [
-                engine.forcing(examples[first : first + window], answers[first : first + window]) for engine in engines
+                engine.forcing(requests[first : first + window], answers[first : first + window]) for engine in engines
             ]
             shared = [position for position in rows[0] if all(position in theirs for theirs in rows)]
             for member, theirs in zip(members, rows, strict=True):

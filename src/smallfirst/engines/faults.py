@@ -1,8 +1,8 @@
-"""The ways in which a server's log-probs break, each with its cure."""
+"""The ways in which a model's outputs and log-probs break, each with its cure."""
 
 from collections import Counter
 
-from smallfirst.core.output import Output
+from smallfirst.core.output import Failure, Output
 from smallfirst.core.progress import log
 
 FAULTS = {
@@ -20,8 +20,28 @@ FAULTS = {
     "refusal": "refuses some inputs",
     "json": "writes invalid JSON. Use a server that enforces response_format, or raise the limit on tokens",
 }
-SERVER_DOWN = "server"  # the fault of a failed request, where the input was not to blame
+CUT_OFF = "reaches the limit on tokens. Raise the limit, if that is common"
+# The faults of a failed request, where the input was not to blame.
+SERVER_DOWN = "server"
+TIMEOUT = "timeout"
 OF_THE_SERVER = ("missing", "refused", "invalid", "speculative", "reasoning", "marker")  # and not of one input
+
+
+def failed_output(model: str, failure: Failure, timed_out: bool = False) -> Output:
+    fault = TIMEOUT if timed_out else None if failure.blames_input else SERVER_DOWN
+    return Output(error=f"{model} {failure}. {cure_for(failure, timed_out)}", fault=fault, failure=failure)
+
+
+def cure_for(failure: Failure, timed_out: bool) -> str:
+    if timed_out:
+        return "Check the server, or raise its timeout."
+    if failure.status in (401, 403):
+        return "Check its key: models.toml names the variable as api_key_env."
+    if failure.status == 429:
+        return "Check your quota, or lower its concurrency in models.toml."
+    if failure.blames_input:
+        return "Mend the input, or the model's settings."
+    return "Check the server, the model's name, and the address, which usually ends in /v1."
 
 
 class Faults(Counter[str]):
@@ -31,4 +51,6 @@ class Faults(Counter[str]):
         if output.fault:
             self[output.fault] += 1
             if self[output.fault] == 1:
-                log.warning(f"{output.error or f'{model} {FAULTS[output.fault]}.'} Such outputs defer.")
+                log.warning(
+                    f"{output.error or f'{model} {FAULTS.get(output.fault, output.fault)}.'} Such outputs defer."
+                )

@@ -1,0 +1,84 @@
+"""How the fitted traffic was asked, so that a bare text is asked in the same way."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+from pydantic import JsonValue
+
+from smallfirst.core.files import Stored
+from smallfirst.core.messages import Json, Message
+from smallfirst.core.request import Request, read_input
+from smallfirst.core.settings import kind_of, without_texts
+from smallfirst.recording.recording import Reader
+
+SAMPLE = 2048  # rows
+
+R = TypeVar("R", bound=Request)
+
+
+class RequestForm(Stored):
+    """What most of the requests shared."""
+
+    chat: bool = False
+    opening: tuple[dict[str, JsonValue], ...] = ()  # the messages before the last
+    opening_varies: bool = False  # most chats had one, and no single one stands for them
+    tools: tuple[JsonValue, ...] | None = None
+    response_format: dict[str, JsonValue] | None = None
+    settings: dict[str, JsonValue] = {}
+
+    @classmethod
+    def of(cls, reader: Reader) -> "RequestForm":
+        step = max(reader.rows("examples") // SAMPLE, 1)
+        rows = [
+            {name: value and json.loads(value) for name, value in row.items()}
+            for table in reader.chunks("examples", ["messages", "tools", "response_format", "settings"])
+            for row in table.take(list(range(0, len(table), step))).to_pylist()
+        ]
+        opening = _of_most(row["messages"] and row["messages"][:-1] for row in rows)
+        return cls(
+            chat=bool(_of_most(bool(row["messages"]) for row in rows)),
+            opening=opening or (),
+            opening_varies=not opening and bool(_of_most(len(row["messages"] or ()) > 1 for row in rows)),
+            tools=_of_most(row["tools"] for row in rows),
+            response_format=_of_most(row["response_format"] for row in rows),
+            settings=_commonest_settings([row["settings"] or {} for row in rows]),
+        )
+
+    @cached_property
+    def _chat(self) -> Request:
+        stored = {"messages": self.opening, "tools": self.tools, "response_format": self.response_format}
+        return Request(**read_input(stored))
+
+    def applied(self, request: R) -> R:
+        """A bare text takes the whole form. Any other request takes the settings, unless it brings its own."""
+        if self.settings and not request.settings:
+            request = replace(request, settings=self.settings)
+        if not self.chat or request.prompt is None:
+            return request
+        chat = self._chat
+        messages = (*(chat.messages or ()), Message("user", request.prompt))
+        return replace(request, prompt=None, messages=messages, tools=chat.tools, response_format=chat.response_format)
+
+
+def _commonest(values: Iterable[Any]) -> tuple[Any, float]:
+    """The value and its share."""
+    counts = Counter(map(json.dumps, values))
+    [(value, times)] = counts.most_common(1) or [("null", 0)]
+    return json.loads(value), times / max(counts.total(), 1)
+
+
+def _of_most(values: Iterable[Any]) -> Any:
+    value, share = _commonest(values)
+    return value if share > 0.5 else None
+
+
+def _commonest_settings(rows: list[Json]) -> Json:
+    kind, _ = _commonest(sorted(kind_of(row).items()) for row in rows)
+    alike = [row for row in rows if kind_of(row) == dict(kind or ())]
+    settings, _ = _commonest({name: value for name, value in row.items() if name != "max_tokens"} for row in alike)
+    limit = _of_most(row.get("max_tokens") for row in alike)
+    return without_texts(settings or {}) | ({"max_tokens": limit} if limit else {})

@@ -1,0 +1,124 @@
+"""A stage's model, loaded: how it is called, what a call costs, and what has gone wrong with it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from smallfirst.cascade.backends import backend_of
+from smallfirst.cascade.stage import Stage
+from smallfirst.core.arrays import Floats
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.output import Failure, Output
+from smallfirst.core.prices import CostUnit, output_costs
+from smallfirst.core.progress import log
+from smallfirst.core.request import Request
+from smallfirst.core.spending import charge_timeouts
+from smallfirst.engines import asking, registry
+from smallfirst.engines.base import Hardware, Needs, Start
+from smallfirst.engines.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN, TIMEOUT, cure_for, failed_output
+
+
+@dataclass(frozen=True)
+class Serving:
+    """Where clients wait. They retry by themselves, and one request's trouble must not reach the others."""
+
+    timeout: float  # for a model that another can stand in for
+    count_fault: Callable[[str, str], object]  # takes the model and the fault
+
+
+class Model:
+    def __init__(self, stage: Stage, unit: CostUnit, hardware: Hardware, serving: Serving | None = None) -> None:
+        """The stage has been placed."""
+        assert stage.signature
+        self.stage = stage
+        self.signature = stage.signature
+        self.name = registry.public_name(stage.model)
+        self.unit: CostUnit = unit
+        self.serving = serving
+        self.backend = backend_of(registry.load(stage.signature, hardware), stage.signature)
+        self.troubles = 0  # outputs in a row for which its server was down, or gave no signal
+        self.latest_trouble = ""
+        self._warned: set[str] = set()
+
+    def costs(self, outputs: Sequence[Output]) -> Floats:
+        """NaN where a server gave no usage."""
+        return output_costs(outputs, self.unit, self.stage.prices)
+
+    def limit(self, request: Request) -> float:
+        """On the tokens of an early stage's output."""
+        return min(filter(None, (request.max_tokens, self.signature.decoding.max_new_tokens)), default=float("inf"))
+
+    async def generate(
+        self, requests: Sequence[Request], needs: Needs, final: bool, starts: Sequence[Start] | None = None
+    ) -> list[Output]:
+        """`final` says that no other model can stand in. With `starts`, it goes on from there."""
+        if self.serving:
+            outputs = await self._served(requests, replace(needs, tries=1), final, starts)
+        else:
+            outputs = await self._outputs(requests, needs, starts)
+        for request, output in zip(requests, outputs, strict=True):
+            if output.timeouts:
+                charge_timeouts(output, request, self.signature, self.stage.prices)
+            if output.fault or output.error:
+                self._note_fault(output, final)
+            elif self.troubles and not needs.logprobs:
+                self.troubles = 0
+        return outputs
+
+    async def _outputs(self, requests: Sequence[Request], needs: Needs, starts: Sequence[Start] | None) -> list[Output]:
+        if starts is None:
+            return await self.backend.generate(requests, needs)
+        return list(map(asking.cut, await self.backend.finish(starts), requests))
+
+    async def _served(
+        self, requests: Sequence[Request], needs: Needs, final: bool, starts: Sequence[Start] | None
+    ) -> list[Output]:
+        assert self.serving
+        server = self.signature.server
+        timeout = (server and server.timeout) or self.serving.timeout
+        try:
+            async with asyncio.timeout(None if final else timeout):
+                return await self._outputs(requests, needs, starts)
+        except Exception as error:
+            if final and not isinstance(error, SmallfirstError):
+                raise
+            late = isinstance(error, TimeoutError)
+            failed = failed_output(self.name, Failure("does not answer in time" if late else "failed"), late)
+            return [replace(failed, seconds=timeout * late, timeouts=int(late)) for _ in requests]
+
+    def _note_fault(self, output: Output, final: bool) -> None:
+        """Only our own words are logged, since a server's may quote the prompt."""
+        then = "" if final else " Such outputs defer."
+        if not output.error:
+            fault = output.fault or ""
+            self.note(fault, f"{FAULTS.get(fault, fault)}.{then}")
+            return
+        failure = output.failure or Failure("cannot take some inputs", 400)
+        timed_out = output.fault == TIMEOUT
+        self.note("timeout" if timed_out else "failed", f"{failure.reason}. {cure_for(failure, timed_out)}{then}")
+        if output.fault in (SERVER_DOWN, TIMEOUT):
+            self.troubles += 1
+            self.latest_trouble = output.error
+
+    def note_signals(self, output: Output, lacking: str | None) -> None:
+        """Whether an acceptable output had what the rule needs. If it never has, every input pays for two models."""
+        if lacking is None:
+            self.troubles = 0
+        elif output.fault in (None, *OF_THE_SERVER):
+            problem = (
+                FAULTS[output.fault] if output.fault else f"gives no {lacking}, which its rule needs. {_NO_SIGNAL}"
+            )
+            self.troubles += 1
+            self.latest_trouble = f"{self.name} {problem}."
+            if not output.fault:
+                self.note("missing", f"{problem}. Such outputs defer.")
+
+    def note(self, fault: str, message: str) -> None:
+        if self.serving:
+            self.serving.count_fault(self.name, fault)
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(f"{self.name} {message}")
+
+
+_NO_SIGNAL = "Run it as it was recorded, or record it as it runs now and fit again"

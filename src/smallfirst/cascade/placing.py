@@ -1,0 +1,74 @@
+"""Where a stage's model runs, and in what unit it costs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from smallfirst.cascade.stage import Stage
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.prices import CostUnit
+from smallfirst.core.progress import log
+from smallfirst.core.signature import Decoding, Signature
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware
+from smallfirst.engines.spec import Config
+
+
+def cost_unit(stages: Sequence[Stage], fitted_in: CostUnit | None) -> CostUnit:
+    if fitted_in != "seconds" and all(stage.prices for stage in stages):
+        return "money"
+    if fitted_in == "money" or (fitted_in is None and any(stage.prices for stage in stages)):
+        log.warning("Costs are in seconds, because a model has no prices. Give them in models.toml.")
+    return "seconds"
+
+
+def placed(stage: Stage, config: Config, hardware: Hardware) -> Stage:
+    """The stage with the place and the prices that models.toml gives its model."""
+    prices = (stage.model in config and config[stage.model].prices) or stage.prices
+    signature = _signature(stage, config, hardware)
+    if (server := signature.server) and server.api_key_env and stage.model not in config:
+        log.info(f"Sending the key in {server.api_key_env} to {server.base_url or 'OpenAI'}.")
+    return replace(stage, signature=signature, prices=prices)
+
+
+def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
+    if stage.model not in config:
+        if stage.signature:
+            return stage.signature
+        raise SmallfirstError(
+            f"The outputs of {stage.model} were imported, so the cascade does not know where it runs. "
+            f'Add [models."{stage.model}"] with its model = "..." to a models.toml, and pass it with -c.'
+        )
+    spec = registry.find_spec(stage.model, config)
+    if not stage.signature:
+        log.warning(f"{stage.model} was imported: the promise holds only if it runs as it did for those outputs.")
+        return registry.sign(spec, Decoding(), hardware)
+    pinned = stage.signature.model_dump(include={"engine", "revision", "precision", "system", "extra", "completions"})
+    located = registry.sign(
+        spec.model_copy(update=pinned | spec.model_dump(include=set(pinned), exclude_defaults=True)),
+        stage.signature.decoding,
+        hardware,
+    )
+    # A local model may move, since its revision vouches for its weights.
+    moved = located if located.server else located.model_copy(update={"model": stage.signature.model})
+    if changes := stage.signature.differences(moved):
+        raise SmallfirstError(
+            f"models.toml changes the signature of {stage.model}: {'; '.join(changes)}. Undo that, or record again."
+        )
+    registry.note_move(stage.model, stage.signature, located)
+    return located
+
+
+def warn_of_lacking_signals(stages: Sequence[Stage]) -> None:
+    """For placed stages. A signal that only a running server turns out to lack is named then."""
+    for stage, following in pairwise(stages):
+        for signal in stage.rule.signals if stage.rule else ():
+            giver = following if signal.paid_call else stage
+            assert giver.signature
+            engine = registry.engine_class(giver.signature.engine)
+            embedding = signal.needs_embeddings or signal.paid_call
+            if signal.name in engine.lacks or (embedding and not engine.gives_embeddings):
+                log.warning(
+                    f"The rule of {stage.model} needs {signal.name}, and the {giver.signature.engine} engine gives "
+                    f"none, so every input will defer. Run {giver.model} as it was recorded, or fit again."
+                )

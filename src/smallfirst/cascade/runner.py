@@ -1,0 +1,156 @@
+"""The one runner: it performs a cascade's steps on engines, for the library, `run` and the gateway."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from smallfirst.cascade.decision import Bypass, Deciding, Decisions
+from smallfirst.cascade.model import Model
+from smallfirst.cascade.policy import Policy, is_fitted_for
+from smallfirst.cascade.scoring import Observed, router_scorer, scorer
+from smallfirst.cascade.stage import Stage
+from smallfirst.cascade.steps import Done, Fetch, Generate, Route, Score, Step
+from smallfirst.core.arrays import Ints
+from smallfirst.core.hashing import unit_interval
+from smallfirst.core.messages import Json
+from smallfirst.core.output import Output
+from smallfirst.core.request import Request
+from smallfirst.engines.base import Hardware, Needs, Start, Stream
+
+
+class Runner:
+    """The stages, with what runs each model, rule and proxy. It belongs to the event loop that first uses it.
+
+    `large` is the model that the promise is about, and `settings` are those that the rules were fitted for.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        policy: Policy,
+        settings: Sequence[Json],
+        large: str,
+        models: dict[str, Model],
+        hardware: Hardware,
+    ) -> None:
+        self.stages = stages
+        self.policy = policy
+        self.large = large
+        self.models = models
+        self.unit = models[stages[0].model].unit
+        self._settings = settings
+        self.scorers = {stage.model: scorer(stage.rule, policy, models[stage.model]) for stage in stages if stage.rule}
+        self.routers = {stage.model: router_scorer(stage.skip.router, hardware) for stage in stages if stage.skip}
+
+    def covers(self, request: Request) -> bool:
+        """Whether the promise says anything about this request. If not, it goes to the large model."""
+        first = self.models[self.stages[0].model]
+        if first.stage.model == self.large or (not request.settings and {} in self._settings):
+            return True
+        return is_fitted_for(request.settings, self._settings, first.signature)
+
+    def final_needs(self, model: Model, covered: bool = True) -> Needs:
+        """A client gets a whole answer, unless being cut short is part of what was fitted."""
+        by_design = covered and bool(self.policy.accepts_cut_off(np.array(model.signature.decoding.max_new_tokens)))
+        return Needs(logprobs=False, limited=not model.serving or by_design)
+
+    async def close(self) -> None:
+        for model in self.models.values():
+            await model.backend.close()
+
+
+def needs_of(stage: Stage) -> Needs:
+    signals = stage.rule.signals if stage.rule else []
+    return Needs(any(signal.needs_logprobs for signal in signals), any(signal.needs_embeddings for signal in signals))
+
+
+class Answering:
+    """Some requests on their way through the stages. It keeps all that ran, for the answers and for an audit.
+
+    A lone request's last stage may `stream`. With `for_fitting`, every model but the large one gives its log-probs.
+    """
+
+    def __init__(
+        self, runner: Runner, requests: Sequence[Request], stream: Stream | None = None, for_fitting: bool = False
+    ) -> None:
+        self.runner = runner
+        self.requests = requests
+        self.outputs: dict[str, dict[int, Output]] = {name: {} for name in runner.models}  # by model and row
+        self.unfitted = np.array([not runner.covers(request) for request in requests])
+        self._stream = stream
+        self._for_fitting = for_fitting
+        self._starts: dict[str, dict[int, Start]] = {}
+        safest = runner.large if runner.large in runner.models else runner.stages[-1].model
+        # Only a threshold reads the hashes.
+        hashes = (request.input_hash if len(runner.stages) > 1 else "0" for request in requests)
+        bypass = Bypass(self.unfitted, safest) if self.unfitted.any() else None
+        self._deciding = Deciding(runner.stages, unit_interval(hashes), bypass)
+
+    @property
+    def decisions(self) -> Decisions:
+        return self._deciding.decisions
+
+    def model(self, row: int) -> Model:
+        """The one that answered a row, or that is at work on it."""
+        return self.runner.models[self.decisions.models[self.decisions.stage[row]]]
+
+    def answer(self, row: int) -> Output:
+        return self.outputs[self.model(row).stage.model][row]
+
+    async def run(self) -> None:
+        await self._deciding.awaiting(self._perform)
+
+    async def _perform(self, step: Step) -> Done:
+        match step:
+            case Route(stage, rows):
+                return await self._route(stage, rows)
+            case Generate(stage, rows):
+                return await self._generate(stage, rows)
+            case Fetch(_, _, following, rows):
+                starts = await self._started(following, rows.tolist())
+                return Done(self.runner.models[following.model].costs([start.output for start in starts]))
+            case Score():
+                return await self._score(step)
+
+    async def _route(self, stage: Stage, rows: Ints) -> Done:
+        assert stage.skip
+        scored = await self.runner.routers[stage.model]([self.requests[row] for row in rows.tolist()])
+        scores, seconds = np.array(scored).T
+        return Done(stage.skip.router.costs(seconds, self.runner.unit), scores)
+
+    async def _generate(self, stage: Stage, rows: Ints) -> Done:
+        model = self.runner.models[stage.model]
+        listed = rows.tolist()
+        needs = needs_of(stage) if stage.rule else self.runner.final_needs(model, not self.unfitted[listed[0]])
+        if self._for_fitting and stage.model != self.runner.large:
+            needs = replace(needs, logprobs=True)
+        elif self._stream and not stage.rule:
+            needs = replace(needs, stream=self._stream)
+        starts = await self._started(stage, listed) if stage.model in self._starts else None
+        self._starts.pop(stage.model, None)
+        outputs = await model.generate([self.requests[row] for row in listed], needs, not stage.rule, starts)
+        self.outputs[stage.model].update(zip(listed, outputs, strict=True))
+        return Done(model.costs(outputs))
+
+    async def _started(self, stage: Stage, rows: list[int]) -> list[Start]:
+        """Rows that skipped the stage before have not been started yet."""
+        starts = self._starts.setdefault(stage.model, {})
+        fresh = [row for row in rows if row not in starts]
+        started = await self.runner.models[stage.model].backend.start([self.requests[row] for row in fresh])
+        starts.update(zip(fresh, started, strict=True))
+        return [starts[row] for row in rows]
+
+    async def _score(self, step: Score) -> Done:
+        outputs = self.outputs[step.stage.model]
+        starts = self._starts.get(step.following.model)
+        observed = [
+            Observed(
+                self.requests[row],
+                outputs[row],
+                {model: self.outputs[model][row] for model in step.earlier},
+                starts[row].output if starts else None,
+            )
+            for row in step.rows.tolist()
+        ]
+        return Done(np.zeros(len(observed)), np.array(await self.runner.scorers[step.stage.model](observed)))

@@ -1,0 +1,117 @@
+"""What a model is asked, in no provider's format."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from smallfirst.core.hashing import digest, file_hash
+from smallfirst.core.messages import Json, Message, ResponseFormat, Tool
+
+INPUT_KEYS = ("prompt", "messages", "audio", "tools", "response_format")
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    """A client's fields beside the input. Only its protocol's adapter reads them, to pass them on as they came."""
+
+    protocol: str
+    fields: Json
+
+
+@dataclass(frozen=True)
+class Request:
+    """A prompt, chat messages or the path of an audio file, with its tools, response format and decoding settings."""
+
+    prompt: str | None = None
+    _: KW_ONLY
+    messages: tuple[Message, ...] | None = None
+    audio: str | None = None
+    tools: tuple[Tool, ...] | None = None
+    response_format: ResponseFormat | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # by the names in `core.settings`
+    original: Original | None = None
+
+    def stored_input(self) -> Json:
+        """The input in the exchange format."""
+        stored = {
+            "prompt": self.prompt,
+            "messages": None if self.messages is None else [message.stored() for message in self.messages],
+            "audio": self.audio,
+            "tools": None if self.tools is None else [tool.stored() for tool in self.tools],
+            "response_format": self.response_format and self.response_format.stored(),
+        }
+        return {name: value for name, value in stored.items() if value is not None}
+
+    def as_text(self) -> str:
+        """The input as one text, with a line for each turn of a chat."""
+        turns = (f"{message.role}: {message.stored().get('content') or ''}" for message in self.messages or ())
+        return self.prompt or self.audio or "\n".join(turns)
+
+    def chat(self, system: str | None) -> tuple[Message, ...]:
+        """The input as messages, after `system` unless it brings its own."""
+        messages = self.messages or (Message("user", self.prompt),)
+        return messages if not system or messages[0].is_instruction else (Message("system", system), *messages)
+
+    @property
+    def lone_text(self) -> str | None:
+        """The prompt, or the text of a chat that is one message from a user."""
+        if not self.messages:
+            return self.prompt
+        text = self.messages[0].content
+        return text if isinstance(text, str) and self.messages == (Message("user", text),) else self.prompt
+
+    @property
+    def wants_json(self) -> bool:
+        return self.response_format is not None and self.response_format.kind != "other"
+
+    @property
+    def max_tokens(self) -> int | None:
+        return self.settings.get("max_tokens")
+
+    @property
+    def stops(self) -> list[str]:
+        stop = self.settings.get("stop") or []
+        return [text for text in ([stop] if isinstance(stop, str) else stop) if text]
+
+    @cached_property
+    def input_hash(self) -> str:
+        """Equal for equal inputs, whatever their settings."""
+        if self.audio:
+            return digest({"audio": _content_hash(self.audio)})
+        stored = self.stored_input()
+        if self.messages and self.lone_text:
+            stored["prompt"] = self.lone_text
+            del stored["messages"]
+        return digest(stored or self._without_input())
+
+    def _without_input(self) -> Json:
+        return {}
+
+    @property
+    def key(self) -> str:
+        """Equal for requests that one output can answer."""
+        return digest(self.input_hash, self.settings) if self.settings else self.input_hash
+
+
+def read_input(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a `Request`, from an input in the exchange format."""
+    messages = stored.get("messages")
+    tools = stored.get("tools")
+    response_format = stored.get("response_format")
+    return {
+        "prompt": stored.get("prompt"),
+        "messages": None if messages is None else tuple(map(Message.from_stored, messages)),
+        "audio": stored.get("audio"),
+        "tools": None if tools is None else tuple(map(Tool.from_stored, tools)),
+        "response_format": None if response_format is None else ResponseFormat.from_stored(response_format),
+    }
+
+
+def _content_hash(path: str) -> str:
+    """A file may move and keep its outputs. One that cannot be read becomes that row's error later."""
+    try:
+        return file_hash(Path(path)) if Path(path).is_file() else path
+    except OSError:
+        return path

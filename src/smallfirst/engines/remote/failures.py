@@ -1,0 +1,100 @@
+"""The ways in which one try at a server fails, and whether another is worth making."""
+
+import email.utils
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import httpx2
+import openai
+
+from smallfirst.core.errors import first_line
+from smallfirst.core.output import Failure
+
+MAX_REPLY_BYTES = 64 * 2**20
+TIMED_OUT = "timed out"
+
+
+class Failed(Exception):
+    """`wait` is how many seconds the server asked for, where it did."""
+
+    def __init__(self, failure: Failure, passing: bool = False, wait: float | None = None) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+        self.passing = passing
+        self.wait = wait
+
+
+class _TooLarge(Exception):
+    pass
+
+
+async def cap_reply(response: httpx2.Response) -> None:
+    """Count what is read after unpacking, since a small compressed reply can be a huge one."""
+    unpacked = response.aiter_bytes
+
+    async def capped(chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in unpacked(chunk_size):
+            if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                raise _TooLarge
+            yield chunk
+
+    response.aiter_bytes = capped  # type: ignore[method-assign, assignment]
+
+
+@contextmanager
+def failing(key: str | None) -> Iterator[None]:
+    """Turn whatever the SDK raises into `Failed`, without the `key`."""
+    try:
+        yield
+    except (openai.APIError, httpx2.HTTPError, OSError, ValueError, RecursionError, _TooLarge) as error:
+        raise _failed(error, key) from None
+
+
+def _failed(error: Exception, key: str | None) -> Failed:
+    if isinstance(error, _TooLarge) or isinstance(error.__cause__, _TooLarge):
+        return Failed(Failure(f"gave a reply of over {MAX_REPLY_BYTES // 2**20} MiB"))
+    if isinstance(error, openai.APIStatusError):
+        return _refused(error, key)
+    if isinstance(error, openai.APITimeoutError | httpx2.TimeoutException | TimeoutError):
+        unreached = isinstance(error.__cause__, httpx2.ConnectTimeout)
+        return Failed(Failure("cannot be reached" if unreached else TIMED_OUT, reached=not unreached), passing=True)
+    if isinstance(error, openai.APIConnectionError | httpx2.HTTPError):
+        return Failed(Failure("cannot be reached, or broke the connection", reached=False), passing=True)
+    if isinstance(error, openai.APIError):
+        return Failed(Failure("failed within its stream", detail=_safe(error.message, key)))
+    if isinstance(error, OSError):
+        return Failed(Failure("cannot be sent the input", 400, first_line(error)))
+    return Failed(Failure("gave a reply that is not in OpenAI's shape"))
+
+
+def _refused(error: openai.APIStatusError, key: str | None) -> Failed:
+    status = error.status_code
+    headers = error.response.headers
+    body = error.body if isinstance(error.body, dict) else {}
+    # A refusal of a key may quote it.
+    detail = "" if status in (401, 403) else _safe(body.get("message") or error.body or "", key)
+    code, param = (None if body.get(name) is None else str(body[name]) for name in ("code", "param"))
+    reached = status not in (401, 403, 429)
+    failure = Failure(f"answered HTTP {status}", status, detail, code, param, headers.get("retry-after"), reached)
+    passing = {"true": True, "false": False}.get(
+        headers.get("x-should-retry", ""), status in (408, 409, 429) or status >= 500
+    )
+    return Failed(failure, passing, _asked_wait(headers))
+
+
+def _asked_wait(headers: httpx2.Headers) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return None
+
+
+def _safe(message: Any, key: str | None) -> str:
+    text = str(message).replace(key, "[key]") if key else str(message)
+    return first_line(ValueError(text)).encode(errors="replace").decode() if text.strip() else ""

@@ -1,0 +1,1 @@
+"""Wire protocols. Each reads into `Request` and `Output`, and writes from them."""

@@ -1,0 +1,151 @@
+"""From a client's body to a request, and from a request to a server's body."""
+
+from typing import Any, Literal
+
+from smallfirst.core import settings
+from smallfirst.core.messages import Json
+from smallfirst.core.request import Original, Request, read_input
+from smallfirst.core.signature import Signature
+
+Route = Literal["/chat/completions", "/completions", "/audio/transcriptions"]
+
+CHAT: Route = "/chat/completions"
+COMPLETIONS: Route = "/completions"
+TRANSCRIPTIONS: Route = "/audio/transcriptions"
+LIMITS = ("max_tokens", "max_completion_tokens")
+ADDRESSING = ("model", "api_base", "base_url", "api_key")  # a proxy upstream would follow these
+STREAMING = ("stream", "stream_options")
+TOP_LOGPROBS = 2
+
+
+class BadField(ValueError):
+    """A field of a request that is missing, or not what it must be."""
+
+    def __init__(self, name: str, must_be: str | None) -> None:
+        super().__init__(f"'{name}' {f'must be {must_be}' if must_be else 'is missing'}.")
+        self.name = name
+
+
+def read_request(route: Route, body: Json) -> Request:
+    """The request in a body of chat completions or completions."""
+    fields = {name: value for name, value in body.items() if value is not None and name not in ADDRESSING}
+    for name, least in ((LIMITS[0], 1), (LIMITS[1], 1), ("top_logprobs", 0)):
+        _require(fields, name, type(fields.get(name, 1)) is int and fields.get(name, 1) >= least, "a whole number")
+    _require(fields, "stream", isinstance(fields.get("stream", False), bool), "true or false")
+    _require(fields, "stream_options", isinstance(fields.get("stream_options", {}), dict), "an object")
+    if problem := settings.problem_with(fields):
+        raise BadField(*problem)
+    stored = _take_chat(fields) if route == CHAT else _take_prompt(fields)
+    return _request(route, stored, fields)
+
+
+def read_transcription(path: str, form: Json) -> Request:
+    fields = {name: value for name, value in form.items() if name not in ADDRESSING and value != ""}
+    if fields.get("response_format") == "text":
+        del fields["response_format"]  # only JSON has log-probs, and the text is taken from that
+    try:
+        fields |= {"temperature": float(fields["temperature"])} if "temperature" in fields else {}
+    except (ValueError, TypeError):
+        raise BadField("temperature", "a number") from None
+    return _request(TRANSCRIPTIONS, {"audio": path}, fields)
+
+
+def _request(route: Route, stored: Json, fields: Json) -> Request:
+    decoding = {name: value for name, value in fields.items() if name in settings.NEUTRAL}
+    limits = [fields[name] for name in LIMITS if name in fields and route != TRANSCRIPTIONS]
+    decoding |= {"max_tokens": min(limits)} if limits else {}
+    passed_on = {name: value for name, value in fields.items() if name not in STREAMING}
+    return Request(**read_input(stored), settings=decoding, original=Original(route, passed_on))
+
+
+def _all(values: Any, kind: type) -> bool:
+    return isinstance(values, list) and all(isinstance(value, kind) for value in values)
+
+
+def _require(fields: Json, name: str, valid: bool, must_be: str) -> None:
+    if not valid:
+        raise BadField(name, must_be if name in fields else None)
+
+
+def _take_chat(fields: Json) -> Json:
+    messages = fields.get("messages") or []
+    valid = bool(messages) and _all(messages, dict) and all(isinstance(turn.get("role"), str) for turn in messages)
+    _require(fields, "messages", valid, "a list of one or more messages, each with a role")
+    _require(fields, "tools", _all(fields.get("tools", []), dict), "a list of objects")
+    _require(fields, "response_format", isinstance(fields.get("response_format", {}), dict), "an object")
+    _require(fields, "logprobs", isinstance(fields.get("logprobs", False), bool), "true or false")
+    return {name: fields.pop(name, None) or None for name in ("messages", "tools", "response_format")}
+
+
+def _take_prompt(fields: Json) -> Json:
+    given = fields.get("prompt")
+    prompt = given[0] if isinstance(given, list) and len(given) == 1 else given
+    _require(fields, "prompt", isinstance(prompt, str) and prompt != "", "one text. Send a request for each")
+    _require(fields, "logprobs", isinstance(fields.get("logprobs", 0), int), "a whole number")
+    del fields["prompt"]
+    return {"prompt": prompt}
+
+
+def wants_logprobs(request: Request) -> bool:
+    """Whether the client itself asked for them."""
+    fields = request.original.fields if request.original else {}
+    asked = fields.get("logprobs")
+    listed = fields.get("include")
+    return (isinstance(listed, list | str) and "logprobs" in listed) or (asked is not None and asked is not False)
+
+
+def route_of(request: Request, signature: Signature) -> Route:
+    if request.audio:
+        return TRANSCRIPTIONS
+    return COMPLETIONS if signature.completions and request.prompt else CHAT
+
+
+def write_request(
+    request: Request, signature: Signature, *, logprobs: bool, limited: bool, stream: bool, refused: set[str]
+) -> Json:
+    """`limited` says whether the signature's limit on tokens holds. What the server has `refused` is not added."""
+    route = route_of(request, signature)
+    decoding = signature.decoding
+    defaults = {"temperature": decoding.temperature, "language": decoding.language if request.audio else None}
+    body: Json = {name: value for name, value in defaults.items() if value is not None and name not in refused}
+    body |= signature.extra | _fields(request, route) | _input(request, signature, route) | {"model": signature.model}
+    limited = limited and bool(decoding.max_new_tokens)
+    if not request.audio and (limited or (request.max_tokens and not request.original)):
+        limits = [decoding.max_new_tokens * limited, *(body.pop(name) for name in LIMITS if name in body)]
+        renamed = route == CHAT and LIMITS[0] in refused
+        body[LIMITS[1] if renamed else LIMITS[0]] = min(filter(None, limits))
+    if logprobs and "logprobs" not in refused:
+        body |= _asking_for_logprobs(body, route)
+    if stream:
+        body["stream"] = True
+        if "stream_options" not in refused and not request.audio:
+            body["stream_options"] = {"include_usage": True}
+    return body
+
+
+def _fields(request: Request, route: Route) -> Json:
+    if not request.original:
+        return dict(request.settings)
+    if request.original.protocol == route:
+        return request.original.fields
+    # A prompt that is sent as a chat, where the field has another type.
+    return {name: value for name, value in request.original.fields.items() if name != "logprobs"}
+
+
+def _input(request: Request, signature: Signature, route: Route) -> Json:
+    if route != CHAT:
+        return {} if request.audio else {"prompt": request.prompt}
+    stored: Json = {"messages": [message.stored() for message in request.chat(signature.system)]}
+    if request.tools:
+        stored["tools"] = [tool.stored() for tool in request.tools]
+    if request.response_format and (response_format := request.response_format.stored()):
+        stored["response_format"] = response_format
+    return stored
+
+
+def _asking_for_logprobs(body: Json, route: Route) -> Json:
+    if route == TRANSCRIPTIONS:
+        return {"include": ["logprobs"], "response_format": "json"}
+    if route == COMPLETIONS:
+        return {"logprobs": max(TOP_LOGPROBS, body.get("logprobs") or 0)}
+    return {"logprobs": True, "top_logprobs": max(TOP_LOGPROBS, body.get("top_logprobs") or 0)}
