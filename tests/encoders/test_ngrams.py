@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -21,10 +19,7 @@ def runs(text):
 def test_similarities_match_scikit_learn():
     expected = 0
     for analyzer in (words, runs):
-        vectorizer = TfidfVectorizer(analyzer=analyzer, sublinear_tf=True)
-        features = vectorizer.fit_transform(TEXTS).toarray()
-        frequency = Counter(gram for text in TEXTS for gram in set(analyzer(text)))
-        features = features[:, [index for gram, index in vectorizer.vocabulary_.items() if frequency[gram] > 1]]
+        features = TfidfVectorizer(analyzer=analyzer, sublinear_tf=True).fit_transform(TEXTS).toarray()
         expected = expected + features @ features.T / 2
     features = Ngrams.fit(TEXTS).encode(TEXTS).features
     np.testing.assert_allclose((features @ features.T).toarray(), expected, atol=1e-6)
@@ -46,4 +41,10 @@ def test_odd_inputs():
     assert counted.features.shape == (3, 5)
     assert (counted.overlong.tolist(), counted.words.tolist()) == ([False, True, False], [1, 2, 2])
     assert ngrams.encode([]).features.shape == (0, 5)
-    assert Ngrams.fit(["alone"]).encode(["alone"]).features.shape == (1, 0)
+
+
+def test_unknown_ngrams_shorten_a_row():
+    features = Ngrams.fit(TEXTS).encode(["the card is lost", "the card is zzyzx", "qq"]).features
+    known, partly_known, unknown = features.power(2).sum(axis=1)
+    assert (round(known, 5), unknown) == (1, 0)
+    assert 0.2 < partly_known < 0.8

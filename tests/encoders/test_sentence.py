@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support.tiny_encoder import WINDOW, tiny_encoder
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.encoders.language import ENGLISH, MULTILINGUAL, REVISIONS, pick_encoder
 from smallfirst.encoders.sentence import SentenceEncoder
+from tests.support.tiny_encoder import WINDOW, tiny_encoder
 
 TEXTS = ["my card was stolen", "", "where is the refund please help with this", "late", "money " * 40 + "lost"]
 

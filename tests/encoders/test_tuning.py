@@ -1,11 +1,11 @@
 import numpy as np
 import torch
-from support.tiny_encoder import tiny_encoder
 
 from smallfirst.encoders.download import fetch_encoder
 from smallfirst.encoders.sentence import SentenceEncoder
 from smallfirst.encoders.tunable import TunableEncoder
 from smallfirst.encoders.tuning import Schedule, fine_tune, shuffled_batches
+from tests.support.tiny_encoder import tiny_encoder
 
 TEXTS = ["my card was stolen", "where is my refund", "the card is lost", "refund please"] * 4
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.encoders.tokens import both_ends, without_surrogates
@@ -41,15 +41,22 @@ class Ngrams:
 
     @classmethod
     def fit(cls, texts: Sequence[str], max_features: int = MAX_FEATURES) -> Self:
-        """Keeps the commonest n-grams. One that is in a single text teaches nothing, and might identify it."""
+        """Keeps the commonest n-grams."""
         chunks = [_count(texts[start : start + CHUNK_ROWS])[1] for start in range(0, len(texts), CHUNK_ROWS)]
         hashes, frequency = np.unique(np.concatenate(chunks), return_counts=True)
-        commonest = np.argsort(-frequency, kind="stable")[:max_features]
-        kept = np.sort(commonest[frequency[commonest] > 1])
+        kept = np.sort(np.argsort(-frequency, kind="stable")[:max_features])
         weights = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[kept], 1)))
         return cls(hashes[kept], weights.astype(np.float32))
 
     def encode(self, texts: Sequence[str]) -> Counted:
+        if len(texts) > CHUNK_ROWS:
+            # Counting takes some hundred bytes for each character.
+            parts = [self.encode(texts[start : start + CHUNK_ROWS]) for start in range(0, len(texts), CHUNK_ROWS)]
+            return Counted(
+                features=vstack([part.features for part in parts], format="csr"),
+                words=np.concatenate([part.words for part in parts]),
+                overlong=np.concatenate([part.overlong for part in parts]),
+            )
         rows, hashes, counts, words = _count(texts)
         columns = np.searchsorted(self.hashes, hashes)
         known = columns < len(self.hashes)
