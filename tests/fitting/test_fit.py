@@ -2,71 +2,10 @@ import json
 
 import numpy as np
 import pytest
-import scipy.stats
 
 import smallfirst as sf
-from smallfirst.cascade.replayed import Replayed
-from smallfirst.cascade.target import Target
-from smallfirst.fitting import fit as fitting
-from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
-from tests.support.helpers import SHARED, cli, imported, needs_shared_data, simulated
-from tests.support.resampling import drawn
-
-
-def resampled(population, target, rule, rows, samples):
-    """For each sample: whether the promise broke on the population, and the relative cost there."""
-    truth, found = Replayed(population), []
-    for seed in range(samples):
-        outcome = truth.outcome(
-            fitting.fit_cascade(drawn(population, rows, seed), target, make_rule(rule), seed).fitted.stages
-        )
-        broke = outcome.quality.mean() < target.factor * population.quality[-1].mean() - target.allowance
-        found.append((broke, outcome.decisions.cost.mean() / population.cost[-1].mean()))
-    return np.array(found).T
-
-
-@pytest.fixture
-def one_target(monkeypatch):
-    monkeypatch.setattr(fitting, "OTHER_KEEPS", ())
-
-
-def with_middle(lines):
-    random = np.random.default_rng(1)
-    for line in lines:
-        sure = random.beta(2, 0.3)
-        middle = {"text": "m", "logprobs": [np.log(sure)], "quality": int(random.random() < sure), "cost": 0.1}
-        useless = {"text": "u", "logprobs": [-random.random()], "quality": int(random.random() < 0.3), "cost": 0.3}
-        line["outputs"] = {"small": line["outputs"]["small"], "middle": middle, "useless": useless, **line["outputs"]}
-    return lines
-
-
-@pytest.mark.usefixtures("one_target")
-@pytest.mark.parametrize(
-    ("kind", "value", "rule", "models"),
-    [
-        ("keep", 0.95, "chow-sum", 2),
-        ("max-drop", 0.05, "chow-average", 2),
-        ("keep", 0.95, "auto", 2),
-        ("keep", 0.95, "chow-sum", 4),
-    ],
-)
-def test_the_promise_fails_no_more_often_than_its_confidence_allows(tmp_path, kind, value, rule, models):
-    lines = simulated(4000, large=0.98)
-    population = load_replay(imported(tmp_path, with_middle(lines) if models > 2 else lines))
-    broke, cost = resampled(population, Target(kind=kind, value=value, confidence=0.8), rule, 400, 100)
-    assert scipy.stats.binomtest(int(broke.sum()), 100, 0.2, alternative="greater").pvalue > 0.05
-    assert cost.mean() < 0.75  # writing the large model alone would never break it either
-
-
-@needs_shared_data
-@pytest.mark.usefixtures("one_target")
-def test_the_bound_is_tight_enough_to_save_on_real_outputs(tmp_path):
-    recording = sf.import_(SHARED / "recorded" / "mmlu_nine_models.jsonl", tmp_path / "r")
-    population = load_replay(recording, ["gpt-4o-mini", "gpt-4o"])
-    broke, cost = resampled(population, Target(kind="keep", value=0.95, confidence=0.9), "chow-sum", 1000, 40)
-    assert broke.sum() <= 7
-    assert cost.mean() <= 0.42
+from tests.support.helpers import cli, imported, simulated
+from tests.support.populations import with_middle
 
 
 @pytest.mark.parametrize("rule", ["chow-sum", "auto"])
@@ -159,13 +98,15 @@ def test_copies_within_a_group_are_not_more_evidence(tmp_path):
     assert sf.fit(imported(tmp_path, lines), rule="chow-sum").verdict == "too-few-rows"
 
 
+@pytest.mark.slow
 def test_a_chain_drops_the_useless_model_and_beats_every_pair(tmp_path):
     recording = imported(tmp_path, with_middle(simulated(6000, large=0.99, small_cost=0.01)))
     chain = sf.fit(recording, keep=0.97)
     assert [stage["model"] for stage in chain.to_dict()["stages"]] == ["small", "middle", "large"]
     for first in ("small", "middle"):
         assert chain.expected.cost < sf.fit(recording, keep=0.97, models=[first, "large"]).expected.cost
-    assert sum(stage.cost_share for stage in chain.expected.stages) == pytest.approx(1)
+    spent = [price * stage.sees for price, stage in zip((0.01, 0.1, 1), chain.expected.stages, strict=True)]
+    assert [stage.cost_share for stage in chain.expected.stages] == pytest.approx(np.array(spent) / sum(spent))
     assert "--keep 0.9 " in str(chain)
 
 
@@ -202,7 +143,7 @@ def test_a_damaged_or_newer_cascade_gets_a_message(tmp_path):
     for change, message in [
         ({"format_version": 9}, "format version 9, which is newer"),
         ({"stages": saved["stages"][:1]}, "every stage but the last"),
-        ({"stages": stateless}, "stages have been edited"),
+        ({"stages": stateless}, "been edited"),
         ({"arrays": "../other"}, "is damaged: arrays"),
         ({"arrays": f"arrays-{'0' * 16}.safetensors"}, "missing or damaged"),
     ]:
@@ -231,14 +172,20 @@ def test_mistakes_get_status_2(tmp_path, arguments, message):
     assert not (tmp_path / "c").exists()
 
 
-@pytest.mark.usefixtures("one_target")
-@pytest.mark.parametrize("rare", [0, 3000])
-def test_the_promise_holds_where_inputs_repeat(tmp_path, rare):
-    """Half of the traffic, or all of it, is ten inputs. On one of them the small model is sure and wrong."""
-    frequent = simulated(10, seed=5, large=1)
-    for number, line in enumerate(frequent):
-        line["outputs"]["small"] |= {"logprobs": [-0.001 * (number + 1)], "quality": int(number != 5)}
-    copies = [{**line, "id": f"{line['id']}-{copy}"} for line in frequent for copy in range(300)]
-    population = load_replay(imported(tmp_path, copies + simulated(rare, large=1)))
-    broke, _ = resampled(population, Target(kind="keep", value=0.95, confidence=0.9), "auto", 900, 40)
-    assert broke.sum() <= 6
+@pytest.mark.parametrize(("rows", "rule"), [(300, "chow-sum"), (300, "auto"), (900, "auto")])
+def test_the_alternatives_are_what_fit_finds_for_those_targets(tmp_path, rows, rule):
+    recording = imported(tmp_path, simulated(rows))
+    alternatives = sf.fit(recording, rule=rule, keep=0.995, seed=3).to_dict()["alternatives"]
+    assert len({other["relative_cost"] for other in alternatives}) > 2
+    for other in alternatives:
+        cascade = sf.fit(recording, rule=rule, keep=other["keep"], seed=3)
+        assert other["relative_cost"] == pytest.approx(cascade.expected.relative_cost)
+        assert other["models"] == [stage.model for stage in cascade.expected.stages]
+
+
+def test_models_in_the_wrong_order_get_a_hint(tmp_path):
+    recording = imported(tmp_path, simulated(200))
+    reversed_order = cli("fit", recording.path, "-o", tmp_path / "c", "-m", "large", "-m", "small").err
+    assert "large costs 10 times as much as small" in reversed_order
+    assert "-m small -m large" in reversed_order
+    assert "order" not in cli("fit", recording.path, "-o", tmp_path / "c").err

@@ -14,6 +14,7 @@ from smallfirst.evaluation.check import Check, check_cascade
 from smallfirst.evaluation.compare import compare_rules
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.routing import route
+from smallfirst.fitting.cut import distinct_inputs
 from smallfirst.fitting.fit import fit_cascade
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import load_replay
@@ -80,17 +81,22 @@ def fit(
     models: Sequence[str] | None = None,
     seed: int = 0,
     group: str | None = None,
+    distinct: bool = False,
 ) -> Cascade:
     """The cheapest cascade that keeps a promise (`keep`, `max_drop`), or the best within a limit (`budget`, `defer`).
 
     With no target it keeps 95% of the last model's quality. With a `proxy`, inputs may skip the model that it
-    imitates. `proxy_cost` is its price for one input, where costs are money.
+    imitates. `proxy_cost` is its price for one input, where costs are money. `distinct` keeps one row for each
+    input, for files whose repeats are mere copies.
     """
     target = Target.of(keep, max_drop, budget, defer, confidence)
     chosen = make_rule(rule, recipe)
     if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
         raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
-    replay, router = load_replay(recording, models, group=group), None
+    replay = load_replay(recording, models, group=group)
+    if distinct:
+        replay = distinct_inputs(replay)
+    router = None
     if proxy is not None:
         router = _router(proxy, proxy_cost)
         replay = router.on(Reader(recording), replay, Hardware(), honest=True)

@@ -14,6 +14,7 @@ from smallfirst.core.files import Stored
 from smallfirst.core.prices import CostUnit, Prices, format_cost
 from smallfirst.core.signature import Signature
 from smallfirst.core.text import count, percent, shown, table
+from smallfirst.recording.left_out import LeftOut
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.router import RouteOnly
 
@@ -37,7 +38,10 @@ class ProxyShare(Stored):
 
 
 class Measured(Stored):
-    """Means for each example. "large" is the last model that the cascade was fitted on, alone."""
+    """Means for each example. "large" is the last model that the cascade was fitted on, alone.
+
+    Under WER a quality is 1 minus the WER of the whole corpus.
+    """
 
     rows: int
     quality: float
@@ -79,11 +83,11 @@ class Measured(Stored):
                 )
         return cls(
             rows=len(replay),
-            quality=float(outcome.quality.mean()),
+            quality=float(replay.credit_for(outcome.quality, outcome.value).mean()),
             cost=cost,
             deferral_rate=float(np.mean(decisions.stage > 0)),
             large_model=replay.models[-1].name,
-            large_quality=float(replay.quality[-1].mean()),
+            large_quality=float(replay.credit[-1].mean()),
             large_cost=float(replay.cost[-1].mean()) if replay.unit else None,
             cost_unit=replay.unit,
             metric=replay.manifest.scoring.metric,
@@ -99,6 +103,7 @@ class Measured(Stored):
 
     def __str__(self) -> str:
         measure = ("agreement" if self.agreement_with else "quality") + (f" ({self.metric})" if self.metric else "")
+        measure = measure.replace("(wer", "(1 - wer")
         kept = self.quality / self.large_quality if self.large_quality else None
         ours, large = (
             "-" if cost is None or not self.cost_unit else format_cost(cost, self.cost_unit)
@@ -139,6 +144,9 @@ class Summary(Stored):
     labels: tuple[str, ...] = ()  # of the metric choice
     settings: tuple[dict[str, JsonValue], ...] = ({},)  # of the requests that the gateway may give to the rules
     alternatives: tuple[Alternative, ...] = ()
+    repeated_share: float = 0.0  # of the test rows: those whose input is also a learning row's
+    tested_inputs: int | None = None  # the distinct ones among the test rows
+    left_out: LeftOut = LeftOut()
 
     @property
     def large_stage(self) -> Stage:
@@ -167,8 +175,24 @@ class Summary(Stored):
         measure = "agreement" if expected.agreement_with else "quality"
         return (
             f"{who} keeps {promise}, and {price} its cost. That {measure} is promised with {sure} confidence, "
-            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}."
+            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}"
         )
+
+    def _outside(self) -> str:
+        if not self.left_out.total:
+            return ""
+        return f" The promise does not cover inputs like the {self.left_out.describe(self.expected.large_model)}."
+
+    def _repeats(self) -> str | None:
+        tested = self.expected.rows
+        if self.repeated_share:
+            share = f"{self.repeated_share:.0%}" if self.repeated_share >= 0.01 else "Under 1%"
+            fact = f"{share} of the test rows repeat a learned input."
+        elif self.tested_inputs and self.tested_inputs < tested:
+            fact = f"The {tested:,} test rows hold {count(self.tested_inputs, 'distinct input')}."
+        else:
+            return None
+        return f"{fact} That is right for traffic. If the repeats are mere copies, fit with --distinct."
 
     def text(self, stages: Sequence[Stage]) -> str:
         rows = []
@@ -189,10 +213,12 @@ class Summary(Stored):
             table(["model", "rule", "defers below", "sees", "answers", "share of cost"], rows, left=2),
             str(self.expected),
         ]
+        if repeats := self._repeats():
+            parts.append(textwrap.fill(repeats, 100, break_on_hyphens=False))
         if self.alternatives:
             rows = [
-                [f"--keep {one.keep:g}", " > ".join(one.models), f"{one.relative_cost:.1%}"]
-                for one in self.alternatives
+                [f"--keep {other.keep:g}", " > ".join(other.models), f"{other.relative_cost:.1%}"]
+                for other in self.alternatives
             ]
             parts.append(table(["other targets", "models", "cost ratio"], rows, left=2))
         return "\n\n".join(parts)

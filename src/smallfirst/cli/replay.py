@@ -53,6 +53,7 @@ def fit(
     as_json: o.Json = False,
     seed: o.Seed = 0,
     group: o.Group = None,
+    distinct: Annotated[bool, Option("--distinct", help="Keep one row for each input, if repeats are copies.")] = False,
 ) -> None:
     """Find the cheapest cascade that keeps a stated quality."""
     from smallfirst.core.files import require_own_folder
@@ -72,6 +73,7 @@ def fit(
         models=models,
         seed=seed,
         group=group,
+        distinct=distinct,
     )
     cascade.save(out)
     show(cascade, as_json)

@@ -1,5 +1,6 @@
 """Candidate cascades: which models, which rules, and how many rows each rule defers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from smallfirst.rules.router import RouteOnly, Router
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
+class Ranking:
     """Some rows in the order that they are deferred. It turns a number of them into a threshold."""
 
     scores: Floats
@@ -26,14 +27,17 @@ class Ladder:
     @cached_property
     def cuts(self) -> Ints:
         """The numbers of rows that a threshold can defer. Missing signals always defer, and equal inputs together."""
-        scores, ties = self.scores[self.order], self.ties[self.order]
+        scores = self.scores[self.order]
+        ties = self.ties[self.order]
         steps = np.r_[True, (scores[1:] != scores[:-1]) | (ties[1:] != ties[:-1])]
         return np.flatnonzero(steps & (scores > -np.inf))
 
     def threshold(self, deferred: int) -> Threshold:
         """Halfway between two rows, where the last bits of a live score cannot matter."""
-        cut = int(self.cuts[max(int(np.searchsorted(self.cuts, deferred, side="right")) - 1, 0)])
-        above, below = self.order[cut], self.order[cut - 1]
+        # Among the copies of one input it rounds up, which is the safe side.
+        cut = int(self.cuts[min(int(np.searchsorted(self.cuts, deferred)), len(self.cuts) - 1)])
+        above = self.order[cut]
+        below = self.order[cut - 1]
         score = float(self.scores[above])
         if cut == self.cuts[0]:
             return Threshold(score - 1e-3 * abs(score))
@@ -50,8 +54,13 @@ class Gate:
     model: int
     last: int
     rule: Rule
-    ladder: Ladder  # the learning rows under this rule
-    honest: Ladder  # the same rows, each under a copy of the rule that never saw it
+    ranking: Ranking  # the learning rows under this rule
+    held_out_scores: Callable[[], Floats]
+
+    @cached_property
+    def honest(self) -> Ranking:
+        """The same rows, each under a copy of the rule that never saw it."""
+        return Ranking(self.held_out_scores(), self.ranking.ties)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +69,7 @@ class Route:
 
     model: int
     router: Router
-    ladder: Ladder
+    ranking: Ranking
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ class Chain:
         model = replay.models[self.model]
         if not self.gate or not self.rest:
             return [Stage(model.name, model.signature, model.prices)]
-        skip = Skip(self.route.router, self.route.ladder.threshold(self.skipped)) if self.route else None
-        threshold = self.gate.ladder.threshold(self.deferred)
+        skip = Skip(self.route.router, self.route.ranking.threshold(self.skipped)) if self.route else None
+        threshold = self.gate.ranking.threshold(self.deferred)
         stage = Stage(model.name, model.signature, model.prices, self.gate.rule, threshold, skip)
         return [stage, *self.rest.stages(replay)]

@@ -1,80 +1,132 @@
-"""Which rows learn, and which test."""
+"""Which rows learn, and which test.
+
+Rows are draws from the traffic, so they are cut at random, and a frequent input falls on both sides as it will in
+future. Where the user names groups, each group is one draw.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
-from smallfirst.fitting import promise
+from smallfirst.fitting.margins import Margins
 from smallfirst.recording.replay import Replay
+from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
 from smallfirst.rules.learning import MAX_LEARNING_ROWS
 from smallfirst.rules.router import Router
 from smallfirst.stats.folds import portion
 
 LEARNING_SHARE = 1 / 3
+LINING_UP_SHARE = 0.1  # for a fixed rule on too many rows to test every threshold
+RAMP = (100, 1000)  # rows, between which the share that `auto` learns from grows from nothing to its whole
+CHOOSING_ROWS = 50  # under a limit on cost the learning rows also choose the chain, which fewer cannot do
 MAX_REPEATED_SHARE = 0.02
-EVERY_CUT_UP_TO = 5000  # rows; testing every cut takes their square
+EVERY_THRESHOLD_UP_TO = 5000  # rows; testing every threshold takes their square
 
 
-def nothing_to_learn(rows: Replay, rule: Rule) -> bool:
-    return len(rows.models) == 2 and not rule.learns
+@dataclass(frozen=True)
+class Cut:
+    learning: Replay | None  # None where every row tests
+    tested: Replay
+    untested: float = 0.0  # the share of the traffic that the tested rows cannot stand for
 
 
-def cut(rows: Replay, may_learn: Mask, target: Target, rule: Rule, seed: int) -> tuple[Replay, Replay]:
-    """The rows that learn and the rows that test. They are the same where there is nothing to learn."""
-    share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / len(rows))
-    if nothing_to_learn(rows, rule):
-        # From the safest end, a line cannot start on a promise so tight that the large model itself would fail it.
-        tight = (
-            target.confidence and len(rows) >= 200 and promise.rows_without_losses(rows, target, 1.0) > len(rows) / 2
+def distinct_inputs(replay: Replay) -> Replay:
+    """One row for each input: the first, with those that `fit` can test on before the others."""
+    order = np.lexsort((~replay.random, replay.in_split("test")))
+    _, first = np.unique(replay.ties[order], return_index=True)
+    return replay.take(np.isin(np.arange(len(replay)), order[first]))
+
+
+def fitting_rows(replay: Replay) -> tuple[Replay, Mask]:
+    """The rows outside the split `test`, and which of them may learn: those that share no group with it."""
+    held_back = replay.in_split("test")
+    if held_back.all():
+        log.warning("Every row has the split 'test', so the split is ignored and the rows are cut as if unsplit.")
+        held_back = ~held_back
+    may_learn = ~np.isin(replay.clusters, replay.clusters[held_back])
+    if not may_learn.any():
+        raise SmallfirstError("Every train row shares its group with a test row. Mend the split column.")
+    rows = replay.take(~held_back)
+    if not rows.random.any():
+        raise SmallfirstError(
+            "None of these rows was drawn at random, so they cannot stand for the traffic. Add rows that were, such "
+            "as a gateway's audits."
         )
-        if not target.confidence or (len(rows) <= EVERY_CUT_UP_TO and not tight):
-            return rows, rows
-        share = share if tight else min(share, 0.1)
-    return _cut_off(rows, may_learn, share, seed)
+    return rows, may_learn[~held_back]
 
 
-def cut_around(learned: Mask, rows: Replay, may_learn: Mask, seed: int) -> tuple[Replay, Replay]:
+def can_start_at_safest(rows: Replay, target: Target) -> bool:
+    """A line of every threshold cannot start on a promise so tight that the last model itself would fail it."""
+    draws = int(rows.random.sum())
+    return not target.confidence or draws < 200 or Margins(rows, target).rows_without_losses() <= draws / 2
+
+
+def learning_share(rows: Replay, rule: Rule, target: Target, routed: bool) -> float:
+    """It depends on how much there is to learn, and reads no quality."""
+    draws = int(rows.random.sum())
+    share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / draws)
+    if len(rows.models) > 2 or routed or not can_start_at_safest(rows, target):
+        return share
+    if not rule.learns:
+        return min(share, LINING_UP_SHARE) if target.confidence and draws > EVERY_THRESHOLD_UP_TO else 0.0
+    if not isinstance(rule, Auto) or not rows.outputs[0].has("logprobs").any():
+        return share
+    # It starts as a simple rule, and few rows are better spent on testing that.
+    if target.confidence:
+        return share * float(np.interp(draws, RAMP, (0, 1)))
+    return share if share * draws >= CHOOSING_ROWS else 0.0
+
+
+def cut(rows: Replay, may_learn: Mask, share: float, seed: int) -> Cut:
+    """A row that was not drawn at random can teach, and never tests."""
+    aside = _draws(rows, rows.random, share, seed)
+    tested = rows.random & ~aside
+    return Cut(_learning(rows, ~np.isin(rows.clusters, rows.clusters[tested]) & may_learn, seed), rows.take(tested))
+
+
+def cut_around(router: Router, rows: Replay, may_learn: Mask, share: float, seed: int) -> Cut:
     """The rows that the proxy learned from never test. They learn, with as many others as make up the share."""
-    share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / len(rows))
-    if not learned.any():
-        return _cut_off(rows, may_learn, share, seed)
-    aside = learned | portion(rows.groups, share - learned.mean(), seed) if learned.mean() < share else learned
-    learning = aside & may_learn if (aside & may_learn).any() else aside
-    if learning.sum() > MAX_LEARNING_ROWS:
-        learning = learning & portion(rows.groups, MAX_LEARNING_ROWS / learning.sum(), seed)
-    # Whole inputs were cut, so each is one draw.
-    return rows.take(learning), rows.take(~aside).grouped()
+    learned = router.learned(rows)
+    others = rows.random & ~learned
+    lacking = (share * rows.random.sum() - (learned & rows.random).sum()) / others.sum()
+    tested = others & ~_draws(rows, others, lacking, seed)
+    learning = _learning(rows, ~np.isin(rows.clusters, rows.clusters[tested]) & may_learn, seed)
+    return Cut(learning, rows.take(tested), _repeated_share(rows, learned))
 
 
-def _cut_off(rows: Replay, may_learn: Mask, share: float, seed: int) -> tuple[Replay, Replay]:
-    # Cutting by input would leave a frequent input wholly untested, so the draws are cut, and only the learning side
-    # gives up the inputs that both have.
-    aside = portion(rows.clusters, share, seed)
-    learning = aside & may_learn & ~np.isin(rows.groups, rows.groups[~aside])
-    if 2 * learning.sum() > aside.sum():
-        return rows.take(learning), rows.take(~aside)
-    # Nearly every input repeats. Then whole inputs are cut, and each is one draw.
-    aside = portion(rows.groups, share, seed)
-    return (rows.take(aside & may_learn), rows.take(~aside).grouped()) if (aside & may_learn).any() else (rows, rows)
+def _draws(rows: Replay, among: Mask, share: float, seed: int) -> Mask:
+    chosen = np.zeros(len(rows), dtype=bool)
+    if share > 0:
+        chosen[among] = portion(rows.clusters[among], share, seed)
+    return chosen
 
 
-def has_unseen_rows(router: Router, rows: Replay, target: Target) -> bool:
+def _learning(rows: Replay, chosen: Mask, seed: int) -> Replay | None:
+    if chosen.sum() > MAX_LEARNING_ROWS:
+        chosen = _draws(rows, chosen, MAX_LEARNING_ROWS / chosen.sum(), seed)
+    return rows.take(chosen) if chosen.any() else None
+
+
+def _repeated_share(rows: Replay, learned: Mask) -> float:
+    """How much future traffic the learned inputs will be: as much as their repeats are now (Good-Turing)."""
+    _, draws = np.unique(np.unique(np.c_[rows.ties, rows.clusters][learned], axis=0)[:, 0], return_counts=True)
+    return float(draws[draws > 1].sum() / len(rows))
+
+
+def why_proxy_is_untestable(router: Router, rows: Replay, target: Target) -> str | None:
     """This reads no quality, so leaving the proxy out here costs the promise nothing."""
     learned = router.learned(rows)
-    unseen, reason = int((~learned).sum()), None
-    # Traffic on the learned inputs goes untested, which is harmless only where they hardly come again.
-    _, draws = np.unique(np.unique(np.c_[rows.ties, rows.clusters][learned], axis=0)[:, 0], return_counts=True)
-    if draws[draws > 1].sum() > MAX_REPEATED_SHARE * len(rows):
-        reason = (
-            "Inputs that it learned from come again and again, and they could not be tested. Fit it on other inputs."
-        )
-    if learned.any() and unseen < (promise.rows_without_losses(rows, target, 1.0) if target.confidence else 10):
-        reason = (
-            f"It learned from {len(rows) - unseen:,} of the {len(rows):,} rows that could test the cascade, and those "
+    unseen = int((rows.random & ~learned).sum())
+    if learned.any() and unseen < (Margins(rows, target).rows_without_losses() if target.confidence else 10):
+        return (
+            f"It learned from {learned.sum():,} of the {len(rows):,} rows that could test the cascade, and those "
             "can show nothing about it. Record more rows, or fit the proxy on others."
         )
-    if reason:
-        log.warning(f"The proxy is left out. {reason}")
-    return not reason
+    if _repeated_share(rows, learned) > MAX_REPEATED_SHARE:
+        return "Inputs that it learned from come again and again, and they could not be tested. Fit it on other inputs."
+    return None

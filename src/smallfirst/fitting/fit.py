@@ -1,37 +1,33 @@
 """From a recording and a target to a cascade."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.form import RequestForm
 from smallfirst.cascade.policy import Policy, with_common_settings
-from smallfirst.cascade.replayed import Outcome, Replayed, seen_by
+from smallfirst.cascade.replayed import Outcome, seen_by
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
-from smallfirst.fitting import promise
-from smallfirst.fitting.chain import Chain, Gate
-from smallfirst.fitting.cut import cut, cut_around, has_unseen_rows, nothing_to_learn
-from smallfirst.fitting.gates import fit_gates, fit_route
-from smallfirst.fitting.limit import best_within
-from smallfirst.fitting.search import Trials, search
+from smallfirst.fitting import forecast
+from smallfirst.fitting.baseline import hint_at_order, require_real_baseline
+from smallfirst.fitting.chain import Chain
+from smallfirst.fitting.cut import fitting_rows, why_proxy_is_untestable
+from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.procedure import Candidates, Procedure
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
-from smallfirst.rules.fixed import ChowSum
 from smallfirst.rules.learning import MAX_LEARNING_ROWS
 from smallfirst.rules.registry import lacking
 from smallfirst.rules.router import RouteOnly, Router
 from smallfirst.stats.folds import portion
 
-AUTO_LEARNS_FROM = 150  # rows; fewer are better spent on testing a simple rule
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
 REMEMBERED_SCORES = 4096
@@ -41,74 +37,76 @@ TRUNCATED_SHARE = 0.02
 def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: Router | None = None) -> Cascade:
     """With a router, the replay holds its scores."""
     _require_fittable(replay, rule, router)
+    require_real_baseline(replay, target)
     replay, settings = with_common_settings(replay)
     policy = Policy.for_traffic(replay)
-    replay = policy.applied(replay)
-    split = replay.train_and_test()
-    # A train row whose input is also a test row's may not learn, but it is traffic like any other, and still tests.
-    rows = replay.take(~split[1]) if split else replay
-    may_learn = split[0][~split[1]] if split else np.ones(len(rows), dtype=bool)
-    if isinstance(rule, Auto) and len(rows) < AUTO_LEARNS_FROM:
-        rule = ChowSum()
-    router = router if router and has_unseen_rows(router, rows, target) else None
-    if router:
-        learning, tested = cut_around(router.learned(rows), rows, may_learn, seed)
-    else:
-        learning, tested = cut(rows, may_learn, target, rule, seed)
-    gates = fit_gates(rule, learning, seed, per_cost=target.kind != "defer")
-    if not gates and not router:
-        log.warning(
-            "There are no log-probs to defer by, or too few rows to learn from: only single models are tried. "
-            "A --proxy can route without log-probs."
-        )
-    trials, source = _trials(gates, learning, router), Replayed(tested)
-    large = Chain(len(rows.models) - 1)
-
-    def certified(promised: Target) -> Chain:
-        if learning is not tested:
-            line = promise.line_up(trials, learning, promised)
-        else:
-            line = promise.every_cut(gates, large) if nothing_to_learn(rows, rule) else []
-        return promise.cheapest_that_passes(line, source, promised, seed) or large
-
-    chain = certified(target) if target.confidence else best_within(trials, learning, source, target)
-    needed = None
-    if target.confidence and chain == large:
-        # Nothing is certified from here on, so every row may inform the estimate.
-        seen = (
-            rows.take(portion(rows.groups, MAX_LEARNING_ROWS / len(rows), seed))
-            if len(rows) > MAX_LEARNING_ROWS
-            else rows
-        )
-        hopes = trials if learning is seen else _trials(fit_gates(rule, seen, seed, per_cost=True), seen, router)
-        needed = promise.rows_needed(hopes, seen, target, len(tested) / len(rows), len(rows))
+    rows, may_learn = fitting_rows(policy.applied(replay))
+    hint_at_order(rows)
+    procedure = Procedure(rows, may_learn, rule, router, seed)
+    chain = procedure.best_chain(target)
+    _say_what_was_not_used(procedure, chain, target)
     stages = chain.stages(rows)
-    if router and not any(stage.skip for stage in stages):
-        spared = int(router.learned(rows).sum())
-        more = f" Without --proxy, some of the {spared:,} rows that it learned from could test too." if spared else ""
-        log.info(f"The proxy is left out, since nothing cheaper was found with it.{more}")
-    outcome = source.outcome(stages)
+    outcome = procedure.prepare(target).source.outcome(stages)
+    summary = _summary(procedure, chain, target, outcome).model_copy(update={"settings": settings})
+    form = RequestForm.of(Reader(rows.path)) if rows.path else RequestForm()
+    remembered = np.unique(rows.ties)[:REMEMBERED_ROWS]
+    scores = _first_scores(stages, outcome, seed)
+    return Cascade(Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form))
+
+
+def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcome) -> Summary:
+    rows = procedure.rows
+    prepared = procedure.prepare(target)
+    learning = prepared.cut.learning
+    tested = prepared.cut.tested
+    stages = chain.stages(rows)
     answered_by = np.array(chain.models)[outcome.decisions.stage]
-    spared = tested.cost[-1][answered_by != large.model]
+    spared = tested.cost[-1][answered_by != procedure.large.model]
     _warn_of_cut_offs(tested)
-    summary = Summary(
-        verdict=_verdict(chain, large, needed),
+    needed = _rows_needed(procedure, target) if target.confidence and chain == procedure.large else None
+    return Summary(
+        verdict=_verdict(chain, procedure.large, needed),
         target=target,
         expected=Measured.of(stages, outcome, tested),
         rows=len(rows),
-        learning_rows=0 if learning is tested else len(learning),
+        learning_rows=len(learning) if learning else 0,
         rows_needed=needed,
         large_signature=rows.models[-1].signature,
         large_prices=rows.models[-1].prices,
         spared_cost=float(spared.mean()) if len(spared) else None,
         labels=rows.manifest.scoring.labels,
-        settings=settings,
-        alternatives=_alternatives(certified, target, source) if target.confidence else (),
+        alternatives=_alternatives(procedure, target) if target.confidence else (),
+        repeated_share=float(np.isin(tested.ties, learning.ties).mean()) if learning else 0.0,
+        tested_inputs=len(np.unique(tested.ties)),
+        left_out=rows.left_out,
     )
-    form = RequestForm.of(Reader(rows.path)) if rows.path else RequestForm()
-    remembered = np.unique(rows.ties)[:REMEMBERED_ROWS]
-    scores = _first_scores(stages, outcome, seed)
-    return Cascade(Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form))
+
+
+def _rows_needed(procedure: Procedure, target: Target) -> int | None:
+    """Nothing is certified from here on, so every row may inform the estimate."""
+    prepared = procedure.prepare(target)
+    rows = procedure.rows
+    tested_share = len(prepared.cut.tested) / int(rows.random.sum())
+    if len(rows) > MAX_LEARNING_ROWS:
+        rows = rows.take(portion(rows.clusters, MAX_LEARNING_ROWS / len(rows), procedure.seed))
+    hopes = Candidates(rows, prepared.candidates.rule, prepared.candidates.router, procedure.seed)
+    return forecast.rows_needed(hopes.trials, Margins(hopes.typical, target), tested_share, len(procedure.rows))
+
+
+def _say_what_was_not_used(procedure: Procedure, chain: Chain, target: Target) -> None:
+    router = procedure.router
+    candidates = procedure.prepare(target).candidates
+    if router and (reason := why_proxy_is_untestable(router, procedure.rows, target)):
+        log.warning(f"The proxy is left out. {reason}")
+    elif router and not any(stage.skip for stage in chain.stages(procedure.rows)):
+        spared = int(router.learned(procedure.rows).sum())
+        more = f" Without --proxy, some of the {spared:,} rows that it learned from could test too." if spared else ""
+        log.info(f"The proxy is left out, since nothing cheaper was found with it.{more}")
+    if not candidates.gates and not candidates.router:
+        log.warning(
+            "There are no log-probs to defer by, or too few rows to learn from: only single models are tried. "
+            "A --proxy can route without log-probs."
+        )
 
 
 def _warn_of_cut_offs(tested: Replay) -> None:
@@ -127,13 +125,6 @@ def _first_scores(stages: list[Stage], outcome: Outcome, seed: int) -> Floats:
         return np.zeros(0, dtype=np.float32)
     scores = np.random.default_rng(seed).permutation(outcome.decisions.first_score)[:REMEMBERED_SCORES]
     return np.sort(scores.astype(np.float32))
-
-
-def _trials(gates: list[Gate], rows: Replay, router: Router | None) -> Trials:
-    route = fit_route(router, rows) if router else None
-    if route and not any(isinstance(gate.rule, RouteOnly) for gate in gates):
-        gates = [*gates, *fit_gates(RouteOnly(), rows, 0, per_cost=False)]
-    return search(gates, rows, route)
 
 
 def _require_fittable(replay: Replay, rule: Rule, router: Router | None) -> None:
@@ -159,12 +150,14 @@ def _verdict(chain: Chain, large: Chain, rows_needed: int | None) -> Verdict:
     return "cascade" if chain.rest else "single-model"
 
 
-def _alternatives(certified: Callable[[Target], Chain], target: Target, source: Replayed) -> tuple[Alternative, ...]:
-    replay, found = source.replay, []
+def _alternatives(procedure: Procedure, target: Target) -> tuple[Alternative, ...]:
+    """What `fit` finds for other targets, with the same seed."""
+    alternatives = []
     for keep in OTHER_KEEPS:
         other = Target(kind="keep", value=keep, confidence=target.confidence)
         if other != target:
-            stages = certified(other).stages(replay)
-            cost = source.outcome(stages).decisions.cost.mean() / replay.cost[-1].mean()
-            found.append(Alternative(keep=keep, relative_cost=cost, models=tuple(stage.model for stage in stages)))
-    return tuple(found)
+            source = procedure.prepare(other).source
+            stages = procedure.best_chain(other).stages(source.replay)
+            cost = source.outcome(stages).decisions.cost.mean() / source.replay.cost[-1].mean()
+            alternatives.append(Alternative(keep=keep, relative_cost=cost, models=tuple(s.model for s in stages)))
+    return tuple(alternatives)

@@ -8,7 +8,7 @@ import numpy as np
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.target import Target
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.fitting.chain import Chain, Ladder
+from smallfirst.fitting.chain import Chain, Ranking
 from smallfirst.fitting.search import Trials, row_results
 from smallfirst.recording.replay import Replay
 
@@ -46,18 +46,18 @@ def _at_limit(chain: Chain, learning: Replay, source: Replayed, target: Target) 
     if not chain.gate or not chain.rest:
         return chain if _fits(chain, source, target) else None
     if chain.route and chain.only_routes:
-        ladder = Ladder(source.replay.proxy_score, source.ties)
-        moved, peak = replace(chain, route=replace(chain.route, ladder=ladder)), chain.skipped
+        ranking = Ranking(source.replay.proxy_score, source.ties)
+        moved, peak = replace(chain, route=replace(chain.route, ranking=ranking)), chain.skipped
     else:
-        ladder = Ladder(source.scores(chain.gate.rule, chain.model, chain.rest.model), source.ties)
-        moved, peak = replace(chain, gate=replace(chain.gate, ladder=ladder)), chain.deferred
-    cuts = ladder.cuts.tolist()
+        ranking = Ranking(source.scores(chain.gate.rule, chain.model, chain.rest.model), source.ties)
+        moved, peak = replace(chain, gate=replace(chain.gate, ranking=ranking)), chain.deferred
+    cuts = ranking.cuts.tolist()
     affordable = bisect_right(cuts, False, key=lambda cut: not _fits(_at(moved, cut), source, target))
     if not affordable:
         return None
     most = cuts[affordable - 1]
     # The learning rows' peak is mostly noise, so the whole limit is used unless that clearly gains nothing.
-    scale = len(learning) / len(ladder.scores)
+    scale = len(learning) / len(ranking.scores)
     further = row_results(_at(chain, round(most * scale)), learning)[0] - row_results(chain, learning)[0]
     wasted = further.sum() <= -CLEARLY * np.sqrt(further @ further) and most * scale - peak > max(
         len(learning) / 20, 30

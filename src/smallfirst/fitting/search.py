@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.fitting.chain import Chain, Gate, Ladder, Route
+from smallfirst.fitting.chain import Chain, Gate, Ranking, Route
 from smallfirst.fitting.gates import cheapest_first
+from smallfirst.fitting.margins import baseline
 from smallfirst.recording.replay import Replay
 
 RATES = 100
@@ -32,28 +33,28 @@ class Trials:
     cost: Floats
 
 
-def _lowest(ladder: Ladder, number: int) -> Mask:
-    found = np.zeros(len(ladder.scores), dtype=bool)
-    found[ladder.order[:number]] = True
-    return found
+def _lowest(ranking: Ranking, number: int) -> Mask:
+    lowest = np.zeros(len(ranking.scores), dtype=bool)
+    lowest[ranking.order[:number]] = True
+    return lowest
 
 
 def row_results(chain: Chain, replay: Replay) -> tuple[Floats, Floats]:
     """Each learning row's quality and cost, judged out of fold."""
     if not chain.gate or not chain.rest:
-        return replay.quality[chain.model], replay.cost[chain.model]
+        return replay.credit[chain.model], replay.cost[chain.model]
     skipped, paid = _before_deferring(chain, replay)
     deferred = _lowest(chain.gate.honest, chain.deferred) | skipped
     quality, cost = row_results(chain.rest, replay)
     paid = paid + np.where(deferred, cost, _overhead(chain.gate, replay))
-    return np.where(deferred, quality, replay.quality[chain.model]), paid
+    return np.where(deferred, quality, replay.credit[chain.model]), paid
 
 
 def _before_deferring(chain: Chain, replay: Replay) -> tuple[Mask, Floats]:
     """The rows that skip the first model, and what each row has cost once that has run."""
     if not chain.route:
         return np.zeros(len(replay), dtype=bool), replay.cost[chain.model]
-    skipped = _lowest(chain.route.ladder, chain.skipped)
+    skipped = _lowest(chain.route.ranking, chain.skipped)
     return skipped, chain.route.router.costs(replay.proxy_seconds, replay.unit) + replay.cost[chain.model] * ~skipped
 
 
@@ -62,23 +63,23 @@ def _overhead(gate: Gate, replay: Replay) -> Floats:
 
 
 def _terms(quality: Floats, cost: Floats, replay: Replay) -> Floats:
-    return np.stack([quality, quality**2, quality * replay.quality[-1], np.zeros(len(replay)), cost])
+    return np.stack([quality, quality**2, quality * baseline(replay), np.zeros(len(replay)), cost])
 
 
-def _spaced(cuts: Ints, most: int) -> list[int]:
+def spaced(cuts: Ints, most: int) -> list[int]:
     return list(np.unique(cuts[np.linspace(0, len(cuts) - 1, min(most, len(cuts))).astype(np.int64)]).tolist())
 
 
 def _sweep(chain: Chain, following: Floats, replay: Replay) -> tuple[list[Chain], Floats]:
     """The chain at each deferral rate of its first gate. `following` holds the terms of its rest."""
     assert chain.gate
-    ladder = chain.gate.honest
+    ranking = chain.gate.honest
     skipped, paid = _before_deferring(chain, replay)
     onward = following.copy()
     onward[-2], onward[-1] = 1, onward[-1] + paid
-    kept = np.where(skipped, onward, _terms(replay.quality[chain.model], paid + _overhead(chain.gate, replay), replay))
-    totals = np.pad((onward - kept)[:, ladder.order].cumsum(axis=1), ((0, 0), (1, 0)))
-    cuts = _spaced(ladder.cuts[:1] if chain.only_routes else ladder.cuts[ladder.cuts > 0], RATES)
+    kept = np.where(skipped, onward, _terms(replay.credit[chain.model], paid + _overhead(chain.gate, replay), replay))
+    totals = np.pad((onward - kept)[:, ranking.order].cumsum(axis=1), ((0, 0), (1, 0)))
+    cuts = spaced(ranking.cuts[:1] if chain.only_routes else ranking.cuts[ranking.cuts > 0], RATES)
     means = (kept.sum(axis=1)[:, None] + totals[:, cuts]) / len(replay)
     return [replace(chain, deferred=cut) for cut in cuts], means
 
@@ -89,8 +90,8 @@ def _openings(gate: Gate, rest: Chain, route: Route | None) -> Iterator[Chain]:
     if not chain.only_routes:
         yield chain
     if route and route.model == gate.model:
-        cuts = route.ladder.cuts[route.ladder.cuts > 0]
-        for cut in _spaced(cuts, RATES) if chain.only_routes else _spaced(cuts, SKIP_RATES + 2)[1:-1]:
+        cuts = route.ranking.cuts[route.ranking.cuts > 0]
+        for cut in spaced(cuts, RATES) if chain.only_routes else spaced(cuts, SKIP_RATES + 2)[1:-1]:
             yield replace(chain, route=route, skipped=cut)
 
 
@@ -114,7 +115,7 @@ def search(gates: Sequence[Gate], replay: Replay, route: Route | None = None) ->
     rests: dict[int, list[tuple[Chain, Floats]]] = defaultdict(list)  # by last model
     order = cheapest_first(replay)
     for model in reversed(order):
-        alone = _terms(replay.quality[model], replay.cost[model], replay)
+        alone = _terms(replay.credit[model], replay.cost[model], replay)
         chains.append(Chain(model))
         means.append(alone.mean(axis=1, keepdims=True))
         promising = [Chain(model)]
@@ -124,11 +125,11 @@ def search(gates: Sequence[Gate], replay: Replay, route: Route | None = None) ->
                 for rest, following in rests[gate.last][: 1 if gate.rule.reads_next_model else None]
                 for chain in _openings(gate, rest, route)
             ]
-            if found := [chain for some, _ in swept for chain in some]:
+            if tried := [chain for some, _ in swept for chain in some]:
                 theirs = np.hstack([part for _, part in swept])
-                chains += found
+                chains += tried
                 means.append(theirs)
-                promising += _best_few(found, theirs) if model != order[0] else []
+                promising += _best_few(tried, theirs) if model != order[0] else []
         for chain in promising:
             rests[chain.models[-1]].append((chain, _terms(*row_results(chain, replay), replay)))
     return Trials(chains, *np.hstack(means))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,14 +14,15 @@ from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.core.hashing import unit_interval
-from smallfirst.core.messages import Json, ResponseFormat
+from smallfirst.core.messages import Json
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.settings import LABEL_TOKENS
 from smallfirst.core.text import count
-from smallfirst.data.row import Row, is_blank, listed
+from smallfirst.recording import columns
+from smallfirst.recording.left_out import LeftOut, count_as_wrong, usable_rows
 from smallfirst.recording.manifest import Manifest, Model
 from smallfirst.recording.parts import MissingPart
 from smallfirst.recording.recording import Reader
@@ -45,6 +46,7 @@ class Replay:
     unit: CostUnit | None
     routing: Floats | None = None  # a proxy's scores and its seconds
     path: Path | None = None
+    left_out: LeftOut = field(default_factory=LeftOut)  # of the whole recording
 
     def __len__(self) -> int:
         return int(self.examples.num_rows)
@@ -63,6 +65,23 @@ class Replay:
         return np.asarray(
             np.nan_to_num(self.value[model], nan=1) * self.weight if self.weighted else self.quality[model]
         )
+
+    @cached_property
+    def importance(self) -> Floats:
+        """Each row's weight in the corpus's figure. Their mean is 1."""
+        return np.asarray(self.weight / self.weight.mean()) if self.weighted else np.ones(len(self))
+
+    def credit_for(self, quality: Floats, value: Floats) -> Floats:
+        """Qualities whose mean is the corpus's figure. For WER that is 1 - WER, so insertions can make one negative."""
+        return np.where(value > 1, 1 - value, quality) * self.importance if self.weighted else quality
+
+    @cached_property
+    def credit(self) -> Floats:
+        return self.credit_for(self.quality, self.value)
+
+    @property
+    def measures_agreement_with_last(self) -> bool:
+        return self.manifest.scoring.agreement_with == self.models[-1].name
 
     @cached_property
     def ties(self) -> Floats:
@@ -113,6 +132,11 @@ class Replay:
         assert self.path
         return [example.request for example in Reader(self.path).examples(self.examples["id"])]
 
+    @cached_property
+    def random(self) -> Mask:
+        """The rows that were drawn at random, before any decision."""
+        return np.asarray(self.examples["random"].fill_null(True).to_numpy())
+
     def in_split(self, name: str) -> Mask:
         return np.asarray(pc.equal(self.examples["split"], name).fill_null(False).to_numpy())
 
@@ -148,11 +172,6 @@ class Replay:
     def proxy_seconds(self) -> Floats:
         assert self.routing is not None
         return np.asarray(self.routing[1])
-
-    def grouped(self) -> "Replay":
-        """The same rows, with equal inputs counted as one draw."""
-        labels = pa.array(self.groups).cast(pa.string())
-        return replace(self, examples=self.examples.set_column(COLUMNS.index("group"), "group", labels))
 
     def take(self, rows: Mask) -> "Replay":
         if rows.all():
@@ -192,56 +211,20 @@ def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, gr
     if names and len(set(names)) < len(names):
         raise SmallfirstError("A model is named twice. Name each once, cheapest first.")
     models = [reader.model(name) for name in names] if names else _scored_models(reader)
-    examples = reader.table("examples", COLUMNS).append_column("wants_json", _wants_json(reader))
-    if group:
-        examples = examples.set_column(COLUMNS.index("group"), "group", _groups(reader, group))
+    examples = reader.table("examples", COLUMNS).append_column("wants_json", columns.wants_json(reader))
     outputs = [reader.outputs(model, examples) for model in models]
     scored = [reader.qualities(model, examples) for model in models]
     quality, value = (np.stack([table[name].to_numpy() for table in scored]) for name in ("quality", "value"))
-    # An earlier model that fails has answered badly. Where the last one fails, there is nothing to compare with.
-    for index, failed in enumerate(made.has("error") for made in outputs[:-1]):
-        quality[index, failed] = 0
-    if (reader.manifest.scoring.metric or "").startswith("judge:"):
-        # Only outputs that differ from their reference go to the judge, so leaving these out would flatter.
-        unjudged = np.stack([made.has("text") for made in outputs[:-1]] or [np.zeros(len(examples), dtype=bool)])
-        unjudged &= np.isnan(quality[: len(unjudged)]) & ~np.isnan(quality[-1])
-        quality[: len(unjudged)][unjudged] = 0
-        if unjudged.any():
-            log.warning(f"The judge gave no verdict on {count(int(unjudged.sum()), 'output')}, counted here as wrong.")
-    complete = ~np.isnan(quality).any(axis=0)
-    cure = "Repeat the record command to finish them, or name other models with -m."
-    if not complete.any():
-        raise SmallfirstError(f"No example in {path} has a scored output from each of the models. {cure}")
-    if not complete.all():
-        log.warning(f"Leaving out {count(int((~complete).sum()), 'example')} that lack an output or a reference.")
+    count_as_wrong(quality, outputs, reader.manifest)
+    usable, left_out = usable_rows(path, examples, outputs, quality)
+    if group:
+        examples = examples.set_column(COLUMNS.index("group"), "group", columns.groups(reader, group))
     weight = scored[-1]["weight"].fill_null(1).to_numpy()
     unknown = np.full_like(quality, np.nan)
-    return _with_costs(
-        Replay(reader.manifest, models, examples, outputs, quality, value, weight, unknown, None, path=path).take(
-            complete
-        ),
-        unit,
-    )
-
-
-def _wants_json(reader: Reader) -> pa.ChunkedArray:
-    chunks = []
-    for table in reader.chunks("examples", ["response_format"]):
-        formats = table["response_format"]
-        distinct = formats.drop_null().unique().to_pylist()
-        of_json = [text for text in distinct if ResponseFormat.from_stored(json.loads(text)).kind != "other"]
-        chunks.append(pc.is_in(formats, pa.array(of_json, formats.type)).combine_chunks())
-    return pa.chunked_array(chunks, pa.bool_())
-
-
-def _groups(reader: Reader, column: str) -> pa.Array:
-    """Each example's value in one of the data's other columns."""
-    rows = [json.loads(kept or "{}") for kept in reader.table("examples", ["columns"])["columns"].to_pylist()]
-    values = [Row("", row).get(column) for row in rows]
-    if all(map(is_blank, values)):
-        kept = listed(dict.fromkeys(name for row in rows[:100] for name in row))
-        raise SmallfirstError(f"{reader.path} has no column {column!r} to group by. {kept} Name one of those.")
-    return pa.array([None if is_blank(value) else value for value in values], pa.string())
+    replay = Replay(reader.manifest, models, examples, outputs, quality, value, weight, unknown, None)
+    replay = replace(replay, path=path, left_out=left_out).take(usable)
+    cost, unit = columns.costs(models, replay.outputs, unit)
+    return replace(replay, cost=cost, unit=unit)
 
 
 def _scored_models(reader: Reader) -> list[Model]:
@@ -252,17 +235,3 @@ def _scored_models(reader: Reader) -> list[Model]:
         if model not in scored:
             log.warning(f"Leaving out {model.name}, which is unfinished. Repeat the record command to finish it.")
     return scored
-
-
-def _with_costs(replay: Replay, unit: CostUnit | None) -> Replay:
-    pairs = list(zip(replay.models, replay.outputs, strict=True))
-    money = np.stack([outputs.costs("money", model.prices) for model, outputs in pairs])
-    seconds = np.stack([outputs.costs("seconds", None) for _, outputs in pairs])
-    if unit != "seconds" and not np.isnan(money).any():
-        return replace(replay, cost=money, unit="money")
-    if np.isnan(seconds).any():
-        return replay
-    if unit != "seconds" and not np.isnan(money).all():
-        unpriced = replay.models[int(np.isnan(money).any(axis=1).argmax())].name
-        log.warning(f"Costs are in seconds, because {unpriced} has outputs without a price.")
-    return replace(replay, cost=seconds, unit="seconds")

@@ -1,0 +1,108 @@
+"""The steps from rows to a chain: cut, fit the gates, search, line up, test."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.target import Target
+from smallfirst.core.arrays import Mask
+from smallfirst.fitting import cut as cutting
+from smallfirst.fitting.chain import Chain, Gate
+from smallfirst.fitting.gates import fit_gates, fit_route, unlearned
+from smallfirst.fitting.limit import best_within
+from smallfirst.fitting.line import THRESHOLDS, every_threshold, learned_thresholds, line_up
+from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.promise import cheapest_that_passes
+from smallfirst.fitting.search import Trials, search
+from smallfirst.recording.replay import Replay
+from smallfirst.rules.base import Rule
+from smallfirst.rules.router import RouteOnly, Router
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """What some rows teach. It holds for any promise, and each part is worked out when it is first needed."""
+
+    learning: Replay
+    rule: Rule
+    router: Router | None
+    seed: int
+    per_cost: bool = True
+
+    @cached_property
+    def typical(self) -> Replay:
+        """The rows that chains are judged on. Those that were picked for a reason would mislead."""
+        return self.learning.take(self.learning.random) if self.learning.random.any() else self.learning
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        return fit_gates(self.rule, self.learning, self.seed, self.per_cost)
+
+    @cached_property
+    def trials(self) -> Trials:
+        route = fit_route(self.router, self.typical) if self.router else None
+        gates = self.gates
+        if route and not any(isinstance(gate.rule, RouteOnly) for gate in gates):
+            gates = [*gates, *fit_gates(RouteOnly(), self.typical, self.seed, per_cost=False)]
+        return search(gates, self.typical, route)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """One cut of the rows, with what its learning side teaches and its test side ready to replay."""
+
+    cut: cutting.Cut
+    candidates: Candidates
+    source: Replayed
+
+
+class Procedure:
+    """Fits one set of rows to any target. Targets that call for the same cut share its work."""
+
+    def __init__(self, rows: Replay, may_learn: Mask, rule: Rule, router: Router | None, seed: int) -> None:
+        self.rows = rows
+        self.may_learn = may_learn
+        self.rule = rule
+        self.router = router
+        self.seed = seed
+        self.large = Chain(len(rows.models) - 1)
+        self._prepared: dict[tuple[float, bool, bool], Prepared] = {}
+
+    def prepare(self, target: Target) -> Prepared:
+        untestable = self.router and cutting.why_proxy_is_untestable(self.router, self.rows, target)
+        router = None if untestable else self.router
+        share = cutting.learning_share(self.rows, self.rule, target, routed=router is not None)
+        per_cost = target.kind != "defer"
+        key = (share, router is not None, per_cost)
+        if key not in self._prepared:
+            if router:
+                cut = cutting.cut_around(router, self.rows, self.may_learn, share, self.seed)
+            else:
+                cut = cutting.cut(self.rows, self.may_learn, share, self.seed)
+            self._prepared[key] = Prepared(cut, self._candidates(cut, router, per_cost), Replayed(cut.tested))
+        return self._prepared[key]
+
+    def _candidates(self, cut: cutting.Cut, router: Router | None, per_cost: bool) -> Candidates:
+        if cut.learning:
+            return Candidates(cut.learning, self.rule, router, self.seed, per_cost)
+        # Here no quality may reach the rule, so it is one that learns nothing.
+        return Candidates(cut.tested, unlearned(self.rule), router, self.seed, per_cost)
+
+    def best_chain(self, target: Target) -> Chain:
+        prepared = self.prepare(target)
+        if not target.confidence:
+            return best_within(prepared.candidates.trials, prepared.candidates.typical, prepared.source, target)
+        line = self._line(prepared, target)
+        return cheapest_that_passes(line, prepared.source, target, self.seed, prepared.cut.untested) or self.large
+
+    def _line(self, prepared: Prepared, target: Target) -> list[Chain]:
+        candidates = prepared.candidates
+        learning = prepared.cut.learning
+        one_rule = len(self.rows.models) == 2 and not candidates.router and len(candidates.gates) <= 1
+        if learning and not (one_rule and cutting.can_start_at_safest(self.rows, target)):
+            return line_up(candidates.trials, Margins(candidates.typical, target))
+        if not one_rule or not candidates.gates:
+            return [Chain(0)] if one_rule else []
+        if learning and learning.random.sum() >= THRESHOLDS:
+            return learned_thresholds(candidates.gates[0])
+        return every_threshold(candidates.gates[0], prepared.source)
