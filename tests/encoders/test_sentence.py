@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 import transformers
 
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.encoders.download import EncoderFiles
 from smallfirst.encoders.language import ENGLISH, MULTILINGUAL, REVISIONS, pick_encoder
 from smallfirst.encoders.sentence import SentenceEncoder
 from tests.support.tiny_encoder import WINDOW, tiny_encoder
@@ -61,6 +63,17 @@ def test_a_changed_or_damaged_folder_is_refused(tmp_path):
     (folder / "model.safetensors").unlink()
     with pytest.raises(SmallfirstError, match="Export it to ONNX"):
         SentenceEncoder.load(str(folder))
+
+
+def test_a_hub_encoders_graph_is_kept_where_that_is_possible(tmp_path, monkeypatch):
+    files = EncoderFiles("someone/tiny", "a" * 40, Path(tiny_encoder()))
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SMALLFIRST_CACHE", str(tmp_path / "file"))
+    expected = SentenceEncoder(files).encode(TEXTS).vectors
+    monkeypatch.setenv("SMALLFIRST_CACHE", str(tmp_path))
+    SentenceEncoder(files)
+    monkeypatch.setitem(sys.modules, "smallfirst.encoders.bert_graph", None)
+    np.testing.assert_array_equal(SentenceEncoder(files).encode(TEXTS).vectors, expected)
 
 
 def test_encoding_needs_no_torch():

@@ -26,7 +26,7 @@ class _Builder:
         # A checkpoint with a task's head puts a prefix such as "bert." before every name.
         self.prefix = next((name.removesuffix(FIRST_WEIGHT) for name in weights if name.endswith(FIRST_WEIGHT)), "")
         self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
+        self.constants: dict[str, NDArray[Any]] = {}
 
     def weight(self, name: str) -> Floats:
         name = self.prefix + name
@@ -43,7 +43,7 @@ class _Builder:
 
     def _constant(self, array: NDArray[Any]) -> str:
         name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(array, name))
+        self.constants[name] = array
         return name
 
     def add_and_normalise(self, hidden: str, residual: str, norm: str, *bias: Floats) -> str:
@@ -98,6 +98,7 @@ def bert_graph(config: Mapping[str, Any], weights: Mapping[str, Floats]) -> byte
         opset_imports=[helper.make_opsetid(domain, version) for domain, version in OPSETS.items()],
         ir_version=IR_VERSION,
     )
-    # Added last, since each of the helpers above copies all that it is given.
-    model.graph.initializer.extend(graph.constants)
+    # Added last and one by one, since each of the helpers copies all that it is given.
+    for name, array in graph.constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
     return bytes(model.SerializeToString())

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import safetensors.numpy
 
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.encoders.download import POOLING, WEIGHTS, EncoderFiles, fetch_encoder
+from smallfirst.encoders.download import POOLING, EncoderFiles, fetch_encoder
+from smallfirst.encoders.published import published_graph
 from smallfirst.encoders.tokens import WindowTokenizer, batches_by_length, padded
 
 BATCH_TOKENS = 512  # a CPU gains nothing from more, and small batches hold little padding
@@ -35,7 +35,7 @@ class SentenceEncoder:
         self.tokenizer = WindowTokenizer(files)
         self._first_token = pools_first_token(files)
         try:
-            self._session = _session(graph or _published_graph(files), threads)
+            self._session = _session(graph or published_graph(files), threads)
             self._inputs = [value.name for value in self._session.get_inputs()]
             self._output = self._session.get_outputs()[0].name
             self.width: int = self._vectors(self.tokenizer([""]).ids).shape[1]
@@ -85,15 +85,6 @@ def pools_first_token(files: EncoderFiles) -> bool:
     """Otherwise the encoder takes the mean, as most do whose files do not say."""
     pooling = files.settings(POOLING)
     return bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"
-
-
-def _published_graph(files: EncoderFiles) -> bytes | str:
-    path = files.network()
-    if path is None or path.name != WEIGHTS:
-        return str(path)
-    from smallfirst.encoders.bert_graph import bert_graph
-
-    return bert_graph(files.settings(), safetensors.numpy.load_file(path))
 
 
 def _session(graph: bytes | str, threads: int | None) -> Any:
