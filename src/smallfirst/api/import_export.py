@@ -3,43 +3,78 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from smallfirst.batch.importing import Given, import_files
+from smallfirst.batch.import_sources import ImportOptions, Source
+from smallfirst.batch.importing import import_sources
 from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath, starts_like
-from smallfirst.data.source import require_file
+from smallfirst.core.when import When, parse_when
+from smallfirst.data.source import items_of
+from smallfirst.data.template import Template
 from smallfirst.engines.spec import read_config
+from smallfirst.logs.entry import Choice
+from smallfirst.logs.records import files_at
+from smallfirst.logs.table import answer_columns
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.exchange import exported_lines
 from smallfirst.recording.recording import Reader, Recording, finished_recording
 
 
 def import_(
-    file: StrPath | Sequence[StrPath],
+    file: StrPath | Sequence[StrPath] | Iterable[Mapping[str, Any]],
     out: StrPath,
     *,
+    answer: str | Sequence[str] | Mapping[str, str] = (),
+    template: str | None = None,
+    reference: str | None = None,
+    task: str | Sequence[str] | None = None,
+    model: str | None = None,
+    since: When | None = None,
     metric: str | None = None,
     costs: Mapping[str, float] | None = None,
     config: StrPath | None = None,
     group: str | None = None,
     encoding: str | None = None,
 ) -> Recording:
-    """Make a recording from files in the exchange format, or those of OpenAI's Batch API, cheapest model first.
+    """Make a recording from logs of past calls, a table with `answer` columns, Batch files or the exchange format.
 
-    `metric`, `costs` and the prices in `config` fill in what the files lack.
+    `task`, `model` and `since` pick among the calls. `metric`, `costs` and the prices in `config` fill in what the
+    files lack. In place of files, it takes a data frame or a list of dicts.
     """
-    for model, cost in (costs or {}).items():
+    for name, cost in (costs or {}).items():
         if not 0 <= cost < math.inf:
-            raise SmallfirstError(f"The cost of {model} is {cost}. Give the price of one output, as 0 or more.")
-    given = Given(metric, costs or {}, group, read_config(config))
+            raise SmallfirstError(f"The cost of {name} is {cost}. Give the price of one output, as 0 or more.")
+    tasks = [task] if isinstance(task, str) else task or ()
+    options = ImportOptions(
+        metric=metric,
+        costs=costs or {},
+        config=read_config(config),
+        group=group,
+        encoding=encoding,
+        answers=answer_columns(answer or ()),
+        template=Template(text=template).check(),
+        reference=reference,
+        choice=Choice(tasks, model, None if since is None else parse_when(since)),
+    )
     if metric:
-        make_metric(metric, config=given.config)
-    files = [require_file(one) for one in ([file] if isinstance(file, str | os.PathLike) else file or [""])]
-    failures = import_files(files, Path(out), given, encoding)
+        make_metric(metric, config=options.config)
+    failures = import_sources(_sources(file), Path(out), options)
     return finished_recording(out, failures)
+
+
+def _sources(given: Any) -> list[Source]:
+    if isinstance(given, str | os.PathLike):
+        return [*files_at(Path(given))]
+    items = list(items_of(given))
+    if not items:
+        raise SmallfirstError("There is nothing to import. Give a file, or at least one row.")
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        return [file for item in items for file in files_at(Path(item))]
+    return [items]
 
 
 def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:

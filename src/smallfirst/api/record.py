@@ -1,36 +1,39 @@
 """`record`."""
 
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from smallfirst.batch.adding import keeps_qualities, models_to_run, plan_additions, require_inputs
 from smallfirst.batch.forcing import force_model
 from smallfirst.batch.generating import run_models
 from smallfirst.batch.intake import Intake
 from smallfirst.batch.record import Job, check_prices, check_template, plan_models, store_examples, store_models
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
-from smallfirst.core.files import StrPath
+from smallfirst.core.files import StrPath, is_own_marker
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.data import audio
 from smallfirst.data.failures import Failures, require_own_list
-from smallfirst.data.source import Data
+from smallfirst.data.source import Data, describe
 from smallfirst.data.task import Task, preset
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import connected
 from smallfirst.engines.spec import Pool, read_config
-from smallfirst.metrics.registry import make_metric
-from smallfirst.recording.manifest import Manifest, Scoring
+from smallfirst.metrics.registry import make_metric, runs_unasked
+from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Scoring
 from smallfirst.recording.recording import Recording, finished_recording
-from smallfirst.recording.writer import existing_manifest, require_input_elsewhere, writing
+from smallfirst.recording.writer import Writer, existing_manifest, require_input_elsewhere, writing
 
 
 def record(
     data: Data,
     models: Sequence[str],
-    out: StrPath,
+    out: StrPath | None = None,
     *,
     task: str | None = None,
     template: str | None = None,
@@ -57,12 +60,32 @@ def record(
 ) -> Recording:
     """Run each model, cheapest first, over `data`. Calling it again finishes what is missing.
 
-    `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats.
+    `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats. Where it is a recording, the
+    models are added to that, and get the requests that it holds.
     """
     require_positive(limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     if max_spend is not None and not max_spend > 0:
         raise SmallfirstError(f"--max-spend is {max_spend:g}. Give an amount of money above 0.")
     names = model_names(models)
+    job = Job(
+        read_config(config),
+        _decoding(max_new_tokens, beams, choices, language),
+        precision,
+        embeddings,
+        Hardware(device, batch_size, Pool() if ray else None),
+        teacher_force,
+        ensemble,
+        Failures(),
+        Spending(max_spend),
+    )
+    if isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST):
+        flags = {"task": task, "template": template, "reference": reference, "shots": shots, "limit": limit}
+        _refuse_flags_for_data(flags | {"group": group, "encoding": encoding})
+        if out is not None and Path(out).resolve() != Path(data).resolve():
+            raise SmallfirstError(f"Models are added to {os.fspath(data)} itself. Drop -o, or copy the folder first.")
+        return _add_models(Path(data), names, job, metric, max_new_tokens)
+    if out is None:
+        raise SmallfirstError(f"{describe(data)} is no recording, so name the folder to record to with -o.")
     chosen = _task(task, template=template, reference=reference, metric=metric, shots=shots)
 
     # Every mistake that can be found is found before a model runs or the folder changes.
@@ -71,32 +94,17 @@ def record(
     require_own_list(Path(out))
     chosen = chosen.model_copy(update={"reference": chosen.reference or before.reference})
     group = group or before.group
-    failures = Failures()
-    examples = Intake(data, chosen, group, encoding, failures)
+    examples = Intake(data, chosen, group, encoding, job.failures)
     examples.choose(chosen.shots, before.template, limit, seed)
     rendering = examples.template
     check_template(before, rendering, str(out))
     if teacher_force and not examples.has_references:
         raise SmallfirstError("--teacher-force needs references. Name their column with --reference.")
     length = max_new_tokens or chosen.max_new_tokens or (audio.MAX_NEW_TOKENS if rendering.audio else None)
-    decoding = _decoding(length, beams, choices).model_copy(update={"language": language and language.casefold()})
-    job = Job(
-        read_config(config),
-        decoding,
-        precision,
-        embeddings,
-        Hardware(device, batch_size, Pool() if ray else None),
-        teacher_force,
-        ensemble,
-        failures,
-        Spending(max_spend),
-    )
-    metric = chosen.metric or _metric(before.scoring, rendering, decoding)
-    if metric:
-        make_metric(metric, device=device, config=job.config, spending=job.spending)
+    job = replace(job, decoding=_decoding(length, beams, choices, language))
+    metric = chosen.metric or _metric(before.scoring, rendering, job.decoding)
     planned = plan_models(before, names, job)
-    if max_spend is not None:
-        check_prices([model for model in planned if model.name in names])
+    _check_metric_and_prices(metric, [model for model in planned if model.name in names], job)
 
     with connected(ray), writing(out) as writer:
         if writer.manifest.models != before.models:  # another writer came and went meanwhile
@@ -105,19 +113,65 @@ def record(
         store_examples(writer, examples)
         store_models(writer, rendering, planned)
         writer.update(reference=chosen.reference, group=group)
-        run_models(writer, names, job)
-        score_recording(
-            writer, metric, Means(decoding.choices or chosen.fixed_labels, device, job.config, job.spending)
-        )
-        for model in map(writer.model, names):
-            if model.forcing:
-                force_model(writer, model, Hardware(device, batch_size))
-        failures.write(writer.path)
+        _run_and_score(writer, names, job, metric, job.decoding.choices or chosen.fixed_labels)
+        job.failures.write(writer.path)
+    return _finished(out, job)
+
+
+def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, max_new_tokens: int | None) -> Recording:
+    flags = job.decoding.model_dump(exclude_defaults=True)
+    flags |= {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
+    require_own_list(folder)
+    with connected(bool(job.hardware.pool)), writing(folder) as writer:
+        before = writer.manifest
+        require_inputs(writer)
+        asked = models_to_run(before, names)
+        planned = plan_additions(before, names, job, flags)
+        inherited = None if before.scoring.picked else before.scoring.metric
+        if not metric and inherited and before.imported_from and not runs_unasked(inherited):
+            raise SmallfirstError(f"{folder} was scored by {inherited}. If you trust that, give --metric {inherited}.")
+        metric = metric or inherited
+        keeps = keeps_qualities(writer, planned, metric)
+        _check_metric_and_prices(metric, [model for model in planned if model.name in asked], job)
+        store_models(writer, before.template, planned)
+        labels = before.scoring.labels if planned[-1].name == before.models[-1].name else ()
+        _run_and_score(writer, asked, job, metric, labels, keeps)
+        if len(job.failures):  # otherwise the list stays, since it has the rows that never became examples
+            job.failures.write(folder)
+    return _finished(folder, job)
+
+
+def _refuse_flags_for_data(flags: dict[str, object]) -> None:
+    for name, value in flags.items():
+        if value is not None:
+            raise SmallfirstError(
+                f"--{name} is for reading data, and a recording's examples stay as they are. Drop it."
+            )
+
+
+def _check_metric_and_prices(metric: str | None, models: Sequence[Model], job: Job) -> None:
+    if metric:
+        make_metric(metric, device=job.hardware.device, config=job.config, spending=job.spending)
+    if job.spending.limit is not None:
+        check_prices(models)
+
+
+def _run_and_score(
+    writer: Writer, names: list[str], job: Job, metric: str | None, labels: Sequence[str], imported: bool = False
+) -> None:
+    run_models(writer, names, job)
+    score_recording(writer, metric, Means(labels, job.hardware.device, job.config, job.spending), imported)
+    for model in map(writer.model, names):
+        if model.forcing:
+            force_model(writer, model, replace(job.hardware, pool=None))
+
+
+def _finished(folder: StrPath, job: Job) -> Recording:
     if job.spending.stopped:
         log.warning(f"Stopped at --max-spend, having {job.spending}. Repeat the command to spend as much again.")
     elif job.spending.total:
         log.info(f"This command {job.spending}.")
-    return finished_recording(out, failures)
+    return finished_recording(folder, job.failures)
 
 
 def model_names(models: Sequence[str]) -> list[str]:
@@ -146,12 +200,13 @@ def _metric(before: Scoring, template: Template, decoding: Decoding) -> str | No
     return implied
 
 
-def _decoding(max_new_tokens: int | None, beams: int, choices: Sequence[str] | None) -> Decoding:
+def _decoding(max_new_tokens: int | None, beams: int, choices: Sequence[str] | None, language: str | None) -> Decoding:
+    language = language and language.casefold()
     if choices is None:
-        return Decoding(max_new_tokens=max_new_tokens or Decoding().max_new_tokens, beams=beams)
+        return Decoding(max_new_tokens=max_new_tokens or Decoding().max_new_tokens, beams=beams, language=language)
     answers = tuple(choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices))
     if len(answers) < 2 or len(set(answers)) < len(answers) or not all(answers):
         raise SmallfirstError(f"--choices is {list(answers)}. Give two or more different answers, such as A,B,C.")
     if beams > 1:
         raise SmallfirstError("--choices scores every answer, so there is nothing for --beams to search. Drop one.")
-    return Decoding(choices=answers)
+    return Decoding(choices=answers, language=language)

@@ -1,75 +1,115 @@
 """The files of OpenAI's Batch API, joined on `custom_id` into lines of the exchange format."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
-from smallfirst.core.output import Output
 from smallfirst.core.progress import log
+from smallfirst.core.scratch import Scratch, Spool
 from smallfirst.core.text import count
-from smallfirst.data.row import Row, as_text
+from smallfirst.data.row import Row, as_text, respelled
 from smallfirst.engines.faults import Faults
-from smallfirst.protocols.openai.replies import Malformed, output_of
+from smallfirst.logs.call import Skipped
+from smallfirst.logs.models import common_name, undated
+from smallfirst.logs.shapes import answer_in, is_reply, request_of
 from smallfirst.recording.exchange import OUTPUT_KEYS
+
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 
 def is_batch_line(row: Row) -> bool:
     return "custom_id" in row.fields and "outputs" not in row.fields
 
 
-def joined(rows: Iterable[Row]) -> Iterator[Row]:
-    """Results name their model. Requests add the input, and other lines the references, split and other columns.
+def joined(rows: Iterable[Row], known_models: Collection[str]) -> Iterator[Row]:
+    """Results name their model. Requests add the input, and other lines the references, split and other columns."""
+    join = _Join()
+    bad = Spool()
+    for row in rows:
+        try:
+            join.add(row)
+        except SmallfirstError as error:
+            bad.append([row.where, str(error).removeprefix(f"{row.where}: ")])
+    if join.failures:
+        log.warning(f"Some request failed for {count(join.failures, 'example')}, such as {join.first_failure!r}.")
+    yield from join.lines(known_models)
+    yield from (Row(where, {}, problem) for where, problem in bad)
 
-    A batch holds 50,000 requests at most, so they are joined in memory.
-    """
-    lines: dict[str, Json] = defaultdict(lambda: {"outputs": {}})
-    places: dict[str, str] = {}
-    models: dict[str, Faults] = defaultdict(Faults)
-    failed: set[str] = set()
 
-    def add(row: Row) -> None:
+class _Join:
+    def __init__(self) -> None:
+        self._lines = Scratch()
+        self._places = Spool()
+        self._failed = Scratch()
+        self._faults: dict[str, Faults] = defaultdict(Faults)
+        self._rivals: set[str] = set()  # models of which two snapshots answered one request
+        self.failures = 0
+        self.first_failure: str | None = None
+
+    def add(self, row: Row) -> None:
         if row.problem:
             raise row.error(row.problem)
         key = "custom_id" if "custom_id" in row.fields else "id"
         id = as_text(row.require(key, "Each line of a batch's files has one."))
-        line, fields = lines[id], row.fields
-        places.setdefault(id, row.where)
-        if "response" in fields or "error" in fields:
-            if not (result := _result(row)):
-                failed.add(id)
-                return
-            model, output = result
-            if model in line["outputs"]:
-                raise row.error(f"{model} has two results for {id!r}. Give each request a custom_id of its own.")
-            models[model].note(model, output)
-            line["outputs"][model] = {name: getattr(output, name) for name in OUTPUT_KEYS}
-        elif isinstance(fields.get("body"), dict):
-            line |= {k: v for k, v in fields["body"].items() if k in ("prompt", "messages", "tools", "response_format")}
+        [line] = self._lines.get([ascii(id)])
+        is_new = line is None
+        line = line or {"outputs": {}}
+        if "response" in row.fields or "error" in row.fields:
+            self._add_result(row, id, line)
+        elif isinstance(row.fields.get("body"), dict):
+            line |= _request(row)
         else:
-            line |= {name: value for name, value in fields.items() if name != "outputs"}
+            line |= {name: respelled(value) for name, value in row.fields.items() if name != "outputs"}
+        self._lines.update([(ascii(id), line)])
+        if is_new:
+            self._places.append([id, row.where])
 
-    bad = []
-    for row in rows:
+    def _add_result(self, row: Row, id: str, line: Json) -> None:
+        response: Any = row.fields.get("response")
         try:
-            add(row)
-        except SmallfirstError as error:
-            bad.append(Row(row.where, {}, str(error).removeprefix(f"{row.where}: ")))
-    if failed:
-        log.warning(f"Some request failed for {count(len(failed), 'example')}, such as {min(failed)!r}.")
-    for id, line in lines.items():
-        if outputs := {model: line["outputs"][model] for model in models if model in line["outputs"]}:
-            yield Row(places[id], line | {"id": id, "outputs": outputs})
-    yield from bad
+            if row.fields.get("error") or not isinstance(response, dict) or response.get("status_code", 200) != 200:
+                raise Skipped("")
+            body = response["body"]
+            if not is_reply(body):
+                raise ValueError
+            model = as_text(body["model"])
+            output = answer_in(body, None)
+        except Skipped:
+            self.failures += self._failed.add(ascii(id))
+            self.first_failure = self.first_failure or id
+            return
+        except MALFORMED:
+            raise row.error("its response has no 'model' with 'choices' or an 'output'. Remove the line.") from None
+        if model in line["outputs"]:
+            raise row.error(f"{model} has two results for {id!r}. Give each request a custom_id of its own.")
+        self._rivals |= {undated(model)} & set(map(undated, line["outputs"]))
+        self._faults[model].note(model, output)
+        line["outputs"][model] = {name: getattr(output, name) for name in OUTPUT_KEYS}
+        line["time"] = body.get("created") or body.get("created_at") or line.get("time")
+
+    def lines(self, known_models: Collection[str]) -> Iterator[Row]:
+        snapshots: dict[str, list[str]] = defaultdict(list)
+        for model in self._faults:
+            snapshots[model if undated(model) in self._rivals else undated(model)].append(model)
+        names: dict[str, str] = {}
+        for logged in snapshots.values():
+            is_rival = undated(logged[0]) in self._rivals
+            names |= dict.fromkeys(logged, logged[0] if is_rival else common_name(logged, known_models))
+            if len(logged) > 1:
+                log.warning(f"Taking {', '.join(logged)} as one model, {names[logged[0]]}.")
+        for id, where in self._places:
+            [line] = self._lines.get([ascii(id)])
+            if outputs := {names[model]: line["outputs"][model] for model in names if model in line["outputs"]}:
+                yield Row(where, line | {"id": id, "outputs": outputs})
 
 
-def _result(row: Row) -> tuple[str, Output] | None:
-    response: Any = row.fields.get("response")
-    if row.fields.get("error") or not isinstance(response, dict) or response.get("status_code", 200) != 200:
-        return None
+def _request(row: Row) -> Json:
     try:
-        body = response["body"]
-        return as_text(body["model"]), output_of(body, logprobs=bool(body["choices"][0].get("logprobs")))
-    except (Malformed, LookupError, TypeError, AttributeError):
-        raise row.error("its response is not a completion with a 'model' and 'choices'. Remove the line.") from None
+        request = request_of(row.fields["body"])
+    except Skipped as reason:
+        raise row.error(f"it is one of the requests {reason}. Remove the line.") from None
+    except MALFORMED:
+        raise row.error("its body has no 'messages', 'input' or 'prompt' that can be read. Mend the line.") from None
+    return request.stored_input() | {"settings": dict(request.settings)}

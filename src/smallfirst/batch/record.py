@@ -104,10 +104,11 @@ def store_models(writer: Writer, template: Template, models: tuple[Model, ...]) 
 
 
 def check_template(manifest: Manifest, template: Template, where: str) -> None:
+    to_add = f"Record to a new folder, or add a model with: smallfirst record {where} -m MODEL"
     if manifest.imported_from:
-        raise SmallfirstError(f"{where} holds imported outputs, whose settings are unknown. Record to a new folder.")
+        raise SmallfirstError(f"{where} holds imported outputs, and takes no other data. {to_add}")
     if manifest.traffic is not None:
-        raise SmallfirstError(f"{where} holds a gateway's traffic. Record to a new folder, from an export of it.")
+        raise SmallfirstError(f"{where} holds a gateway's traffic, and takes no other data. {to_add}")
     if manifest.models and manifest.template != template:
         raise SmallfirstError(
             f"The template of {where} has changed: {'; '.join(manifest.template.differences(template))}. "

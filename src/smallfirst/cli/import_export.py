@@ -11,25 +11,57 @@ from smallfirst.cli.printing import show_recording
 
 
 def import_(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="The exchange format, or OpenAI Batch files.")],
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...",
+            help="Logs of LiteLLM, Langfuse or OpenTelemetry, fine-tuning or Batch files, a table with --answer, or "
+            "the exchange format.",
+        ),
+    ],
     out: o.NewRecording,
+    answer: Annotated[
+        list[str] | None, Option(metavar="[MODEL=]COLUMN", help="A table's answers. Repeat it, cheapest first.")
+    ] = None,
+    template: Annotated[str | None, Option(help="The prompt that a table's rows got, with columns in braces.")] = None,
+    reference: Annotated[str | None, Option(metavar="COLUMN", help="The right answers, if there are any.")] = None,
+    task: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The task to take, where a log mixes them, or all.")
+    ] = None,
+    model: Annotated[str | None, Option("-m", "--model", help="The model to take, where a log mixes them.")] = None,
+    since: Annotated[str | None, Option(metavar="WHEN", help="Take calls from a date, or an age such as 14d.")] = None,
     metric: o.Metric = None,
     cost: Annotated[list[str] | None, Option(metavar="MODEL=X", help="The cost of an output that has none.")] = None,
     config: o.Config = None,
     group: o.Group = None,
     encoding: o.Encoding = None,
 ) -> None:
-    """Make a recording from outputs that you already have."""
+    """Make a recording from logs, or other outputs that you already have."""
     from smallfirst.data.row import as_number
 
     costs = {}
     for given in cost or ():
-        model, _, amount = given.rpartition("=")
+        name, _, amount = given.rpartition("=")
         try:
-            costs[model] = float(as_number(amount))
+            costs[name] = float(as_number(amount))
         except ValueError:
             raise sf.SmallfirstError(f"Cannot read --cost {given}. Write it as MODEL=0.002.") from None
-    show_recording(sf.import_(files, out, metric=metric, costs=costs, config=config, group=group, encoding=encoding))
+    recording = sf.import_(
+        files,
+        out,
+        answer=answer or (),
+        template=template and template.replace("\\n", "\n"),
+        reference=reference,
+        task=task,
+        model=model,
+        since=since,
+        metric=metric,
+        costs=costs,
+        config=config,
+        group=group,
+        encoding=encoding,
+    )
+    show_recording(recording)
 
 
 def export(

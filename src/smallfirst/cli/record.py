@@ -1,5 +1,6 @@
 """`record`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -15,7 +16,9 @@ def record(
         list[str],
         Option("-m", "--model", help="[ENGINE:]NAME, openai:NAME@URL or a folder. Repeat it, cheapest first."),
     ],
-    out: o.NewRecording,
+    out: Annotated[
+        Path | None, Option("-o", "--out", metavar="RECORDING", help="The recording's folder, unless DATA is one.")
+    ] = None,
     task: Annotated[str | None, Option(help="A preset, such as mnli, triviaqa or wmt-de-fr.")] = None,
     template: Annotated[str | None, Option(help=r"The prompt, with columns in braces: 'Q: {question}\nA:'.")] = None,
     reference: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
@@ -41,7 +44,7 @@ def record(
     group: o.Group = None,
     encoding: o.Encoding = None,
 ) -> None:
-    """Run each model once over the data. Repeat it to finish or to add a model."""
+    """Run each model once over the data. Repeat it to finish. With a recording as DATA, add models to it."""
     recording = sf.record(
         data,
         models,

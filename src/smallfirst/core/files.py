@@ -97,7 +97,7 @@ def only_writer(lock: Path, target: Path) -> Iterator[None]:
 def require_own_folder(folder: Path, marker: str, kind: str) -> None:
     """Refuse to write a `kind` into a file, or among files that are not its own. Hidden ones may stay."""
     if (folder / marker).exists():
-        usable = _is_own_marker(folder / marker)
+        usable = is_own_marker(folder / marker)
     elif folder.is_dir():
         usable = all(entry.name.startswith(".") for entry in folder.iterdir())
     else:
@@ -106,7 +106,7 @@ def require_own_folder(folder: Path, marker: str, kind: str) -> None:
         raise SmallfirstError(f"{folder} exists and is not a {kind}. Choose a new or empty folder for -o.")
 
 
-def _is_own_marker(path: Path) -> bool:
+def is_own_marker(path: Path) -> bool:
     if not path.is_file():
         return False
     try:

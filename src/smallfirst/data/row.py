@@ -44,6 +44,16 @@ class Row:
         """The value of a column, or MISSING. A dotted name reaches into nested fields."""
         return _reach(self.fields, name)
 
+    def has(self, name: str) -> bool:
+        return self.get(name) is not MISSING
+
+    def first(self, *names: str) -> Any:
+        """The first of these columns that is filled, or None."""
+        return next((value for value in map(self.get, names) if not is_blank(value)), None)
+
+    def text(self, *names: str) -> str | None:
+        return as_text(self.first(*names)) or None
+
     def require(self, name: str, cure: str) -> Any:
         value = self.get(name)
         if value is MISSING:
@@ -83,7 +93,9 @@ def _reach(value: Any, name: str) -> Any:
 def is_blank(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
-    return value is MISSING or value is None or (isinstance(value, float) and value != value)
+    if value is MISSING or value is None or type(value).__name__ in ("NAType", "NaTType"):  # those of pandas
+        return True
+    return isinstance(value, float) and value != value
 
 
 def as_number(value: Any) -> Any:
@@ -93,6 +105,13 @@ def as_number(value: Any) -> Any:
     if re.fullmatch(r"\s*-?[1-9]\d{0,2},\d{3}\s*", value):
         raise ValueError(f"{value!r} may have a decimal comma or a thousands separator. Write it with a point")
     return float(value.replace(",", "."))
+
+
+def respelled(value: Any) -> Any:
+    """A value that survives being written as JSON again: a number such as 3.00 becomes its text."""
+    if isinstance(value, list):
+        return [*map(respelled, value)]
+    return value.written if isinstance(value, WrittenFloat) else value
 
 
 def as_text(value: Any) -> str:

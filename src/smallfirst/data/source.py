@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,11 +30,18 @@ def folder_of(data: Data) -> Path:
     return Path(data).parent if isinstance(data, str | os.PathLike) else Path()
 
 
+def items_of(data: Any) -> Iterable[Any]:
+    """Iterating over a data frame would give its columns."""
+    if hasattr(data, "iter_rows"):
+        return cast(Iterable[Any], data.iter_rows(named=True))
+    is_frame = hasattr(data, "to_dict") and hasattr(data, "columns")
+    return cast(Iterable[Any], data.to_dict("records") if is_frame else data)
+
+
 def read_rows(data: Data, wanted: Wanted, text_column: str, encoding: str | None = None) -> Iterator[Row]:
     """Stream the rows of a file, a hub data set or Python values. A bare text goes into `text_column`."""
     if not isinstance(data, str | os.PathLike):
-        # Iterating over a data frame gives its column names.
-        items = data.to_dict("records") if hasattr(data, "to_dict") and hasattr(data, "iloc") else data
+        items = items_of(data)
         return (item_row(f"item {number}", item, text_column) for number, item in enumerate(items, 1))
     if isinstance(data, str) and data.startswith("hf:"):
         return _read_hub(data)

@@ -1,7 +1,9 @@
 """Lines of text, JSON Lines and JSON."""
 
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,12 +26,15 @@ _TOO_DEEP = f"values are nested more than {MAX_NESTING} levels deep. Flatten the
 def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
     """Every kind of line end is read as one newline, so that a file from Windows gives the same prompts."""
     try:
-        file = path.open(encoding=encoding or "utf-8-sig")
+        opener = gzip.open if path.suffix.lower() == ".gz" else open
+        file: Any = opener(path, "rt", encoding=encoding or "utf-8-sig")
     except LookupError:
         raise SmallfirstError(f"Unknown --encoding {encoding!r}. Give a name such as cp1252 or utf-16.") from None
     try:
         with file:
             yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise SmallfirstError(f"{path} is not a whole gzip file. Download or compress it again.") from None
     except UnicodeError:
         raise SmallfirstError(
             f"{path} is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding with "
@@ -111,16 +116,18 @@ def read_json(path: Path, encoding: str | None) -> Iterator[Row]:
 def json_row(where: str, value: Any, source: str) -> Row:
     if not isinstance(value, dict):
         return Row(where, {}, 'this is not a JSON object. Write each example as {"prompt": "..."}.')
-    if source.count("{") + source.count("[") > MAX_NESTING and _too_deep(value):
+    if source.count("{") + source.count("[") > MAX_NESTING and too_deep(value):
         return Row(where, {}, _TOO_DEEP)
     if _SURROGATE_ESCAPE.search(source) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
         return Row(where, {}, "a text has half of a character (a lone \\ud800 to \\udfff escape). Remove it.")
     return Row(where, value)
 
 
-def _too_deep(value: Any) -> bool:
+def too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_NESTING):
         children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
         level = [child for child in children if isinstance(child, dict | list)]
-    return bool(level)
+        if not level:
+            return False
+    return True

@@ -1,0 +1,57 @@
+"""One logged call, and the reasons for passing one over."""
+
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from smallfirst.core.output import Output
+from smallfirst.core.request import Request
+from smallfirst.data.row import as_number
+
+# Each follows "Skipped 3 calls".
+FAILED = "that failed"
+NOT_GENERATION = "of another kind, such as embeddings"
+CACHED = "that a cache answered"
+REPEATED = "that the files hold twice"
+UNANSWERED = "with no answer"
+HIDDEN_HISTORY = "whose earlier turns only the provider holds"
+NO_TEXT = "whose text was not logged"
+
+
+class Skipped(Exception):
+    """A well-formed record that is no answered request. It is counted, and is no error."""
+
+    def __init__(self, reason: str, cure: str = "") -> None:
+        super().__init__(f"{reason} ({cure})" if cure else reason)
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Request
+    output: Output
+    model: str | None = None
+    id: str | None = None
+    time: float | None = None
+
+
+def amount(value: Any) -> float | None:
+    """A cost or a count, which a table holds as text. Logs write 0 where they do not know, so that is None too."""
+    value = as_number(value)
+    return float(value) if isinstance(value, int | float | Decimal) and 0 < float(value) < math.inf else None
+
+
+def add_usage(output: Output, *, input_tokens: Any, output_tokens: Any, cost: Any = None) -> None:
+    """The log's own figures win over those of the reply."""
+    output.input_tokens = _count(input_tokens) or output.input_tokens or None
+    output.output_tokens = _count(output_tokens) or output.output_tokens or None
+    output.cost = amount(cost)
+
+
+def _count(value: Any) -> int | None:
+    number = amount(value)
+    return int(number) if number and number < 2**53 else None
+
+
+def seconds_between(start: float | None, end: float | None) -> float | None:
+    return round(end - start, 6) if start and end and end > start else None

@@ -1,0 +1,56 @@
+"""OpenTelemetry's GenAI attributes, and their older, numbered form."""
+
+from typing import Any
+
+from smallfirst.core.messages import Json
+from smallfirst.data.row import Row
+from smallfirst.logs.attributes import numbered
+from smallfirst.logs.call import NO_TEXT, Call, Skipped, add_usage
+from smallfirst.logs.shapes import answer_in, decoded, object_in, request_of
+
+OPERATIONS = ("chat", "text_completion", "completion", "generate_content")
+SETTING = "gen_ai.request."
+
+
+def is_generation(attributes: Json) -> bool:
+    """An agent's span repeats the messages of its model's, which would count twice."""
+    operation = attributes.get("gen_ai.operation.name") or attributes.get("llm.request.type")
+    return operation in OPERATIONS if operation else any(name.startswith(SETTING) for name in attributes)
+
+
+def read(attributes: Json) -> Call:
+    span = Row("", attributes)
+    messages = decoded(attributes.get("gen_ai.input.messages")) or _older(attributes, "gen_ai.prompt", "user")
+    answers = decoded(attributes.get("gen_ai.output.messages")) or _older(attributes, "gen_ai.completion", "assistant")
+    if not messages:
+        raise Skipped(NO_TEXT, "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only")
+    body = {name.removeprefix(SETTING): value for name, value in attributes.items() if name.startswith(SETTING)}
+    body |= {"messages": messages, "n": body.get("choice.count"), "tools": _tools(attributes)}
+    body["system"] = decoded(attributes.get("gen_ai.system_instructions"))
+    if span.first("gen_ai.output.type", "gen_ai.openai.request.response_format") in (
+        "json",
+        "json_object",
+        "json_schema",
+    ):
+        body["response_format"] = {"type": "json_object"}  # a span does not hold the schema
+    request = request_of(body)
+    reasons = decoded(attributes.get("gen_ai.response.finish_reasons"))
+    output = answer_in(answers or None, request, reasons[0] if isinstance(reasons, list) and reasons else reasons)
+    add_usage(
+        output,
+        input_tokens=span.first("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+        output_tokens=span.first("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+        cost=span.first("gen_ai.usage.cost", "gen_ai.cost.total_cost", "operation.cost"),
+    )
+    return Call(request, output, span.text("gen_ai.response.model", "gen_ai.request.model"))
+
+
+def _older(attributes: Json, prefix: str, role: str) -> list[Json]:
+    turns = numbered(attributes, prefix)
+    return [{"role": role, "content": None, **turn, "tool_calls": numbered(turn, "tool_calls")} for turn in turns]
+
+
+def _tools(attributes: Json) -> Any:
+    older = numbered(attributes, "llm.request.functions")
+    functions = [{"type": "function", **tool, "parameters": object_in(tool.get("parameters"))} for tool in older]
+    return decoded(attributes.get("gen_ai.tool.definitions")) or functions
