@@ -169,7 +169,7 @@ def test_a_damaged_or_newer_recording_gets_a_message(tmp_path):
         (text, f"{part} is missing or damaged"),
         (text[:50], "manifest.json is damaged"),
         (text.replace('"part-', '"../part-'), "manifest.json is damaged"),
-        (text.replace('"format_version": 1', '"format_version": 2'), "format version 2, which is newer"),
+        (text.replace('"format_version": 2', '"format_version": 9'), "format version 9, which is newer"),
     ]:
         manifest.write_text(content)
         result = cli("compare", tmp_path / "r")

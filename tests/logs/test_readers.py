@@ -261,3 +261,38 @@ def test_batch_files_of_the_responses_api_in_any_order_and_from_two_snapshots(tm
     first, second = exported(sf.import_([references, write_lines(tmp_path / "in.jsonl", lines)], tmp_path / "r"))
     assert (first["messages"][1], first["settings"], first["references"]) == (user("Hi"), {"max_tokens": 9}, ["3.00"])
     assert (first["outputs"]["m"]["quality"], second["outputs"]["m"]["quality"], first["time"][:7]) == (1, 0, "2026-11")
+
+
+def test_numbers_and_keywords_in_another_spelling():
+    clean = call(1, model_parameters={"temperature": 0, "top_p": 0.5, "max_tokens": 5})
+    settings = {"temperature": "0.0", "top_p": "0,5", "max_tokens": 5.0, "top_k": "n/a"}
+    spelled = clean | {
+        "status": " Success",
+        "response_cost": f"${clean['response_cost']}",
+        "model_parameters": settings,
+    }
+    assert repr(read(spelled)) == repr(read(clean))
+
+
+def places(value, path=()):
+    inner = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return [path, *(place for key, item in inner for place in places(item, (*path, key)))]
+
+
+def changed(value, path, new):
+    if not path:
+        return new
+    copy = value.copy()
+    copy[path[0]] = changed(value[path[0]], path[1:], new)
+    return copy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["litellm", "langfuse", "openinference", "genai"])
+def test_any_value_in_any_field_is_read_or_named_and_never_crashes(tmp_path, name):
+    record = read_lines(SAMPLES / f"{name}.jsonl")[3]
+    odd = [None, 7, 10**400, "x", '"\\ud800"', '[{"role": 1, "content": 2}]', [], [[]], {}, {"role": "user"}]
+    lines = [changed(record, place, value) for place in places(record)[1:] for value in odd]
+    recording = sf.import_(write_lines(tmp_path / "in.jsonl", [record, *lines]), tmp_path / "r", task="all")
+    assert 0 < recording.errors < len(lines)
+    assert len(exported(recording)) == len(recording)

@@ -115,3 +115,9 @@ def test_a_frame_with_times_models_and_costs(tmp_path):
 )
 def test_a_mistake_in_the_flags_is_named(tmp_path, flags, message):
     assert message in imported(tmp_path, [{"prompt": "a", "label": "b"}], *flags).err
+
+
+def test_a_time_that_could_mean_two_days_is_named_and_not_guessed(tmp_path):
+    rows = [{"prompt": "a", "label": "b", "date": date} for date in ("2026/11/02", "01/02/2026")]
+    assert "line 2: the time '01/02/2026' is left out" in imported(tmp_path, rows, "--answer", "label").err
+    assert [line.get("time") for line in exported(sf.Recording(tmp_path / "r"))] == ["2026-11-02T00:00:00+00:00", None]

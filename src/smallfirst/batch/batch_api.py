@@ -9,9 +9,9 @@ from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
 from smallfirst.core.scratch import Scratch, Spool
 from smallfirst.core.text import count
-from smallfirst.data.row import Row, as_text, respelled
+from smallfirst.data.row import Row, as_number, as_text, respelled
 from smallfirst.engines.faults import Faults
-from smallfirst.logs.call import Skipped
+from smallfirst.logs.call import FAILED, Skipped
 from smallfirst.logs.models import common_name, undated
 from smallfirst.logs.shapes import answer_in, is_reply, request_of
 from smallfirst.recording.exchange import OUTPUT_KEYS
@@ -69,8 +69,9 @@ class _Join:
     def _add_result(self, row: Row, id: str, line: Json) -> None:
         response: Any = row.fields.get("response")
         try:
-            if row.fields.get("error") or not isinstance(response, dict) or response.get("status_code", 200) != 200:
-                raise Skipped("")
+            status = as_number(response.get("status_code", 200)) if isinstance(response, dict) else None
+            if row.fields.get("error") or status != 200:
+                raise Skipped(FAILED)
             body = response["body"]
             if not is_reply(body):
                 raise ValueError

@@ -100,6 +100,7 @@ class Sources:
             raise SmallfirstError("--template is for a table. Name its column of answers with --answer.")
         first = self._first_records()
         if any(map(is_batch_line, first)):
+            self.is_log = True
             return self._parsed(joined(self._records(), options.known_models)), bool(options.choice.tasks), False
         if any(row.has("outputs") for row in first) or not first:
             return self._parsed(self._records()), bool(options.choice.tasks), False

@@ -99,10 +99,10 @@ class _Importer:
             log.warning(f"Skipped {skips}.")
 
     def _check_costs(self) -> None:
-        stems = set(map(undated, self.models))
+        # A log's other models may be priced too, for the list of tasks.
+        all_priced = self.sources.is_log and set(map(undated, self.models)) <= set(map(undated, self.options.costs))
         for name in self.options.costs:
-            # A log's other models may be priced too, for the list of tasks.
-            if name not in self.models and not (self.sources.is_log and stems & set(map(undated, self.options.costs))):
+            if name not in self.models and not all_priced:
                 raise unknown("model in --cost:", name, self.models)
         for name, outputs in (+self.unpriced).items() if self.sources.is_log else ():
             log.warning(

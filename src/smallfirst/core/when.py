@@ -33,7 +33,7 @@ def moment_of(value: Any) -> float | None:
     if isinstance(value, date):
         return datetime(value.year, value.month, value.day, tzinfo=UTC).timestamp()
     if isinstance(value, str):
-        text = value.strip()
+        text = re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", value.strip())
         if re.fullmatch(r"\d{10,19}(\.\d+)?", text):
             return moment_of(float(text))
         try:

@@ -1,13 +1,14 @@
 """One logged call, and the reasons for passing one over."""
 
-import math
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.data.row import as_number
+from smallfirst.data.row import as_number, as_text
+
+MAX_NUMBER = 2**53
 
 # Each follows "Skipped 3 calls".
 FAILED = "that failed"
@@ -35,22 +36,28 @@ class Call:
     time: float | None = None
 
 
+def keyword(value: Any) -> str:
+    return as_text(value).strip().casefold()
+
+
 def amount(value: Any) -> float | None:
     """A cost or a count, which a table holds as text. Logs write 0 where they do not know, so that is None too."""
-    value = as_number(value)
-    return float(value) if isinstance(value, int | float | Decimal) and 0 < float(value) < math.inf else None
+    value = as_number(value.strip("$€£ ") if isinstance(value, str) else value)
+    return (
+        float(value) if isinstance(value, int | float | Decimal) and value == value and 0 < value < MAX_NUMBER else None
+    )
 
 
 def add_usage(output: Output, *, input_tokens: Any, output_tokens: Any, cost: Any = None) -> None:
     """The log's own figures win over those of the reply."""
-    output.input_tokens = _count(input_tokens) or output.input_tokens or None
-    output.output_tokens = _count(output_tokens) or output.output_tokens or None
+    output.input_tokens = whole_amount(input_tokens) or output.input_tokens or None
+    output.output_tokens = whole_amount(output_tokens) or output.output_tokens or None
     output.cost = amount(cost)
 
 
-def _count(value: Any) -> int | None:
+def whole_amount(value: Any) -> int | None:
     number = amount(value)
-    return int(number) if number and number < 2**53 else None
+    return int(number) or None if number else None
 
 
 def seconds_between(start: float | None, end: float | None) -> float | None:

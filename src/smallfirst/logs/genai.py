@@ -5,7 +5,7 @@ from typing import Any
 from smallfirst.core.messages import Json
 from smallfirst.data.row import Row
 from smallfirst.logs.attributes import numbered
-from smallfirst.logs.call import NO_TEXT, Call, Skipped, add_usage
+from smallfirst.logs.call import NO_TEXT, Call, Skipped, add_usage, keyword
 from smallfirst.logs.shapes import answer_in, decoded, object_in, request_of
 
 OPERATIONS = ("chat", "text_completion", "completion", "generate_content")
@@ -14,7 +14,7 @@ SETTING = "gen_ai.request."
 
 def is_generation(attributes: Json) -> bool:
     """An agent's span repeats the messages of its model's, which would count twice."""
-    operation = attributes.get("gen_ai.operation.name") or attributes.get("llm.request.type")
+    operation = keyword(attributes.get("gen_ai.operation.name") or attributes.get("llm.request.type"))
     return operation in OPERATIONS if operation else any(name.startswith(SETTING) for name in attributes)
 
 

@@ -5,7 +5,17 @@ from typing import Any
 from smallfirst.core.messages import Json
 from smallfirst.core.when import moment_of
 from smallfirst.data.row import Row, as_number, as_text
-from smallfirst.logs.call import FAILED, NO_TEXT, NOT_GENERATION, Call, Skipped, add_usage, amount, seconds_between
+from smallfirst.logs.call import (
+    FAILED,
+    NO_TEXT,
+    NOT_GENERATION,
+    Call,
+    Skipped,
+    add_usage,
+    amount,
+    keyword,
+    seconds_between,
+)
 from smallfirst.logs.shapes import answer_in, decoded, is_message, object_in, request_of
 
 # Its OpenAI integration logs these where the caller set nothing.
@@ -17,9 +27,9 @@ def matches(row: Row) -> bool:
 
 
 def read(row: Row) -> Call:
-    if as_text(row.first("type")).upper() != "GENERATION":
+    if keyword(row.first("type")) != "generation":
         raise Skipped(NOT_GENERATION)
-    if as_text(row.first("level")).upper() == "ERROR":
+    if keyword(row.first("level")) == "error":
         raise Skipped(FAILED)
     if row.first("input") is None:
         raise Skipped(NO_TEXT, "ask Langfuse's API for the fields io")

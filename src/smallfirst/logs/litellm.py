@@ -3,8 +3,18 @@
 import json
 
 from smallfirst.core.when import moment_of
-from smallfirst.data.row import Row, as_text
-from smallfirst.logs.call import CACHED, FAILED, NO_TEXT, NOT_GENERATION, Call, Skipped, add_usage, seconds_between
+from smallfirst.data.row import Row
+from smallfirst.logs.call import (
+    CACHED,
+    FAILED,
+    NO_TEXT,
+    NOT_GENERATION,
+    Call,
+    Skipped,
+    add_usage,
+    keyword,
+    seconds_between,
+)
 from smallfirst.logs.shapes import answer_in, decoded, object_in, request_of
 
 GENERATION = ("completion", "responses", "messages", "generate_content")  # within a `call_type`
@@ -17,13 +27,13 @@ def matches(row: Row) -> bool:
 
 
 def read(row: Row) -> Call:
-    kind = as_text(row.first("call_type"))
+    kind = keyword(row.first("call_type"))
     if kind and not any(name in kind for name in GENERATION):
         raise Skipped(NOT_GENERATION)
     status = row.first("status") or object_in(row.first("metadata")).get("status")
-    if status not in (None, "success") or row.first("error_str"):
+    if keyword(status) not in ("", "success") or row.first("error_str"):
         raise Skipped(FAILED)
-    if as_text(row.first("cache_hit")).casefold() == "true":
+    if keyword(row.first("cache_hit")) == "true":
         raise Skipped(CACHED)
     body = object_in(row.first("model_parameters")) | object_in(row.first("proxy_server_request"))
     messages = decoded(row.first("messages"))

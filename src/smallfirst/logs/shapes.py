@@ -3,11 +3,13 @@
 import json
 from typing import Any
 
+from smallfirst.core import settings
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
+from smallfirst.data.row import as_number
 from smallfirst.data.text_files import too_deep
-from smallfirst.logs.call import FAILED, HIDDEN_HISTORY, NO_TEXT, UNANSWERED, Skipped
+from smallfirst.logs.call import FAILED, HIDDEN_HISTORY, MAX_NUMBER, NO_TEXT, UNANSWERED, Skipped, keyword, whole_amount
 from smallfirst.protocols.openai import responses_api
 from smallfirst.protocols.openai.replies import output_of
 from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, read_request
@@ -21,6 +23,7 @@ FINISH_REASONS = {
 }
 THINKING = ("thinking", "redacted_thinking", "reasoning")
 OUTPUT_ITEMS = ("message", "function_call", "reasoning")
+NUMERIC = {"top_k", *(name for name, neutral in settings.NEUTRAL.items() if isinstance(neutral, int))}
 NOT_ASKED = ("stream", "stream_options", "logprobs", "top_logprobs")  # they change no answer
 
 
@@ -53,8 +56,10 @@ def request_of(body: Json) -> Request:
     if any(body.get(name) for name in responses_api.HELD_BY_THE_SERVER):
         raise Skipped(HIDDEN_HISTORY)
     fields = {name: value for name, value in body.items() if name not in NOT_ASKED}
+    for name in fields.keys() & NUMERIC:
+        fields[name] = _number(fields[name])
     for name in (*LIMITS, "max_output_tokens", "n"):
-        fields[name] = _whole(fields.get(name))
+        fields[name] = whole_amount(fields.get(name))  # no limit is logged as "Infinity", or as -1
     fields.setdefault("stop", fields.get("stop_sequences"))
     if not fields.get("messages") and not fields.get("input"):
         return read_request(COMPLETIONS, fields)
@@ -71,10 +76,12 @@ def request_of(body: Json) -> Request:
     return read_request(CHAT, chat)
 
 
-def _whole(value: Any) -> int | None:
-    """Logs write a count as 5, 5.0 or "5", and none as "Infinity" or -1."""
-    digits = str(value).removesuffix(".0")
-    return int(digits) or None if digits.isdecimal() else None
+def _number(value: Any) -> float | None:
+    """1, 1.0 and "1" are one setting."""
+    number = as_number(value)
+    if not isinstance(number, int | float) or not -MAX_NUMBER < number < MAX_NUMBER:
+        return None
+    return int(number) if number == int(number) else float(number)
 
 
 def _tool(tool: Any) -> Any:
@@ -88,7 +95,7 @@ def chat_messages(item: Json) -> list[Json]:
     """A message of OpenAI, Anthropic, Gemini, LangChain or OpenTelemetry. A tool's result is a message of its own."""
     if not is_message(item):
         return [item]
-    role = item.get("role") or item["type"]
+    role = keyword(item.get("role") or item["type"])
     message = {
         name: item[name] for name in ("content", "name", "tool_call_id", "refusal") if item.get(name) is not None
     }
@@ -159,7 +166,7 @@ def answer_in(logged: Any, request: Request | None, finish_reason: Any = None) -
     inner = decoded(logged)
     reply = _as_reply(inner) if is_reply(inner) else {"choices": [{"message": {"content": _as_json(logged)}}]}
     choice = dict(reply["choices"][0])
-    reason = str(choice.get("finish_reason") or finish_reason or "").casefold()
+    reason = keyword(choice.get("finish_reason") or finish_reason)
     if reason == "error":
         raise Skipped(FAILED)
     choice["finish_reason"] = FINISH_REASONS.get(reason, reason)
@@ -169,7 +176,8 @@ def answer_in(logged: Any, request: Request | None, finish_reason: Any = None) -
             message["content"] = "".join(part.get("text") or "" for part in message["content"])
         choice["message"] = choice["message"] | message
     wants_json = bool(request and request.wants_json)
-    return output_of(reply | {"choices": [choice]}, bool(choice.get("logprobs")), wants_json)
+    usage = {name: whole_amount(value) for name, value in object_in(reply.get("usage")).items()}
+    return output_of({"choices": [choice], "usage": usage}, bool(choice.get("logprobs")), wants_json)
 
 
 def _as_reply(logged: Any) -> Json:

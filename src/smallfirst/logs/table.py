@@ -49,6 +49,7 @@ class Table:
     def entries(self, sources: Sequence[Data], encoding: str | None, skips: Skips) -> Iterator[Entry | BadRow]:
         ids = Ids()
         has_costs = False
+        unread_time = None
         for source in sources:
             for row in read_rows(source, self.template.columns, self.template.text_column(), encoding):
                 id = ids.of(row)
@@ -63,8 +64,13 @@ class Table:
                 has_costs |= last.cost is not None
                 if last.error:
                     skips[UNANSWERED] += 1
-                else:
-                    yield Entry(row.where, replace(example, time=moment_of(row.first(*TIMES))), outputs)
+                    continue
+                time = moment_of(row.first(*TIMES))
+                if time is None and not unread_time and row.text(*TIMES):
+                    unread_time = f"{row.where}: the time {row.text(*TIMES)!r:.40}"
+                yield Entry(row.where, replace(example, time=time), outputs)
+        if unread_time:
+            log.warning(f"{unread_time} is left out, with any like it. For --since, write times as 2026-11-30 14:00.")
         if has_costs:
             log.info("The column 'cost' is taken as the cost of each answer. If it is not, give --cost MODEL=X.")
 
