@@ -20,7 +20,7 @@ PROMPTS = [
     "What is the capital of France?",
     "a",
 ]
-EXAMPLES = [Request(prompt) for number, prompt in enumerate(PROMPTS)]
+EXAMPLES = [Request(prompt) for prompt in PROMPTS]
 TOLERANCE = 0.005
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 

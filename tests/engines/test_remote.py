@@ -1,6 +1,7 @@
 """The `openai:` engine, against a scripted server on loopback."""
 
 import json
+import re
 import socket
 
 import numpy as np
@@ -117,16 +118,69 @@ def test_retry_after_is_respected(tmp_path, upstream):
     assert len(load_replay(tmp_path / "r")) == 60
 
 
-def test_max_spend_is_not_passed_and_the_job_goes_on_later(tmp_path, upstream):
-    result = record(tmp_path, upstream, "--max-spend", 0.3)
-    spent = sum(
-        (len(body["messages"][0]["content"]) + 6) * (1e-4 if body["model"] == "small" else 1e-3)
+def billed(upstream):
+    return sum(
+        (len(body["messages"][0]["content"]) + 6) * (1e-4 if body["model"].startswith("small") else 1e-3)
         for body in upstream.requests
     )
+
+
+def test_max_spend_is_not_passed_and_the_job_goes_on_later(tmp_path, upstream):
+    result = record(tmp_path, upstream, "--max-spend", 0.5, "--max-new-tokens", 4)
     assert (result.status, "Stopped at --max-spend" in result.err) == (0, True)
-    assert 0.28 < spent <= 0.3
-    assert record(tmp_path, upstream, "--max-spend", 5).status == 0
+    assert "the next call could cost 0.08" in result.err
+    assert 0.5 - 0.09 < billed(upstream) <= 0.5
+    assert record(tmp_path, upstream, "--max-spend", 5, "--max-new-tokens", 4).status == 0
     assert len(upstream.requests) == 120
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_max_spend_holds_where_a_few_inputs_are_far_dearer(tmp_path, upstream, seed):
+    dear = [f"{seed} + {n} " + "x" * 3000 for n in range(6)]
+    result = record(tmp_path, upstream, "--max-spend", 8, data=[f"{n} + {seed}" for n in range(100)] + dear)
+    assert "Stopped at --max-spend" in result.err
+    assert 8 - 3.5 < billed(upstream) <= 8
+
+
+def test_a_call_that_timed_out_counts_at_its_worst_and_is_not_repeated_under_a_limit(tmp_path, upstream):
+    result = record(tmp_path, upstream, "--max-spend", 50, more="timeout = 0.5", data=[*SUMS, "small:stall"])
+    assert len(upstream.asked("small")) <= 62  # the first four may be asked twice
+    replay = load_replay(tmp_path / "r")
+    [cost] = replay.cost[0][replay.outputs[0].has("error")]
+    assert 128 * 2e-4 + len("small:stall") * 1e-4 < cost < 128 * 2e-4 + 100 * 1e-4
+    assert float(re.search(r"This command spent ([\d.]+)", result.err)[1]) >= replay.cost.sum() - 1e-3
+
+
+def test_each_try_that_timed_out_is_counted(upstream, monkeypatch):
+    monkeypatch.setattr("smallfirst.engines.remote.engine.FIRST_PAUSE", 0)
+    [output] = generated(f"openai:small@{upstream.url}", "small:stall", timeout=0.1)
+    assert (output.timeouts, output.fault) == (5, "timeout")
+
+
+@pytest.mark.parametrize("fault", ["huge", "huge-error"])
+def test_a_reply_past_the_cap_is_refused_however_well_it_is_packed(upstream, monkeypatch, fault):
+    monkeypatch.setattr("smallfirst.engines.remote.failures.MAX_REPLY_BYTES", 2**20)
+    huge, other = generated(f"openai:small@{upstream.url}", f"small:{fault}", "1 + 1")
+    assert ("a reply of over 1 MiB" in huge.error, other.error, len(upstream.requests)) == (True, None, 2)
+
+
+def test_one_refusal_switches_nothing_off_for_later_requests(upstream):
+    first, *later = generated(f"openai:small+blip@{upstream.url}", *SUMS[:5], concurrency=1)
+    assert (first.fault, [output.fault for output in later]) == ("refused", [None] * 4)
+    assert [body.get("temperature") for body in upstream.requests[2:]] == [0] * 4
+
+
+def test_a_field_that_is_always_refused_is_left_out_in_time(upstream):
+    generated(f"openai:small+strict@{upstream.url}", *SUMS[:5], concurrency=1)
+    assert [sorted(body.keys() & {"logprobs", "temperature", "max_tokens"}) for body in upstream.requests[-2:]] == [
+        ["logprobs"],
+        [],
+    ]
+
+
+def test_record_names_a_fault_once(tmp_path, upstream):
+    result = record(tmp_path, upstream, data=[*SUMS, *(f"{n} small:refusal" for n in range(30))])
+    assert result.err.count("refuses some inputs") == 1
 
 
 def test_a_cost_without_usage_is_unknown_and_not_zero(tmp_path, upstream):
@@ -171,7 +225,7 @@ def test_a_wrong_last_server_shows_before_the_first_is_paid_in_full(tmp_path, up
 
 
 def test_a_server_that_is_not_there_is_named(monkeypatch):
-    monkeypatch.setattr("smallfirst.engines.remote.engine.RETRIES", 0)
+    monkeypatch.setattr("smallfirst.engines.remote.engine.FIRST_PAUSE", 0)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         [output] = generated(f"openai:small@http://127.0.0.1:{ours.getsockname()[1]}/v1", "1")
@@ -190,8 +244,8 @@ def test_run_defers_as_check_does_and_follows_a_server_that_moved(tmp_path, upst
     assert sf.Cascade.load(cascade)("1 + 1 small:500").model == "large"
 
 
-def test_fit_says_where_the_gateway_would_defer_more(tmp_path, upstream):
-    assert record(tmp_path, upstream, small="small+length").status == 0
+def test_fit_says_where_cut_offs_cost_a_saving(tmp_path, upstream):
+    assert record(tmp_path, upstream, data=[*SUMS, *(f"{n} small:length" for n in range(9))]).status == 0
     assert "cut off by the limit" in cli("fit", tmp_path / "r", "--defer", 0.3, "-o", tmp_path / "c").err
 
 

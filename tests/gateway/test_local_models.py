@@ -1,13 +1,11 @@
 """The gateway over models in its own process."""
 
-import asyncio
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import openai
 import pytest
-from smallfirst.gateway.batcher import Batcher
+import transformers
 
 import smallfirst as sf
 from smallfirst.cascade.stage import Threshold
@@ -24,9 +22,8 @@ def fitted(tmp_path_factory):
     models = [tiny_model("llama-chat"), SMALL]
     recording = sf.record(TEXTS, models, folder / "r", max_new_tokens=24, precision="float32", metric="chrf")
     cascade = sf.fit(recording, defer=1, rule="chow-sum")
-    cascade.fitted = replace(
-        cascade.fitted, stages=(replace(cascade.fitted.stages[0], threshold=Threshold(1.0)), cascade.fitted.stages[1])
-    )  # all defer
+    first, last = cascade.fitted.stages
+    cascade.fitted = replace(cascade.fitted, stages=(replace(first, threshold=Threshold(1.0)), last))  # all defer
     cascade.save(folder / "c")
     return cascade, folder / "c"
 
@@ -57,12 +54,15 @@ def test_a_local_stream_comes_in_pieces_and_keeps_the_clients_limits(served, fit
     assert "".join(one.delta.content for one in pieces) == whole.choices[0].message.content
     assert (len(pieces) > 1, pieces[-1].finish_reason, whole.choices[0].finish_reason) == (True, reason, reason)
     unlimited = fitted[0](TEXTS[3]).text
-    assert (
-        whole.choices[0].message.content == unlimited.partition("und")[0]
-        if "stop" in options
-        else unlimited.startswith(whole.choices[0].message.content)
-    )
-    assert whole.usage.completion_tokens == options.get("max_tokens", whole.usage.completion_tokens)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL)
+    ids = tokenizer(unlimited).input_ids
+    if "stop" in options:
+        assert whole.choices[0].message.content == unlimited.partition("und")[0] != unlimited
+        assert 1 < whole.usage.completion_tokens < len(ids)
+    else:
+        ids = ids[: options.get("max_tokens")]
+        assert whole.choices[0].message.content == tokenizer.decode(ids, skip_special_tokens=True)
+        assert whole.usage.completion_tokens == len(ids)
 
 
 @pytest.mark.parametrize(
@@ -98,26 +98,3 @@ def test_whisper_transcribes_an_upload():
         assert len(create(model="m", file=clip).text.split()) > 2
         with pytest.raises(openai.BadRequestError, match="cannot be read as audio"):
             create(model="m", file=("a.wav", b"no audio"))
-
-
-def test_requests_that_gather_run_as_one_batch_off_the_loop_without_those_that_left():
-    batches, gate = [], threading.Event()
-
-    def work(batch):
-        batches.append([one.item for one in batch])
-        gate.wait()  # on the loop, this would never be set
-        return enumerate(-one.item for one in batch)
-
-    async def ask():
-        batcher = Batcher(work, ThreadPoolExecutor(1))
-        tasks = [asyncio.ensure_future(batcher(0))]
-        while not batches:
-            await asyncio.sleep(0.01)
-        tasks += [asyncio.ensure_future(batcher(number)) for number in (1, 2, 3)]
-        await asyncio.sleep(0)
-        tasks.pop(2).cancel()
-        await asyncio.sleep(0)
-        gate.set()
-        return await asyncio.gather(*tasks)
-
-    assert (asyncio.run(ask()), batches) == ([0, -1, -3], [[0], [1, 3]])

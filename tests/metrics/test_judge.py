@@ -1,9 +1,11 @@
 import pytest
 
-from smallfirst.metrics.judge import _lead
+from smallfirst.engines.spec import ModelSpec
+from smallfirst.metrics.judge import PROMPT, _lead
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import cli, write_lines
+from tests.support.plain_model import plain
 from tests.support.tiny_models import SMALL
 
 
@@ -32,9 +34,23 @@ def test_an_output_without_a_verdict_counts_as_wrong(judges, tmp_path):
     assert load_replay(tmp_path / "r").quality.tolist() == [[1, 0], [1, 1]]
 
 
-def test_a_local_judge_always_gives_a_verdict(monkeypatch, tmp_path):
+@pytest.mark.slow
+def test_a_local_judge_gives_the_likeliest_verdict(monkeypatch, tmp_path):
     monkeypatch.setattr("smallfirst.metrics.judge.cache_folder", lambda: tmp_path)
-    assert make_metric(f"judge:{SMALL}").given(["The capital of France?"], ["Lyon"], [["Paris"]])[0] in (0, 0.5, 1)
+    reference = plain("flan-t5-small")
+    request, lyon, paris = '"The capital of France?"', '"Lyon"', '"Paris"'
+
+    def lead(prompt):
+        def likelihood(verdict):
+            return sum(reference.logprobs(prompt, reference.tokenizer(verdict).input_ids))
+
+        return {"A": 1, "B": -1, "tie": 0}[max(("A", "B", "tie"), key=likelihood)]
+
+    prompts = [PROMPT.format(request, lyon, paris), PROMPT.format(request, paris, lyon)]
+    judge = make_metric("judge:own", config={"own": ModelSpec(model=SMALL, precision="float32")})
+    assert judge._verdicts(prompts) == {prompt: lead(prompt) for prompt in prompts}
+    first, second = map(lead, prompts)
+    assert judge.given(["The capital of France?"], ["Lyon"], [["Paris"]]) == [1 + min(first - second, 0) / 2]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ Its models add up the numbers in a prompt. `small` doubts, and errs on, some of 
 """
 
 import asyncio
+import gzip
 import json
 import random
 import re
@@ -35,9 +36,15 @@ def entry(token, logprob, alternatives=True):
 
 def choice(model, prompt, fault, body):
     text = {"json": '{"sum": 1}', "long": "word " * 20 + "end"}.get(fault) or answer(model, prompt)
-    tokens, unsure = re.findall(r" ?\S+", text), -doubt(prompt) * (model == "small")
+    whole, unsure = re.findall(r" ?\S+", text), -doubt(prompt) * (model == "small")
+    tokens = whole[: body.get("max_tokens") or body.get("max_completion_tokens")]
+    text = "".join(tokens)
     content = [entry(token, -0.01 if at else unsure) for at, token in enumerate(tokens)]
-    found = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    found = {
+        "index": 0,
+        "message": {"role": "assistant", "content": text},
+        "finish_reason": "stop" if tokens == whole else "length",
+    }
     call = {"id": "c", "type": "function", "function": {"name": "add", "arguments": json.dumps({"sum": text})}}
     match fault:
         case "null-top":
@@ -53,11 +60,14 @@ def choice(model, prompt, fault, body):
             content = [entry("Hm.", -0.1), *content]
         case "think":
             content = [entry("<think>", -0.1), entry("</think>", -0.1), *content]
-        case "tool" | "measured-tool":
+        case "tool" | "measured-tool" | "unparsed-tool":
+            call["function"]["arguments"] += "}" * (fault == "unparsed-tool")
             found |= {"message": {"role": "assistant", "content": None, "tool_calls": [call]}}
             found["finish_reason"], content = "tool_calls", None if fault == "tool" else [entry("add", -0.01)]
         case "refusal":
             found["message"] |= {"content": None, "refusal": "No."}
+        case "filtered":
+            found["finish_reason"] = "content_filter"
         case "length":
             found["finish_reason"] = "length"
     logprobs = {"null": None, "null-list": {"content": None}, "empty": {"content": []}}.get(fault, {"content": content})
@@ -89,6 +99,7 @@ class Upstream:
     def __init__(self, chaos=0.0, keep=True):
         self.chaos, self.keep, self.random = chaos, keep, random.Random(0)
         self.requests, self.active, self.most_active, self.cancelled = [], 0, 0, 0
+        self.gather = 0  # how many requests with the fault `gather` wait for each other
         self.socket = socket.create_server(("127.0.0.1", 0), backlog=2048)
         self.url = f"http://127.0.0.1:{self.socket.getsockname()[1]}/v1"
 
@@ -124,10 +135,13 @@ class Upstream:
         fault = self.random.choice(CHAOS) if self.random.random() < self.chaos else fault
         if self.keep:
             self.requests.append(body | {"key": request.headers.get("authorization"), "time": time.monotonic()})
+        began = time.monotonic()
         self.active += 1
         self.most_active = max(self.most_active, self.active)
         try:
-            await asyncio.sleep({"stall": 3600, "slow": 0.2}.get(fault, 0))
+            while fault == "gather" and self.most_active < self.gather and time.monotonic() < began + 20:
+                await asyncio.sleep(0.01)
+            await asyncio.sleep({"stall": 3600, "slow": 0.2, "hosted": 0.1}.get(fault, 0))
             return self.refusal(request, body, fault) or await self.reply(request, body, model, prompt, fault)
         except asyncio.CancelledError:
             self.cancelled += 1
@@ -145,6 +159,13 @@ class Upstream:
             return error(400, "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.")
         if fault == "strict" and (names := sorted({"logprobs", "temperature"} & set(body))):
             return error(400, f"Unsupported parameter: '{names[0]}'.")
+        if fault == "blip" and len(self.requests) == 1:
+            return error(400, "Something went wrong with logprobs and temperature.")
+        if fault in ("huge", "huge-error"):
+            packed = gzip.compress(b'{"padding": "' + b"0" * 2**21 + b'"}')
+            return web.Response(
+                body=packed, status=200 if fault == "huge" else 500, headers={"content-encoding": "gzip"}
+            )
         return web.Response(text="<html>") if fault == "garbage" else None
 
     async def reply(self, request, body, model, prompt, fault):

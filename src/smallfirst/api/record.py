@@ -168,7 +168,10 @@ def _run_and_score(
 
 def _finished(folder: StrPath, job: Job) -> Recording:
     if job.spending.stopped:
-        log.warning(f"Stopped at --max-spend, having {job.spending}. Repeat the command to spend as much again.")
+        log.warning(
+            f"Stopped at --max-spend, having {job.spending}: the next call could cost {job.spending.unaffordable:.3g}. "
+            "Repeat the command to spend as much again."
+        )
     elif job.spending.total:
         log.info(f"This command {job.spending}.")
     return finished_recording(folder, job.failures)

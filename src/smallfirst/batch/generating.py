@@ -30,11 +30,12 @@ Answered = list[tuple[Example, Output]]
 def run_models(writer: Writer, names: Sequence[str], job: Job) -> None:
     """Each server is tried on a few examples first, so that a fault in one shows before any is paid in full."""
     models = [writer.model(name) for name in names]
+    faults = {model.name: Faults() for model in models}
     for model in models:
         if model.signature and model.signature.server:
-            _probe(writer, model, job)
+            _probe(writer, model, job, faults[model.name])
     for model in models:
-        _run(writer, model, job)
+        _run(writer, model, job, faults[model.name])
 
 
 def _needs(writer: Writer, model: Model, job: Job) -> Needs:
@@ -63,7 +64,7 @@ def _store(writer: Writer, model: Model, answered: Answered) -> None:
     )
 
 
-def _probe(writer: Writer, model: Model, job: Job) -> None:
+def _probe(writer: Writer, model: Model, job: Job, named: Faults) -> None:
     assert model.signature
     missing, needs = Missing(writer, model, False), _needs(writer, model, job)
     if missing.done:
@@ -71,7 +72,7 @@ def _probe(writer: Writer, model: Model, job: Job) -> None:
             log.warning(f"{model.name} was recorded without log-probs, so it can only end a cascade or follow a proxy.")
         return
     with registry.loaded(model.signature, replace(job.hardware, pool=None)) as engine:
-        batches = _generate(engine, _account(model, job), islice(missing, PROBES), needs, Faults())
+        batches = _generate(engine, _account(model, job), islice(missing, PROBES), needs, named)
         answered = [pair for batch in batches for pair in batch]
     faults = Counter(output.fault for _, output in answered)
     if (
@@ -89,13 +90,13 @@ def _probe(writer: Writer, model: Model, job: Job) -> None:
     _store(writer, model, answered)
 
 
-def _run(writer: Writer, model: Model, job: Job) -> None:
+def _run(writer: Writer, model: Model, job: Job, named: Faults) -> None:
     """Each batch is on disk before the next is waited for."""
     assert model.signature
     missing = Missing(writer, model, job.embeddings and not model.signature.server)
     if missing.redone:
         writer.update(tables=writer.without_qualities())  # a second run may not give the very same texts
-    if not len(missing) or (job.spending.stopped and model.prices):
+    if not len(missing):
         return
     errors, first_error, faults, in_a_row = 0, None, 0, 0
     spent = (lambda: str(job.spending)) if model.prices else None
@@ -103,7 +104,7 @@ def _run(writer: Writer, model: Model, job: Job) -> None:
         registry.loaded(model.signature, job.hardware.for_model(model.name, job.config)) as engine,
         progress(model.name, len(missing), note=spent) as advance,
     ):
-        for answered in _generate(engine, _account(model, job), iter(missing), _needs(writer, model, job), Faults()):
+        for answered in _generate(engine, _account(model, job), iter(missing), _needs(writer, model, job), named):
             _store(writer, model, answered)
             for example, output in answered:
                 errors, faults = errors + bool(output.error), faults + (output.fault in FAULTS)

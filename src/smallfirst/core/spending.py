@@ -51,7 +51,11 @@ def charge_timeouts(output: Output, request: Request, signature: Signature, pric
 class Spending:
     limit: float | None = None
     total: float = 0.0
-    stopped: bool = False
+    unaffordable: float = 0.0  # the worst case of the latest call that did not fit
+
+    @property
+    def stopped(self) -> bool:
+        return self.unaffordable > 0
 
     def __str__(self) -> str:
         return f"spent {self.total:,.4g}" + ("" if self.limit is None else f" of {self.limit:g}")
@@ -89,9 +93,10 @@ class Account:
         allowed = 0
         for request in requests[:1] if self._rate is None else requests:
             by_rate = (self._rate or 0.0) * sum(most_tokens(request, self.signature))
-            left -= max(worst_cost(request, self.signature, self.prices), by_rate)
-            if left < 0:
+            worst = max(worst_cost(request, self.signature, self.prices), by_rate)
+            if (left := left - worst) < 0:
+                if not allowed:
+                    self.spending.unaffordable = worst or -left
                 break
             allowed += 1
-        self.spending.stopped |= not allowed
         return allowed

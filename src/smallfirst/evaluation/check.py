@@ -8,7 +8,7 @@ import numpy as np
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.decision import Bypass
 from smallfirst.cascade.policy import fitted_rows
-from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.replayed import Outcome, Replayed
 from smallfirst.cascade.summary import Measured
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
@@ -37,7 +37,7 @@ class Check:
         return str(self._measured)
 
 
-def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
+def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay, Outcome]:
     stages, fitted = cascade.fitted.stages, cascade.expected
     names = [*(stage.model for stage in stages if stage.model != fitted.large_model), fitted.large_model]
     replay = _rows(load_replay(path, names, fitted.cost_unit), split, path)
@@ -49,8 +49,13 @@ def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
             log.warning("Some of these rows are ones that the proxy learned from, so this is no independent check.")
         replay = router.on(Reader(path), replay, cascade.loader.hardware)
     unfitted = ~fitted_rows(replay, cascade.fitted.summary.settings, stages[0].signature)
-    outcome = Replayed(cascade.fitted.policy.applied(replay)).outcome(stages, Bypass(unfitted, fitted.large_model))
-    measured = Measured.of(stages, outcome, replay)
+    bypass = Bypass(unfitted, fitted.large_model)
+    return replay, Replayed(cascade.fitted.policy.applied(replay)).outcome(stages, bypass)
+
+
+def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
+    replay, outcome = replayed(cascade, path, split)
+    measured = Measured.of(cascade.fitted.stages, outcome, replay)
     means = measured.model_dump(include={"quality", "cost", "deferral_rate", "large_quality", "large_cost"})
     return Check(
         **means, deferred=replay.examples["id"].filter(outcome.decisions.stage > 0).to_pylist(), _measured=measured
