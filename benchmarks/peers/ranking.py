@@ -22,7 +22,7 @@ PAIRS = {"S→B": DETAILED, "B→L": (DETAILED[1], LARGE)}
 
 
 def ours(replay, rules):
-    return {name: one.runs for name, one in compare_rules(replay, rules, RUNS, "fast", 0)._rankings.items()}
+    return {name: one.runs for name, one in compare_rules(replay, rules, RUNS, "fast", 0).rankings.items()}
 
 
 def without_embeddings(replay):

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
 import smallfirst as sf
+from smallfirst.cascade.stage import Threshold
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import chat, read_lines
 from tests.support.parity import assert_parity
@@ -69,15 +71,19 @@ def test_four_ways_agree_on_every_kind_of_request(server, tmp_path):
     assert by_name["refusal"].cost == pytest.approx((len(text) + 6) * (100 + 1000) / 1e6)
 
 
+@pytest.mark.slow
 def test_the_policy_holds_under_a_rule_that_reads_no_logprobs(server, tmp_path):
-    cascade = sums_cascade(tmp_path, server.url, rule="random", defer=0)
+    cascade = sums_cascade(tmp_path, server.url, rule="random", defer=0.3)
+    fitted = sf.Cascade.load(cascade).fitted
+    never = replace(fitted.stages[0], threshold=Threshold(0.0))
+    sf.Cascade(replace(fitted, stages=(never, fitted.stages[1]))).save(cascade)
     cases = {name: case for name, case in CASES.items() if "doubtful" not in name}
     answers = assert_parity(cascade, [row for row, _ in cases.values()], ["small", "large"], tmp_path)
     expected = ["small" if name in NEEDS_NO_SIGNAL else model for name, (_, model) in cases.items()]
-    # A share of the ties may defer by their hash, and none does at --defer 0.
     assert [given.model for given in answers] == expected
 
 
+@pytest.mark.slow
 def test_a_cascade_from_a_gateways_traffic_asks_a_bare_text_as_that_traffic_did(server, tmp_path):
     config = write_config(tmp_path / "models.toml", server.url)
     opening = [{"role": "system", "content": "Add up."}]

@@ -16,7 +16,12 @@ def counted(request, model):
         return sf.Output(error="It reads text.")
     words = (request.lone_text or "").split()[:3]
     doubt = len(request.lone_text) % 7 / 7 * (model == "small")
-    return sf.Output(" ".join(words), [-doubt] * len(words), [f" {word}" for word in words], finish_reason="stop")
+    return sf.Output(
+        " ".join(words) + "?" * (doubt > 0.6),
+        [-doubt] * len(words),
+        [f" {word}" for word in words],
+        finish_reason="stop",
+    )
 
 
 class Echo(sf.Engine):

@@ -70,7 +70,9 @@ def write_config(path, url, more="", **names):
 
 def sums_cascade(folder, url, **options):
     config = write_config(folder / "models.toml", url)
-    recording = sf.record([f"{n} + 7" for n in range(400)], ["small", "large"], folder / "sums", config=config)
+    recording = sf.record(
+        [f"{n} + 7" for n in range(400)], ["small", "large"], folder / "sums", config=config, batch_size=64
+    )
     sf.fit(recording, **options).save(folder / "cascade")
     return folder / "cascade"
 

@@ -104,7 +104,7 @@ def fit(
 
 
 def _router(proxy: Proxy | StrPath, price: float | None = None) -> Router:
-    return Router.of((proxy if isinstance(proxy, Proxy) else Proxy.load(proxy))._predictor, price)
+    return Router.of((proxy if isinstance(proxy, Proxy) else Proxy.load(proxy))._predictor, price)  # noqa: SLF001
 
 
 def check(

@@ -34,7 +34,7 @@ class LiveEvidence:
     rows: Sequence[Observed]
 
     def requests(self) -> Sequence[Request]:
-        return [row.request for row in self.rows]
+        return [row.request.bare() for row in self.rows]
 
     def earlier(self) -> Mapping[str, Outputs]:
         return {model: Outputs.of([row.earlier[model] for row in self.rows]) for model in self.rows[0].earlier}

@@ -24,11 +24,6 @@ class Example(Request):
         return cls(**{name: getattr(request, name) for name in (*INPUT_KEYS, "settings")}, **known)
 
     @property
-    def request(self) -> Request:
-        """Without the references, which no rule may see."""
-        return Request(**{name: getattr(self, name) for name in (*INPUT_KEYS, "settings")})
-
-    @property
     def key(self) -> str:
         return self.draw_key or super().key
 

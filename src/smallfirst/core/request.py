@@ -33,6 +33,10 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)  # by the names in `core.settings`
     original: Original | None = None
 
+    def bare(self) -> "Request":
+        """As a rule may see it: without a client's other fields, and without an example's references."""
+        return Request(**{name: getattr(self, name) for name in (*INPUT_KEYS, "settings")})
+
     def stored_input(self) -> Json:
         """The input in the exchange format."""
         stored = {

@@ -83,8 +83,8 @@ def compare_rules(
             for (name, ranking), resampled in zip(rankings.items(), by_rule, strict=True)
         },
         left_out=left_out,
-        _replay=reported,
-        _rankings=rankings,
+        replay=reported,
+        rankings=rankings,
     )
 
 

@@ -58,8 +58,8 @@ class Comparison:
     models: dict[str, ModelResult]
     rules: dict[str, RuleResult]
     left_out: dict[str, str]
-    _replay: Replay = field(compare=False)  # the reported rows of the two models
-    _rankings: dict[str, Ranking] = field(compare=False)
+    replay: Replay = field(compare=False)  # the reported rows of the two models
+    rankings: dict[str, Ranking] = field(compare=False)
 
     @property
     def measure(self) -> str:
@@ -89,7 +89,7 @@ class Comparison:
     def rule_table(self) -> tuple[list[str], list[list[str]]]:
         """From the highest AUC-DF down."""
         header = ["rule", "AUC-DF", "95% interval", "over random", "APGR", "CPT50", "CPT80", "AUROC"]
-        in_corpus = self._replay.weighted
+        in_corpus = self.replay.weighted
         header += ["APGR in corpus WER"] if in_corpus else []
         floor = self.rules["random"].auc_df
         return header, [

@@ -15,12 +15,12 @@ MIN_ROWS_AT_POSITION = 10
 
 
 def deferral_order(comparison: Comparison, rule: str) -> Ints:
-    return np.lexsort((comparison._replay.ties, comparison._rankings[rule].runs[0]))
+    return np.lexsort((comparison.replay.ties, comparison.rankings[rule].runs[0]))
 
 
 def relative_costs(comparison: Comparison, rule: str) -> Floats:
     """The whole cost at each of `RATES`, as a share of the large model's (Figure 14)."""
-    replay, ranking = comparison._replay, comparison._rankings[rule]
+    replay, ranking = comparison.replay, comparison.rankings[rule]
     small, large = replay.cost[0], replay.cost[-1]
     kept = small + replay.start_cost(-1) if ranking.reads_next_model else small
     deferred = small + large
@@ -48,14 +48,14 @@ class LengthBias:
 
     def lengths(self, model: int = 0) -> Floats:
         """In tokens, and NaN where unknown."""
-        outputs = self.comparison._replay.outputs[model]
+        outputs = self.comparison.replay.outputs[model]
         lengths, known = outputs.numbers("output_tokens").copy(), outputs.has("logprobs")
         lengths[known] = outputs.take(known).ragged("logprobs").lengths
         return lengths
 
     @property
     def varies(self) -> bool:
-        return len(np.unique(self.lengths()[self.comparison._replay.outputs[0].has("logprobs")])) > 1
+        return len(np.unique(self.lengths()[self.comparison.replay.outputs[0].has("logprobs")])) > 1
 
     def in_deferral_order(self, rule: str) -> Floats:
         lengths = self.lengths()[deferral_order(self.comparison, rule)]
@@ -70,7 +70,7 @@ class LengthBias:
         return np.sort(lengths[: max(1, round(rate * len(lengths)))])
 
     def probability_by_position(self) -> Floats:
-        outputs = self.comparison._replay.outputs[0]
+        outputs = self.comparison.replay.outputs[0]
         logprobs = outputs.take(outputs.has("logprobs")).ragged("logprobs")
         sizes = np.bincount(logprobs.positions)
         means = np.bincount(logprobs.positions, np.exp(logprobs.values)) / sizes
@@ -78,7 +78,7 @@ class LengthBias:
 
     def by_level(self) -> tuple[list[float], list[float | None]]:
         """For each of the 20 quantile levels: its AUC-DF, and its correlation with length."""
-        replay = self.comparison._replay
+        replay = self.comparison.replay
         known = replay.outputs[0].has("logprobs")
         scores = np.full((len(LEVELS), len(replay)), -np.inf)
         scores[:, known] = replay.outputs[0].take(known).ragged("logprobs").quantiles(LEVELS).T
@@ -88,7 +88,7 @@ class LengthBias:
 
     def quality_by_length(self, model: int) -> tuple[Floats, Floats, float | None] | None:
         """Binned lengths and qualities of one model's own outputs, and their correlation."""
-        lengths, quality = self.lengths(model), self.comparison._replay.quality[model]
+        lengths, quality = self.lengths(model), self.comparison.replay.quality[model]
         known = ~np.isnan(lengths)
         return (
             (*binned(lengths[known], quality[known]), pearson(lengths[known], quality[known])) if known.any() else None

@@ -130,7 +130,7 @@ class Replay:
     @cached_property
     def requests(self) -> list[Request]:
         assert self.path
-        return [example.request for example in Reader(self.path).examples(self.examples["id"])]
+        return [example.bare() for example in Reader(self.path).examples(self.examples["id"])]
 
     @cached_property
     def random(self) -> Mask:

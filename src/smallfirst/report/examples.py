@@ -30,14 +30,14 @@ class Deferred:
 
 
 def deferred_first(comparison: Comparison, rules: list[str], recording: StrPath) -> dict[str, list[Deferred]]:
-    replay, reader = comparison._replay, Reader(recording)
+    replay, reader = comparison.replay, Reader(recording)
     stored = reader.table("examples")
     shots = reader.manifest.template.with_shots("")
     found = {}
     for rule in rules:
         order = deferral_order(comparison, rule)
         # An output without a signal says nothing about the rule.
-        rows = order[comparison._rankings[rule].runs[0][order] > -np.inf][:SHOWN]
+        rows = order[comparison.rankings[rule].runs[0][order] > -np.inf][:SHOWN]
         examples = examples_of(aligned(stored, "id", pa.chunked_array(replay.examples["id"].take(rows))))
         found[rule] = [
             Deferred(

@@ -46,7 +46,7 @@ def _style(comparison: Comparison, theme: Theme, rule: str) -> dict[str, Any]:
 
 
 def curves(comparison: Comparison) -> Picture:
-    replay = comparison._replay
+    replay = comparison.replay
     priced = bool(replay.unit and replay.cost[-1].any())
 
     def draw(axes: list[Any], theme: Theme) -> None:

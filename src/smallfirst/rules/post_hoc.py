@@ -42,7 +42,7 @@ class PostHoc(Rule):
         features /= self.scale
         return features.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=features)
 
-    def _prepare(self, learning: LearningRows) -> Floats:
+    def prepare(self, learning: LearningRows) -> Floats:
         features = self._features(learning.outputs)
         self.centre, self.scale = features.mean(axis=0), spread(features).astype(np.float32)
         return self._standardised(features)
@@ -56,7 +56,7 @@ class PostHoc(Rule):
             require_extra("local", "The paper's recipe")
             from smallfirst.rules import paper_recipe
 
-            features = [rule._prepare(learning) for rule, learning in zip(copies, learning_sets, strict=True)]
+            features = [rule.prepare(learning) for rule, learning in zip(copies, learning_sets, strict=True)]
             trained = paper_recipe.train(
                 features, [Problem.of(learning) for learning in learning_sets], len(self.needs) > 1
             )
@@ -64,7 +64,7 @@ class PostHoc(Rule):
                 rule.weights = weights
             return copies
         for rule, learning in zip(copies, learning_sets, strict=True):
-            prepared = rule._prepare(learning)
+            prepared = rule.prepare(learning)
             own = prepared.shape[1] - sum(learning.outputs.matrix(name).shape[1] for name in self.needs[1:])
             rule.weights = fast_recipe.train(prepared, own, Problem.of(learning))
         return copies

@@ -38,7 +38,7 @@ def nearest_precision(precision: str, hardware: Hardware) -> str:
 def _fast_at_bfloat16(device: str) -> bool:
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu._is_avx512_bf16_supported())  # noqa: SLF001
 
 
 def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware: Hardware, end_ids: list[int]) -> Any:

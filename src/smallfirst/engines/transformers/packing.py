@@ -15,11 +15,11 @@ PACKABLE = {"t5", "mt5", "llama", "mistral", "qwen2"}
 class PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), None)
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), None)  # noqa: SLF001
         self.bias = linear.bias
 
     def forward(self, inputs: Tensor) -> Tensor:
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")  # noqa: SLF001
         return result
 
 
@@ -30,7 +30,7 @@ def pack(model: Any) -> None:
         or not torch.backends.mkldnn.is_available()
     ):
         return
-    if model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+    if model.dtype == torch.float32 or (model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()):  # noqa: SLF001
         for parent in [module for module in model.modules() if any(module.children())]:
             for name, child in parent.named_children():
                 if type(child) is nn.Linear:
