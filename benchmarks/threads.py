@@ -43,7 +43,10 @@ def rate(call, cascade, callers):
 
 def main():
     command = [sys.executable, "-m", "tests.support.upstream", "0"]
-    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
+    ):
         try:
             cascade = sf.Cascade.load(sums_cascade(Path(folder), server.stdout.readline().strip()))
             cascade("1 + 1")

@@ -67,7 +67,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst compare --json` prints."""
-        plain = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        plain = {name: value for name, value in vars(self).items() if name not in ("replay", "rankings")}
         tables = {name: {key: asdict(result) for key, result in plain[name].items()} for name in ("models", "rules")}
         return plain | tables | {"measure": self.measure}
 
