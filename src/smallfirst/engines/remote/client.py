@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import json
 import os
 from collections import Counter
 from collections.abc import AsyncGenerator
@@ -18,14 +19,15 @@ from smallfirst.core.output import Failure
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Server, Signature
-from smallfirst.engines.remote.failures import Failed, cap_reply, failing
+from smallfirst.engines.remote.failures import Failed, cap_reply, failing, refusal
 from smallfirst.protocols.openai.replies import Malformed
-from smallfirst.protocols.openai.requests import LIMITS, route_of, write_request
+from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, route_of, write_request
 
 OPENAI_HOST = "api.openai.com"
 DEFAULT_TIMEOUT = 600.0
 IDLE_SECONDS = 2  # under the 5 s after which most servers close a connection
 REFUSALS = 3  # of a field that the server has never taken, before it is no longer sent
+SDK_REPORTS = "X-Stainless"  # headers that describe this machine
 DROPPABLE = ("logprobs", "temperature", "stream_options")
 
 
@@ -38,18 +40,24 @@ class Client:
         timeout = server.timeout or DEFAULT_TIMEOUT
         self._key = api_key(signature.model, server)
         # A redirect would carry the prompt to an address that nobody named.
-        transport = openai.DefaultAioHttpClient(
+        self._http = openai.DefaultAioHttpClient(
             follow_redirects=False,
             limits=httpx2.Limits(max_connections=2**16, keepalive_expiry=IDLE_SECONDS),
+            timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
             event_hooks={"response": [cap_reply]},
         )
         self._sdk = openai.AsyncOpenAI(
             api_key=self._key or "none",
             base_url=server.base_url,
-            timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
+            timeout=self._http.timeout,
             max_retries=0,
-            http_client=transport,
+            http_client=self._http,
         )
+        headers = self._sdk.default_headers | self._sdk.auth_headers
+        headers = {name: value for name, value in headers.items() if not name.startswith(SDK_REPORTS)}
+        self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
+        self._headers["accept-encoding"] = self._http.headers["accept-encoding"]
+        self._urls = {route: self._sdk.base_url.join(route[1:]) for route in (CHAT, COMPLETIONS)}
         # Ollama knows only the first name of the limit, and OpenAI's reasoning models only the second.
         self._left_out = {LIMITS[0]} if self._sdk.base_url.host == OPENAI_HOST else set()
         self._taken: set[str] = set()
@@ -123,13 +131,21 @@ class Client:
                 self._left_out.add(name)
 
     async def _post(self, request: Request, body: Json, stream: bool) -> Any:
+        route = route_of(request, self._signature)
+        if not stream and not request.audio:
+            # The SDK would double the processor's work for each request, which is what limits many threads.
+            content = json.dumps(body, allow_nan=False).encode()
+            timeout = {"timeout": self._http.timeout.as_dict()}
+            sent = httpx2.Request("POST", self._urls[route], headers=self._headers, content=content, extensions=timeout)
+            response = await self._http.send(sent)
+            if not response.is_success:
+                raise refusal(response, self._key)
+            return response
         options: Any = {"stream": True, "stream_cls": openai.AsyncStream[object]} if stream else {}
         if request.audio:
             path = Path(request.audio)
             options["files"] = [("file", (path.name, await asyncio.to_thread(path.read_bytes)))]
             options["options"] = {"headers": {"Content-Type": "multipart/form-data"}}
-        # The raw response spares the SDK's models, which cost more than all else in the gateway.
-        route = route_of(request, self._signature)
         return await self._sdk.post(route, cast_to=object if stream else httpx2.Response, body=body, **options)
 
 

@@ -57,9 +57,9 @@ def _failed(error: Exception, key: str | None) -> Failed:
     if isinstance(error, _TooLarge) or isinstance(error.__cause__, _TooLarge):
         return Failed(Failure(f"gave a reply of over {MAX_REPLY_BYTES // 2**20} MiB"))
     if isinstance(error, openai.APIStatusError):
-        return _refused(error, key)
+        return refusal(error.response, key)
     if isinstance(error, openai.APITimeoutError | httpx2.TimeoutException | TimeoutError):
-        unreached = isinstance(error.__cause__, httpx2.ConnectTimeout)
+        unreached = any(isinstance(cause, httpx2.ConnectTimeout) for cause in (error, error.__cause__))
         return Failed(Failure("cannot be reached" if unreached else TIMED_OUT, reached=not unreached), passing=True)
     if isinstance(error, openai.APIConnectionError | httpx2.HTTPError):
         return Failed(Failure("cannot be reached, or broke the connection", reached=False), passing=True)
@@ -70,12 +70,17 @@ def _failed(error: Exception, key: str | None) -> Failed:
     return Failed(Failure("gave a reply that is not in OpenAI's shape"))
 
 
-def _refused(error: openai.APIStatusError, key: str | None) -> Failed:
-    status = error.status_code
-    headers = error.response.headers
-    body = error.body if isinstance(error.body, dict) else {}
+def refusal(response: httpx2.Response, key: str | None) -> Failed:
+    """For a response that has been read, and whose status is no success."""
+    status = response.status_code
+    headers = response.headers
+    said: Any = response.text
+    with suppress(ValueError, RecursionError):
+        said = response.json()
+    said = said.get("error", said) if isinstance(said, dict) else said
+    body = said if isinstance(said, dict) else {}
     # A refusal of a key may quote it.
-    detail = "" if status in (401, 403) else _safe(body.get("message") or error.body or "", key)
+    detail = "" if status in (401, 403) else _safe(body.get("message") or said or "", key)
     code, param = (None if body.get(name) is None else str(body[name]) for name in ("code", "param"))
     reached = status not in (401, 403, 429)
     failure = Failure(f"answered HTTP {status}", status, detail, code, param, headers.get("retry-after"), reached)
