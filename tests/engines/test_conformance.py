@@ -48,7 +48,14 @@ def test_an_engine_of_one_method_records_fits_and_runs(register, engine, tmp_pat
     register("echo", engine)
     sf.check_engine("echo:small")
     texts = [f"word {'x' * n} and more" for n in range(60)]
-    recording = sf.record(texts, ["echo:small", "echo:large"], tmp_path / "r")
+    config = tmp_path / "models.toml"
+    config.write_text(
+        "".join(
+            f'[models.{name}]\nmodel = "echo:{name}"\nprices.per_hour = {price}\n'
+            for name, price in (("small", 1), ("large", 1e6))
+        )
+    )
+    recording = sf.record(texts, ["small", "large"], tmp_path / "r", config=config)
     assert (load_replay(recording).cost > 0).all()
     sf.fit(recording, defer=0.3, rule="chow-sum").save(tmp_path / "c")
     answers = sf.Cascade.load(tmp_path / "c").batch(texts)

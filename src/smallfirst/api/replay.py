@@ -1,6 +1,7 @@
 """`compare`, `fit` and `check`, which replay a recording and run no model."""
 
 import math
+import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -9,13 +10,15 @@ from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.target import Target
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
 from smallfirst.core.files import StrPath
+from smallfirst.core.when import When
 from smallfirst.engines.base import Hardware
 from smallfirst.evaluation.check import Check, check_cascade
 from smallfirst.evaluation.compare import compare_rules
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.routing import route
-from smallfirst.fitting.cut import distinct_inputs
+from smallfirst.fitting import cut
 from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.student import StudentOptions
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import load_replay
 from smallfirst.report.page import report_at
@@ -82,25 +85,35 @@ def fit(
     seed: int = 0,
     group: str | None = None,
     distinct: bool = False,
+    student: str | None = None,
+    tune: bool = False,
+    student_price: float | None = None,
+    since: When | None = None,
 ) -> Cascade:
     """The cheapest cascade that keeps a promise (`keep`, `max_drop`), or the best within a limit (`budget`, `defer`).
 
     With no target it keeps 95% of the last model's quality. With a `proxy`, inputs may skip the model that it
     imitates. `proxy_cost` is its price for one input, where costs are money. `distinct` keeps one row for each
-    input, for files whose repeats are mere copies.
+    input, for files whose repeats are mere copies. `since` keeps the rows from a date or an age such as "14d" on.
+
+    With one model, a student is trained to go before it. `student` is "auto", "none", "ngrams" or an encoder, which
+    `tune` fine-tunes. `student_price` is for an hour of this machine, where costs are money.
     """
     target = Target.of(keep, max_drop, budget, defer, confidence)
     chosen = make_rule(rule, recipe)
     if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
         raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
     replay = load_replay(recording, models, group=group)
+    if since is not None:
+        replay = cut.since(replay, since)
     if distinct:
-        replay = distinct_inputs(replay)
+        replay = cut.distinct_inputs(replay)
     router = None
     if proxy is not None:
         router = _router(proxy, proxy_cost)
         replay = router.on(Reader(recording), replay, Hardware(), honest=True)
-    return fit_cascade(replay, target, chosen, require_seed(seed), router)
+    options = StudentOptions.of(replay, student and os.fspath(student), tune, student_price)
+    return fit_cascade(replay, target, chosen, require_seed(seed), router, options)
 
 
 def _router(proxy: Proxy | StrPath, price: float | None = None) -> Router:

@@ -101,7 +101,8 @@ class Cascade:
         form = self.fitted.form
         if form.opening_varies and not self._warned and any(request.prompt for request in requests):
             self._warned = True
-            log.warning("This cascade was fitted on chats that open in different ways. Give it whole chats, not texts.")
+            sent = "after the latest of those system prompts" if form.opening else "alone"
+            log.warning(f"This cascade was fitted on chats that open in different ways, and a text is sent {sent}.")
         asked = [form.applied(request) for request in requests]
         for request in asked:
             _ = request.input_hash

@@ -13,6 +13,7 @@ from smallfirst.core.files import Stored
 from smallfirst.core.messages import Json, Message
 from smallfirst.core.request import Request, read_input
 from smallfirst.core.settings import kind_of, without_texts
+from smallfirst.data.recognition import wording_of
 from smallfirst.recording.recording import Reader
 
 SAMPLE = 2048  # rows
@@ -25,7 +26,7 @@ class RequestForm(Stored):
 
     chat: bool = False
     opening: tuple[dict[str, JsonValue], ...] = ()  # the messages before the last
-    opening_varies: bool = False  # most chats had one, and no single one stands for them
+    opening_varies: bool = False  # most chats had one, and they were not all the same
     tools: tuple[JsonValue, ...] | None = None
     response_format: dict[str, JsonValue] | None = None
     settings: dict[str, JsonValue] = {}
@@ -38,11 +39,12 @@ class RequestForm(Stored):
             for table in reader.chunks("examples", ["messages", "tools", "response_format", "settings"])
             for row in table.take(list(range(0, len(table), step))).to_pylist()
         ]
-        opening = _of_most(row["messages"] and row["messages"][:-1] for row in rows)
+        openings = [(row["messages"] or [])[:-1] for row in rows]
+        opening = _of_most(openings)
         return cls(
             chat=bool(_of_most(bool(row["messages"]) for row in rows)),
-            opening=opening or (),
-            opening_varies=not opening and bool(_of_most(len(row["messages"] or ()) > 1 for row in rows)),
+            opening=opening or _latest_of_one_wording(openings),
+            opening_varies=not opening and bool(_of_most(map(bool, openings))),
             tools=_of_most(row["tools"] for row in rows),
             response_format=_of_most(row["response_format"] for row in rows),
             settings=_commonest_settings([row["settings"] or {} for row in rows]),
@@ -74,6 +76,19 @@ def _commonest(values: Iterable[Any]) -> tuple[Any, float]:
 def _of_most(values: Iterable[Any]) -> Any:
     value, share = _commonest(values)
     return value if share > 0.5 else None
+
+
+def _latest_of_one_wording(openings: list[list[Json]]) -> tuple[Json, ...]:
+    """Where most chats open with a system prompt in which only a date or a name changes."""
+    turns = ([Message.from_stored(turn) for turn in opening] for opening in openings)
+    wordings = [
+        [list(wording_of(turn.text or "")) for turn in opening]
+        if all(turn.is_instruction for turn in opening)
+        else None
+        for opening in turns
+    ]
+    common = _of_most(wordings)
+    return tuple(openings[len(wordings) - 1 - wordings[::-1].index(common)]) if common else ()
 
 
 def _commonest_settings(rows: list[Json]) -> Json:

@@ -15,7 +15,8 @@ from smallfirst.core.request import Request
 from smallfirst.core.spending import charge_timeouts
 from smallfirst.engines import asking, registry
 from smallfirst.engines.base import Hardware, Needs, Start
-from smallfirst.engines.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN, TIMEOUT, cure_for, failed_output
+from smallfirst.engines.faults import FAULTS, NOVEL, OF_THE_SERVER, RARE, SERVER_DOWN, TIMEOUT, cure_for, failed_output
+from smallfirst.students.engine import StudentEngine
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Model:
         self.name = registry.public_name(stage.model)
         self.unit: CostUnit = unit
         self.serving = serving
-        self.backend = backend_of(registry.load(stage.signature, hardware), stage.signature)
+        engine = StudentEngine(stage.student) if stage.student else registry.load(stage.signature, hardware)
+        self.backend = backend_of(engine, stage.signature)
         self.troubles = 0  # outputs in a row for which its server was down, or gave no signal
         self.latest_trouble = ""
         self._warned: set[str] = set()
@@ -91,7 +93,8 @@ class Model:
         then = "" if final else " Such outputs defer."
         if not output.error:
             fault = output.fault or ""
-            self.note(fault, f"{FAULTS.get(fault, fault)}.{then}")
+            # A student is expected to meet some inputs that it has not learned.
+            self.note(fault, None if fault in (RARE, NOVEL) else f"{FAULTS.get(fault, fault)}.{then}")
             return
         failure = output.failure or Failure("cannot take some inputs", 400)
         timed_out = output.fault == TIMEOUT
@@ -113,10 +116,10 @@ class Model:
             if not output.fault:
                 self.note("missing", f"{problem}. Such outputs defer.")
 
-    def note(self, fault: str, message: str) -> None:
+    def note(self, fault: str, message: str | None) -> None:
         if self.serving:
             self.serving.count_fault(self.name, fault)
-        if message not in self._warned:
+        if message and message not in self._warned:
             self._warned.add(message)
             log.warning(f"{self.name} {message}")
 

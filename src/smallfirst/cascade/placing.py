@@ -12,6 +12,7 @@ from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import Config
+from smallfirst.students.engine import StudentEngine
 
 
 def cost_unit(stages: Sequence[Stage], fitted_in: CostUnit | None) -> CostUnit:
@@ -25,6 +26,8 @@ def cost_unit(stages: Sequence[Stage], fitted_in: CostUnit | None) -> CostUnit:
 def placed(stage: Stage, config: Config, hardware: Hardware) -> Stage:
     """The stage with the place and the prices that models.toml gives its model."""
     prices = (stage.model in config and config[stage.model].prices) or stage.prices
+    if stage.student:
+        return replace(stage, prices=prices)
     signature = _signature(stage, config, hardware)
     if (server := signature.server) and server.api_key_env and stage.model not in config:
         log.info(f"Sending the key in {server.api_key_env} to {server.base_url or 'OpenAI'}.")
@@ -42,7 +45,9 @@ def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
     spec = registry.find_spec(stage.model, config)
     if not stage.signature:
         log.warning(f"{stage.model} was imported: the promise holds only if it runs as it did for those outputs.")
-        return registry.sign(spec, Decoding(), hardware)
+        # A chat's server needs no limit, and the last stage has nobody to defer a cut-off to.
+        unlimited = spec.engine == registry.REMOTE and not spec.completions and not stage.rule
+        return registry.sign(spec, Decoding(max_new_tokens=0) if unlimited else Decoding(), hardware)
     pinned = stage.signature.model_dump(include={"engine", "revision", "precision", "system", "extra", "completions"})
     located = registry.sign(
         spec.model_copy(update=pinned | spec.model_dump(include=set(pinned), exclude_defaults=True)),
@@ -65,7 +70,7 @@ def warn_of_lacking_signals(stages: Sequence[Stage]) -> None:
         for signal in stage.rule.signals if stage.rule else ():
             giver = following if signal.paid_call else stage
             assert giver.signature
-            engine = registry.engine_class(giver.signature.engine)
+            engine = StudentEngine if giver.student else registry.engine_class(giver.signature.engine)
             embedding = signal.needs_embeddings or signal.paid_call
             if signal.name in engine.lacks or (embedding and not engine.gives_embeddings):
                 log.warning(

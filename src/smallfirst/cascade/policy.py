@@ -18,6 +18,7 @@ from smallfirst.core.progress import log
 from smallfirst.core.settings import LABEL_TOKENS, kind_of
 from smallfirst.core.signature import Signature
 from smallfirst.core.text import count
+from smallfirst.engines.faults import UNANSWERED
 from smallfirst.recording.replay import Replay
 
 CUT_BY_DESIGN = 0.05  # of the last model's outputs
@@ -25,7 +26,7 @@ SETTING_ROWS = 30
 
 
 class Policy(Stored):
-    """An error, a refusal and invalid JSON always defer, as does a signal that the rule needs and lacks.
+    """An error, a refusal, invalid JSON and what a student has not learned always defer, as does a missing signal.
 
     So does a cut-off, unless the limit was `cut_off_within` tokens or fewer. None accepts every cut-off, which is
     how cascades of format 1 were tested.
@@ -46,7 +47,7 @@ class Policy(Stored):
 
     def judged(self, outputs: Outputs, limits: Floats, wants_json: Mask) -> Outputs:
         """The outputs with the unacceptable ones marked. `limits` is infinite where there was none."""
-        rejected = outputs.has("error") | outputs.equals("fault", "refusal")
+        rejected = outputs.has("error") | outputs.equals("fault", *UNANSWERED)
         rejected |= outputs.equals("finish_reason", "content_filter")
         rejected |= outputs.equals("finish_reason", "length") & ~self.accepts_cut_off(limits)
         structured = (wants_json & outputs.has("text")) | outputs.has("tool_calls")

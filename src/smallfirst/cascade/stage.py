@@ -10,6 +10,7 @@ from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
 from smallfirst.rules.base import Rule
 from smallfirst.rules.router import RouteOnly, Router
+from smallfirst.students.engine import StudentModel
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,29 @@ class Stage:
     rule: Rule | None = None
     threshold: Threshold | None = None
     skip: Skip | None = None
+    student: StudentModel | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """A pure router's threshold is its proxy's."""
         cut = self.skip.threshold if self.skip and isinstance(self.rule, RouteOnly) else self.threshold
-        found: dict[str, Any] = {"model": self.model, "rule": self.rule and self.rule.name}
-        found |= {"threshold": cut and cut.score, "tie": cut.tie if cut else 0.0}
+        described: dict[str, Any] = {"model": self.model, "rule": self.rule and self.rule.name}
+        described |= {"threshold": cut and cut.score, "tie": cut.tie if cut else 0.0}
         if skip := self.skip:
-            found["skip"] = {"target": skip.router.target, "threshold": skip.threshold.score, "tie": skip.threshold.tie}
-        return found
+            described["skip"] = {
+                "target": skip.router.target,
+                "threshold": skip.threshold.score,
+                "tie": skip.threshold.tie,
+            }
+        if self.student:
+            saved = self.student.saved.student
+            encoder = saved.encoder
+            described["student"] = {
+                "encoder": encoder and encoder.name,
+                "revision": encoder and encoder.revision,
+                "tuned": bool(encoder and encoder.tuned_graph),
+                "ngrams": saved.kernel.ngram_share > 0,
+                "answers": len(saved.labels),
+                "learned_rows": saved.learned_rows,
+                "price_per_hour": self.prices and self.prices.per_hour,
+            }
+        return described

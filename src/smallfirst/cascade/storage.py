@@ -32,10 +32,12 @@ from smallfirst.engines.spec import Config
 from smallfirst.proxies.saved import Saved as SavedProxy
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
+from smallfirst.students.engine import SavedStudentModel, StudentModel
 
 FILE = "cascade.json"
 FORMAT_1_POLICY = Policy(cut_off_within=None)
 PROXY = "proxy."  # the prefix of its arrays
+STUDENT = "student."
 
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -54,6 +56,7 @@ class SavedStage(Stored):
     threshold: Finite | None = None
     tie: Share = 0.0
     skip: SavedSkip | None = None
+    student: SavedStudentModel | None = None
     signature: Signature | None = None
     prices: Prices | None = None
     state: dict[str, Any] = {}
@@ -130,7 +133,7 @@ def fingerprint(fitted: Fitted, config: Config) -> str:
         if not stage.signature and stage.model in config
     ]
     asking = [] if fitted.policy == FORMAT_1_POLICY else [fitted.policy.model_dump(), fitted.form.model_dump()]
-    weights = {name: array.tolist() for name, array in arrays.items()}
+    weights = arrays_name(arrays) if asking else {name: array.tolist() for name, array in arrays.items()}
     return digest(stages, fitted.template.model_dump(), weights, located, *asking)
 
 
@@ -161,12 +164,22 @@ def _saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, 
             threshold=stage.threshold.score if stage.threshold else None,
             tie=stage.threshold.tie if stage.threshold else 0.0,
             skip=_saved_skip(stage.skip, arrays) if stage.skip else None,
+            student=_saved_student(stage.student, arrays) if stage.student else None,
             signature=stage.signature,
             prices=stage.prices,
             state=split_state(stage.rule.state(), str(index), arrays) if stage.rule else {},
         )
         for index, stage in enumerate(stages)
     )
+
+
+def _saved_student(student: StudentModel, arrays: Arrays) -> SavedStudentModel:
+    arrays.update({STUDENT + key: array for key, array in student.arrays.items()})
+    return student.saved
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {key.removeprefix(prefix): array for key, array in arrays.items() if key.startswith(prefix)}
 
 
 def _saved_skip(skip: Skip, arrays: Arrays) -> SavedSkip:
@@ -176,8 +189,7 @@ def _saved_skip(skip: Skip, arrays: Arrays) -> SavedSkip:
 
 
 def _restored_skip(saved: SavedSkip, arrays: Arrays) -> Skip:
-    of_proxy = {key.removeprefix(PROXY): array for key, array in arrays.items() if key.startswith(PROXY)}
-    return Skip(Router(saved.proxy, of_proxy, saved.price), Threshold(saved.threshold, saved.tie))
+    return Skip(Router(saved.proxy, _under(PROXY, arrays), saved.price), Threshold(saved.threshold, saved.tie))
 
 
 def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str], folder: Path) -> Stage:
@@ -191,4 +203,5 @@ def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str],
     rule = make_rule(saved.rule)
     rule.restore(join_state(saved.state, arrays))
     skip = _restored_skip(saved.skip, arrays) if saved.skip else None
-    return Stage(saved.model, saved.signature, saved.prices, rule, Threshold(saved.threshold, saved.tie), skip)
+    student = StudentModel(saved.student, _under(STUDENT, arrays)) if saved.student else None
+    return Stage(saved.model, saved.signature, saved.prices, rule, Threshold(saved.threshold, saved.tie), skip, student)

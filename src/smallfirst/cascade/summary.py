@@ -17,6 +17,7 @@ from smallfirst.core.text import count, percent, shown, table
 from smallfirst.recording.left_out import LeftOut
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.router import RouteOnly
+from smallfirst.students.engine import STUDENT
 
 Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows"]
 
@@ -116,7 +117,9 @@ class Measured(Stored):
         ]
         text = table([f"on {count(self.rows, 'row')}", measure, "cost", "deferred"], rows)
         if self.missing_signals:
-            text += f"\n{count(self.missing_signals, 'output')} deferred for want of a signal."
+            taught = any(stage.model == STUDENT for stage in self.stages)
+            why = "as unfamiliar, too rare to learn, or without a signal" if taught else "for want of a signal"
+            text += f"\n{count(self.missing_signals, 'output')} deferred {why}."
         if self.proxy and self.proxy.cost_share is None:
             seconds = format_cost(self.proxy.seconds, "seconds")
             text += f"\nBeside that cost, the proxy takes {seconds} for each input. Price it with `fit --proxy-cost`."
@@ -213,6 +216,10 @@ class Summary(Stored):
             table(["model", "rule", "defers below", "sees", "answers", "share of cost"], rows, left=2),
             str(self.expected),
         ]
+        for stage in stages:
+            if stage.student:
+                price = stage.prices.per_hour if stage.prices and self.expected.cost_unit == "money" else None
+                parts.append(textwrap.fill(stage.student.described(price), 100, break_on_hyphens=False))
         if repeats := self._repeats():
             parts.append(textwrap.fill(repeats, 100, break_on_hyphens=False))
         if self.alternatives:

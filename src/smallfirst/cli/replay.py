@@ -54,6 +54,12 @@ def fit(
     seed: o.Seed = 0,
     group: o.Group = None,
     distinct: Annotated[bool, Option("--distinct", help="Keep one row for each input, if repeats are copies.")] = False,
+    student: Annotated[
+        str | None, Option(help="auto, none, ngrams or an encoder. By default auto, if there is one model.")
+    ] = None,
+    tune: Annotated[bool, Option("--tune", help="Fine-tune the student's encoder. Needs torch.")] = False,
+    student_price: Annotated[float | None, Option(help="An hour of this machine. Default: 0.05 a core.")] = None,
+    since: Annotated[str | None, Option(metavar="WHEN", help="Only rows from a date, or an age such as 14d.")] = None,
 ) -> None:
     """Find the cheapest cascade that keeps a stated quality."""
     from smallfirst.core.files import require_own_folder
@@ -74,6 +80,10 @@ def fit(
         seed=seed,
         group=group,
         distinct=distinct,
+        student=student,
+        tune=tune,
+        student_price=student_price,
+        since=since,
     )
     cascade.save(out)
     show(cascade, as_json)

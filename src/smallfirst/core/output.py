@@ -64,6 +64,7 @@ class Output:
     encoder_embedding: Sequence[float] | None = None  # the same for the encoder, where there is one
     first_embedding: Sequence[float] | None = None  # the first output position after the first decoder layer
     start_seconds: float | None = None  # the part of `seconds` that produced `first_embedding`
+    overlong: bool | None = None  # whether the model read only a part of the input, where it can do so
 
     # These are not stored.
     failure: Failure | None = None

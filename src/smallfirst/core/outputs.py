@@ -34,6 +34,7 @@ SCHEMA = pa.schema(
         "encoder_embedding": pa.large_list(pa.float32()),
         "first_embedding": pa.large_list(pa.float32()),
         "start_seconds": pa.float64(),
+        "overlong": pa.bool_(),
     }
 )
 
@@ -131,8 +132,11 @@ class Outputs:
             matching &= self._selected(present).to_numpy()
         return matching
 
-    def equals(self, name: str, text: str) -> Mask:
-        return np.asarray(pc.equal(self.column(name), text).fill_null(False).to_numpy())
+    def equals(self, name: str, *texts: str) -> Mask:
+        """The rows in which a column holds one of `texts`."""
+        if self._table[name].null_count == len(self._table):
+            return np.zeros(len(self), dtype=bool)
+        return np.asarray(pc.is_in(self.column(name), pa.array(texts)).to_numpy())
 
     def unacceptable(self) -> Mask:
         """The rows that failed, or that a policy has rejected."""

@@ -5,6 +5,11 @@ from collections import Counter
 from smallfirst.core.output import Failure, Output
 from smallfirst.core.progress import log
 
+# Why a student cannot answer.
+RARE = "rare"
+NOVEL = "novel"
+OTHER_TASK = "other-task"
+
 FAULTS = {
     "missing": "gives no log-probs. Upgrade the server, or switch them on in it. Ollama has them for chat only, vLLM "
     "drops them under include_reasoning: false, and whisper-1 has none",
@@ -19,11 +24,13 @@ FAULTS = {
     "tool-call": "gives no log-probs for tool calls. vLLM does give them",
     "refusal": "refuses some inputs",
     "json": "writes invalid JSON. Use a server that enforces response_format, or raise the limit on tokens",
+    OTHER_TASK: "gets requests without the instructions, tools or response format that it learned under",
 }
 CUT_OFF = "reaches the limit on tokens. Raise the limit, if that is common"
 # The faults of a failed request, where the input was not to blame.
 SERVER_DOWN = "server"
 TIMEOUT = "timeout"
+UNANSWERED = ("refusal", RARE, NOVEL, OTHER_TASK)  # whatever the rule says
 OF_THE_SERVER = ("missing", "refused", "invalid", "speculative", "reasoning", "marker")  # and not of one input
 
 

@@ -15,6 +15,7 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.students.replaying import examples_in, student_outputs, with_student
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,7 +40,10 @@ class Check:
 
 def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay, Outcome]:
     stages, fitted = cascade.fitted.stages, cascade.expected
-    names = [*(stage.model for stage in stages if stage.model != fitted.large_model), fitted.large_model]
+    names = [
+        *(stage.model for stage in stages if stage.model != fitted.large_model and not stage.student),
+        fitted.large_model,
+    ]
     replay = _rows(load_replay(path, names, fitted.cost_unit), split, path)
     _require_same_settings(cascade, replay)
     if np.isin(cascade.fitted.rows, replay.ties).any():
@@ -48,6 +52,11 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
         if router.learned(replay).any():
             log.warning("Some of these rows are ones that the proxy learned from, so this is no independent check.")
         replay = router.on(Reader(path), replay, cascade.loader.hardware)
+    for stage in stages:
+        if stage.student:
+            examples = examples_in(replay)
+            outputs = student_outputs(stage.student, examples)
+            replay = with_student(replay, examples, outputs, stage.student, stage.prices)
     unfitted = ~fitted_rows(replay, cascade.fitted.summary.settings, stages[0].signature)
     bypass = Bypass(unfitted, fitted.large_model)
     return replay, Replayed(cascade.fitted.policy.applied(replay)).outcome(stages, bypass)

@@ -4,14 +4,16 @@ Rows are draws from the traffic, so they are cut at random, and a frequent input
 future. Where the user names groups, each group is one draw.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
+from smallfirst.core.when import When, format_moment, parse_when
 from smallfirst.fitting.margins import Margins
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
@@ -40,6 +42,21 @@ def distinct_inputs(replay: Replay) -> Replay:
     order = np.lexsort((~replay.random, replay.in_split("test")))
     _, first = np.unique(replay.ties[order], return_index=True)
     return replay.take(np.isin(np.arange(len(replay)), order[first]))
+
+
+def since(replay: Replay, when: When) -> Replay:
+    """The rows from that moment on. One without a time may be older, and is left out."""
+    moment = parse_when(when)
+    times = replay.examples["time"].cast(pa.int64()).to_numpy() / 1e6
+    if np.isnan(times).all():
+        raise SmallfirstError("--since needs the time of each row, and this recording has none. Drop it.")
+    if not (times >= moment).any():
+        latest = format_moment(float(np.nanmax(times)))
+        raise SmallfirstError(f"No row is from {format_moment(moment)} or later. The latest is from {latest}.")
+    recent = replay.take(times >= moment)
+    log.info(f"Fitting on {len(recent):,} of {len(replay):,} rows, from {format_moment(moment)} on.")
+    # The counts of settings are of all the traffic, so they are taken from these rows instead.
+    return replace(recent, manifest=recent.manifest.model_copy(update={"traffic": None}))
 
 
 def fitting_rows(replay: Replay) -> tuple[Replay, Mask]:

@@ -1,5 +1,7 @@
 """From a recording and a target to a cascade."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from smallfirst.cascade.cascade import Cascade
@@ -10,7 +12,7 @@ from smallfirst.cascade.replayed import Outcome, seen_by
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
-from smallfirst.core.arrays import Floats
+from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import forecast
@@ -19,6 +21,7 @@ from smallfirst.fitting.chain import Chain
 from smallfirst.fitting.cut import fitting_rows, why_proxy_is_untestable
 from smallfirst.fitting.margins import Margins
 from smallfirst.fitting.procedure import Candidates, Procedure
+from smallfirst.fitting.student import StudentOptions, Taught, teach
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
@@ -27,6 +30,8 @@ from smallfirst.rules.learning import MAX_LEARNING_ROWS
 from smallfirst.rules.registry import lacking
 from smallfirst.rules.router import RouteOnly, Router
 from smallfirst.stats.folds import portion
+from smallfirst.students.engine import STUDENT
+from smallfirst.students.labels import NothingToLearn
 
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
@@ -34,24 +39,54 @@ REMEMBERED_SCORES = 4096
 TRUNCATED_SHARE = 0.02
 
 
-def fit_cascade(replay: Replay, target: Target, rule: Rule, seed: int, router: Router | None = None) -> Cascade:
+def fit_cascade(
+    replay: Replay,
+    target: Target,
+    rule: Rule,
+    seed: int,
+    router: Router | None = None,
+    student: StudentOptions | None = None,
+) -> Cascade:
     """With a router, the replay holds its scores."""
-    _require_fittable(replay, rule, router)
+    _require_fittable(replay, rule, router, student)
     require_real_baseline(replay, target)
     replay, settings = with_common_settings(replay)
     policy = Policy.for_traffic(replay)
     rows, may_learn = fitting_rows(policy.applied(replay))
     hint_at_order(rows)
-    procedure = Procedure(rows, may_learn, rule, router, seed)
+    if router and student and why_proxy_is_untestable(router, rows, target):
+        log.warning(f"The proxy is left out. {why_proxy_is_untestable(router, rows, target)}")
+        router = None
+    taught = _taught(rows, may_learn, student, policy, router, seed) if student else None
+    procedure = Procedure(
+        taught.rows if taught else rows, may_learn, rule, router, seed, taught.cut if taught else None
+    )
+    _require_signals(procedure.rows, rule)
     chain = procedure.best_chain(target)
     _say_what_was_not_used(procedure, chain, target)
-    stages = chain.stages(rows)
+    stages = chain.stages(procedure.rows)
+    if taught:
+        stages = [replace(stage, student=taught.model) if stage.model == STUDENT else stage for stage in stages]
     outcome = procedure.prepare(target).source.outcome(stages)
     summary = _summary(procedure, chain, target, outcome).model_copy(update={"settings": settings})
+    if taught:  # not all of its rows have an output out of fold
+        summary = summary.model_copy(update={"rows": len(rows), "learning_rows": taught.learning_rows})
     form = RequestForm.of(Reader(rows.path)) if rows.path else RequestForm()
     remembered = np.unique(rows.ties)[:REMEMBERED_ROWS]
     scores = _first_scores(stages, outcome, seed)
     return Cascade(Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form))
+
+
+def _taught(
+    rows: Replay, may_learn: Mask, student: StudentOptions, policy: Policy, router: Router | None, seed: int
+) -> Taught | None:
+    try:
+        return teach(rows, may_learn, student, policy, router, seed)
+    except NothingToLearn as reason:
+        if len(rows.models) == 1:
+            raise
+        log.warning(f"The student is left out. {reason}")
+        return None
 
 
 def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcome) -> Summary:
@@ -127,11 +162,13 @@ def _first_scores(stages: list[Stage], outcome: Outcome, seed: int) -> Floats:
     return np.sort(scores.astype(np.float32))
 
 
-def _require_fittable(replay: Replay, rule: Rule, router: Router | None) -> None:
+def _require_fittable(replay: Replay, rule: Rule, router: Router | None, student: StudentOptions | None) -> None:
     if isinstance(rule, RouteOnly) and not router:
         raise SmallfirstError("The rule proxy needs a proxy. Give one with --proxy.")
-    if len(replay.models) < 2:
-        raise SmallfirstError("A cascade needs two models, and there is one. Record another with -m.")
+    if len(replay.models) < 2 and not student:
+        raise SmallfirstError(
+            "A cascade needs two models, and there is one. Record another with -m, or drop --student none."
+        )
     if replay.unit is None:
         raise SmallfirstError(
             "fit needs the cost of every output, and some have neither a cost nor seconds. "
@@ -139,6 +176,9 @@ def _require_fittable(replay: Replay, rule: Rule, router: Router | None) -> None
         )
     if not replay.cost[-1].any():
         raise SmallfirstError(f"{replay.models[-1].name} costs nothing, so there is nothing to save. Mend its cost.")
+
+
+def _require_signals(replay: Replay, rule: Rule) -> None:
     reasons = [lacking(rule, seen_by(rule, replay, model, -1)) for model in range(len(replay.models) - 1)]
     if all(reasons) and not isinstance(rule, Auto):
         raise SmallfirstError(f"The rule {rule.name} {reasons[0]}, and the recording has none. Choose another --rule.")

@@ -17,6 +17,13 @@ from smallfirst.fitting.search import Trials, search
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.base import Rule
 from smallfirst.rules.router import RouteOnly, Router
+from smallfirst.students.engine import STUDENT
+
+
+def can_answer_all(chain: Chain, replay: Replay) -> bool:
+    """A student needs a model behind it, for the inputs that are unlike any that it learned."""
+    signature = replay.models[chain.models[-1]].signature
+    return not signature or signature.engine != STUDENT
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class Candidates:
         gates = self.gates
         if route and not any(isinstance(gate.rule, RouteOnly) for gate in gates):
             gates = [*gates, *fit_gates(RouteOnly(), self.typical, self.seed, per_cost=False)]
-        return search(gates, self.typical, route)
+        trials = search(gates, self.typical, route)
+        return trials.only([can_answer_all(chain, self.typical) for chain in trials.chains])
 
 
 @dataclass(frozen=True)
@@ -57,9 +65,21 @@ class Prepared:
 
 
 class Procedure:
-    """Fits one set of rows to any target. Targets that call for the same cut share its work."""
+    """Fits one set of rows to any target. Targets that call for the same cut share its work.
 
-    def __init__(self, rows: Replay, may_learn: Mask, rule: Rule, router: Router | None, seed: int) -> None:
+    Where the first model is a student, `taught` is the cut that it was trained under.
+    """
+
+    def __init__(
+        self,
+        rows: Replay,
+        may_learn: Mask,
+        rule: Rule,
+        router: Router | None,
+        seed: int,
+        taught: cutting.Cut | None = None,
+    ) -> None:
+        self.taught = taught
         self.rows = rows
         self.may_learn = may_learn
         self.rule = rule
@@ -71,11 +91,13 @@ class Procedure:
     def prepare(self, target: Target) -> Prepared:
         untestable = self.router and cutting.why_proxy_is_untestable(self.router, self.rows, target)
         router = None if untestable else self.router
-        share = cutting.learning_share(self.rows, self.rule, target, routed=router is not None)
+        share = 0 if self.taught else cutting.learning_share(self.rows, self.rule, target, routed=router is not None)
         per_cost = target.kind != "defer"
         key = (share, router is not None, per_cost)
         if key not in self._prepared:
-            if router:
+            if self.taught:
+                cut = self.taught
+            elif router:
                 cut = cutting.cut_around(router, self.rows, self.may_learn, share, self.seed)
             else:
                 cut = cutting.cut(self.rows, self.may_learn, share, self.seed)
@@ -92,7 +114,7 @@ class Procedure:
         prepared = self.prepare(target)
         if not target.confidence:
             return best_within(prepared.candidates.trials, prepared.candidates.typical, prepared.source, target)
-        line = self._line(prepared, target)
+        line = [chain for chain in self._line(prepared, target) if can_answer_all(chain, self.rows)]
         return cheapest_that_passes(line, prepared.source, target, self.seed, prepared.cut.untested) or self.large
 
     def _line(self, prepared: Prepared, target: Target) -> list[Chain]:

@@ -7,6 +7,7 @@ rate at once, so the work grows with the cube of the number of models and not wi
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -31,6 +32,10 @@ class Trials:
     product: Floats  # of the quality and the last model's
     deferred: Floats  # by the first stage
     cost: Floats
+
+    def only(self, kept: Sequence[bool]) -> "Trials":
+        means = {name: values[list(kept)] for name, values in vars(self).items() if name != "chains"}
+        return Trials(list(compress(self.chains, kept)), **means)
 
 
 def _lowest(ranking: Ranking, number: int) -> Mask:

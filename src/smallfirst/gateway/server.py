@@ -123,7 +123,8 @@ def _gateway(served: Fitted | Sequence[Stage], settings: Settings, stack: ExitSt
     metric = make_metric(name, summary.labels if summary else (), means.device, means.config) if name else None
     capture = None
     if writer:
-        prepare(writer, everyone, fitted.template if fitted else Template())
+        # A student belongs to its cascade. Fitting on this traffic trains a new one.
+        prepare(writer, [stage for stage in everyone if not stage.student], fitted.template if fitted else Template())
         scored_by = settings.metric or (name if name != "choice" else None)
         capture = Capture(writer, scored_by, means, meters, identity(fitted) if fitted else None)
         stack.callback(capture.close)

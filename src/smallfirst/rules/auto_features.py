@@ -10,7 +10,7 @@ from smallfirst.core.outputs import Outputs
 from smallfirst.core.ragged import Ragged
 from smallfirst.rules.features import margins, probabilities
 
-OPTIONAL = ("text", "input_tokens", "finish_reason", "runner_up_logprobs", "entropies")
+OPTIONAL = ("text", "input_tokens", "finish_reason", "runner_up_logprobs", "entropies", "overlong")
 LEVELS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 MAX_ANSWER_LENGTH = 80
 
@@ -32,6 +32,8 @@ def features(outputs: Outputs, available: Collection[str]) -> Floats:
         columns += [entropy.mean(), entropy.sum(), entropy.quantiles([1])[:, 0], _ends(entropy)[0]]
     if "finish_reason" in available:
         columns.append(np.array([reason == "length" for reason in outputs.values("finish_reason")], dtype=np.float64))
+    if "overlong" in available:
+        columns.append(outputs.numbers("overlong"))
     if "text" in available:
         columns.append(np.array([_repetition(text) for text in outputs.values("text")]))
     return np.column_stack(columns)

@@ -1,0 +1,134 @@
+"""Training a student on the learning rows, and adding it to the models that `fit` chooses among."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from smallfirst.cascade.policy import Policy
+from smallfirst.core.arrays import Mask
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.output import Output
+from smallfirst.core.prices import Prices
+from smallfirst.core.progress import log
+from smallfirst.engines.devices import cores
+from smallfirst.engines.faults import OTHER_TASK
+from smallfirst.fitting import cut as cutting
+from smallfirst.recording.recording import Reader
+from smallfirst.recording.replay import Replay
+from smallfirst.rules.router import Router
+from smallfirst.students.answers import labels_of
+from smallfirst.students.engine import STUDENT, StudentModel, outputs_of, text_for
+from smallfirst.students.labels import NothingToLearn
+from smallfirst.students.reading import Reading
+from smallfirst.students.replaying import answers_repeat, examples_in, student_outputs, targets, with_student
+from smallfirst.students.training import train_student
+
+TESTED_PER_ROOT = 16  # rows that test, for the root of all rows: a test gains less from more than a student does
+MAX_TESTED = 10_000
+CORE_HOUR = 0.05  # about what a rented core costs, in dollars
+
+
+@dataclass(frozen=True)
+class StudentOptions:
+    """`encoder` is `auto`, `ngrams`, a name on the hub or a folder. `price` is for an hour of this machine."""
+
+    encoder: str = "auto"
+    tune: bool = False
+    price: float | None = None
+
+    @classmethod
+    def of(cls, replay: Replay, student: str | None, tune: bool, price: float | None) -> "StudentOptions | None":
+        """A student is the default only where there is no other model to put first."""
+        if price is not None and not 0 <= price < math.inf:
+            raise SmallfirstError(f"--student-price is {price:g}. Give the price of an hour, such as 0.1.")
+        name = student.casefold() if student and student.casefold() in ("auto", "none", "ngrams") else student
+        if name == "none" and (tune or price is not None):
+            raise SmallfirstError("--student none leaves nothing to tune or to price. Drop one of the flags.")
+        if name is None and len(replay.models) > 1 and not tune and price is None:
+            if _has_texts(replay) and answers_repeat(replay):
+                log.info(f"The answers of {replay.models[-1].name} repeat, so --student auto may save more.")
+            return None
+        return None if name == "none" else cls(name or "auto", tune, price)
+
+
+@dataclass(frozen=True)
+class Taught:
+    """`rows` have the student as their first model. On the learning side its outputs are out of fold."""
+
+    model: StudentModel
+    rows: Replay
+    cut: cutting.Cut
+    learning_rows: int
+
+
+def _has_texts(replay: Replay) -> bool:
+    table = next(Reader(replay.path).chunks("examples", ["prompt", "messages"])) if replay.path else None
+    return table is not None and any(column.null_count < len(table) for column in table.columns)
+
+
+def teach(
+    rows: Replay, may_learn: Mask, options: StudentOptions, policy: Policy, router: Router | None, seed: int
+) -> Taught:
+    """Raises `NothingToLearn` where no student can be trained."""
+    if any(model.name == STUDENT for model in rows.models):
+        raise SmallfirstError(
+            f"A recorded model is called {STUDENT} too. Leave it out with -m, or give --student none."
+        )
+    if not _has_texts(rows):
+        raise NothingToLearn(f"A student learns from texts, and {rows.path} has none. Add a small model instead.")
+    learning, tested, untested = _cut(rows, may_learn, router, seed)
+    used = rows.take(learning | tested)
+    tested = tested[learning | tested]
+    examples = examples_in(used)
+    references, sound = targets(used, examples)
+    learners = np.flatnonzero(~tested).tolist()
+    reading = Reading.of([examples[row] for row in learners])
+    texts = {row: text for row in learners if (text := text_for(reading, examples[row])) is not None}
+    labels = labels_of([references[row][0] if sound[row] else None for row in texts])
+    taught = np.array(list(texts), dtype=np.int64)
+    trained = train_student(
+        list(texts.values()), labels, used.clusters[taught], encoder=options.encoder, tune=options.tune, seed=seed
+    )
+    model = StudentModel.of(trained.student, reading)
+
+    testers = np.flatnonzero(tested).tolist()
+    outputs = dict(zip(testers, student_outputs(model, [examples[row] for row in testers]), strict=True))
+    seconds = float(np.mean([output.seconds or 0.0 for output in outputs.values()]))
+    judged = taught[trained.rows].tolist()
+    out_of_fold = dict(zip(judged, outputs_of(trained.out_of_fold, [examples[row] for row in judged]), strict=True))
+    # Rows of another task keep their share among those that have an honest output.
+    foreign = [row for row in learners if row not in texts]
+    out_of_fold |= {row: Output("", fault=OTHER_TASK) for row in foreign[: len(foreign) * len(judged) // len(texts)]}
+    outputs |= {row: replace(output, seconds=seconds) for row, output in out_of_fold.items()}
+
+    kept = np.isin(np.arange(len(used)), list(outputs))
+    order = np.flatnonzero(kept).tolist()
+    prices = Prices(per_hour=CORE_HOUR * cores() if options.price is None else options.price)
+    whole = with_student(
+        used.take(kept), [examples[row] for row in order], [outputs[row] for row in order], model, prices
+    )
+    whole = policy.applied(whole)
+    return Taught(
+        model, whole, cutting.Cut(whole.take(~tested[kept]), whole.take(tested[kept]), untested), len(learners)
+    )
+
+
+def _cut(rows: Replay, may_learn: Mask, router: Router | None, seed: int) -> tuple[Mask, Mask, float]:
+    """The rows that learn, those that test, and the share of traffic that cannot be tested. It reads no quality."""
+    draws = int(rows.random.sum())
+    share = 1 - min(draws / 2, TESTED_PER_ROOT * math.sqrt(draws), MAX_TESTED) / draws
+    if router:
+        cut = cutting.cut_around(router, rows, may_learn, share, seed)
+    else:
+        cut = cutting.cut(rows, may_learn, share, seed)
+    if cut.learning is None or not len(cut.tested):
+        raise NothingToLearn(
+            "There are too few rows or groups for a student to learn from some and be tested on others."
+        )
+
+    def among(side: Replay) -> Mask:
+        return np.asarray(pc.is_in(rows.examples["id"], side.examples["id"].combine_chunks()).to_numpy())
+
+    return among(cut.learning), among(cut.tested), cut.untested
