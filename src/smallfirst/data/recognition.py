@@ -32,12 +32,13 @@ _VALUE = re.compile(
     r"|\b(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tue|Wed|Thu|Fri|Sat|Sun|January|February|March|April|May|June"
     r"|July|August|September|October|November|December|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)\b"
 )
+_BETWEEN_SENTENCES = re.compile(r"\n| (?<=[a-z]{4}[.!?] )")  # and not after Dr. or Prof.
 _RUN_OF_MASKS = re.compile(r"\0(?: (?:(?:at|of|on|the) )?\0)+")
 _CAPITALISED = r"(?:(?:Mrs?|Ms|Dr|Prof|[A-Z])\. )?\b[^\W\d_a-zß-ÿа-џ\u2e80-\ud7ff][\w'’-]*"
 _NAME = re.compile(rf"{_CAPITALISED}(?: (?:(?:van|von|de|del|der|da|di|la|bin|al) )*{_CAPITALISED})*")
 _SENTENCE_START = re.compile(r"(?:\A|[.!?:\n]|\0\))[\s*#>-]*\Z")
 _AFTER_A_NAME = re.compile(r" (?:is|has|was|will|wrote|asks|says)\b|[,.;)]|[ \t]*(?:\n|\Z)")
-_LIST_BEFORE = re.compile(r"(?:\b[A-Z][\w-]*[\"'`]?(?:,| or|, or| ?[/|]) ?[\"'`]?|\n *[-*•] )\Z")
+_LIST_BEFORE = re.compile(r"(?:\b[A-Z][\w-]*[\"'`]?(?:,| or|, or| ?[/|]) ?[\"'`]?|\A *[-*•] )\Z")
 _LIST_AFTER = re.compile(r"[\"'`]?(?:, [\"'`]?[A-Z][\w -]*[\"'`]?(?:,| or| and)| or [\"'`]?[A-Z]| ?[/|] ?[A-Z])")
 _OPENING = re.compile(r"[^\n:]{1,400}:|[^\n]{1,400}[.?](?=\s*\n)")
 # To translate into another language, or to answer in another format, is another task.
@@ -52,9 +53,14 @@ _UNTELLING = frozenset("a an and are as for helpful in is of please the this to 
 @lru_cache(maxsize=256)
 def wording_of(instructions: str) -> tuple[str, ...]:
     """The words of a text, with one mask for each run of dates, numbers, addresses and names."""
-    text = _VALUE.sub(MASK, instructions[:READ_CHARACTERS])
-    words = _WORD.findall(_NAME.sub(_mask_name, text).casefold())
-    return tuple(_RUN_OF_MASKS.sub(MASK, " ".join(words)).split())
+    words = " ".join(map(_masked, _BETWEEN_SENTENCES.split(instructions[:READ_CHARACTERS])))
+    return tuple(_RUN_OF_MASKS.sub(MASK, " ".join(words.split())).split())
+
+
+@lru_cache(maxsize=2048)
+def _masked(sentence: str) -> str:
+    """Most sentences of a prompt stay the same when a date in it changes, so each is masked once."""
+    return " ".join(_WORD.findall(_NAME.sub(_mask_name, _VALUE.sub(MASK, sentence)).casefold()))
 
 
 def _mask_name(match: re.Match[str]) -> str:
