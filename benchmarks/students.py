@@ -1,0 +1,262 @@
+"""Students: how much they defer beside TRACER, whether the promise holds, and how fast they are."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+import smallfirst as sf
+from benchmarks.common import arguments, hardware, markdown, parser, timed
+from benchmarks.peers.tracer import tracer_answers
+from smallfirst.cascade.replayed import Replayed
+from smallfirst.encoders.language import REVISIONS, pick_encoder
+from smallfirst.encoders.sentence import Encoded, SentenceEncoder
+from smallfirst.encoders.tokens import padded
+from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.student import StudentOptions
+from smallfirst.recording.replay import load_replay
+from smallfirst.rules.registry import make_rule
+from smallfirst.students.answers import meaning
+from smallfirst.students.replaying import examples_in, student_outputs, with_student
+from tests.support.helpers import read_lines, write_lines
+from tests.support.logs import write_litellm_log
+from tests.support.resampling import TARGET, drawn
+
+MODELS = {"banking77_deepseek": "deepseek-v4.1-flash", "headlines": "gpt-4o"}
+SIZES = [("banking77_deepseek", 2000), ("banking77_deepseek", 8000), ("headlines", 2000), ("headlines", 7499)]
+UNSEEN = 2500
+COST = 0.0004
+
+
+def pairs_of(given, name, seed=0):
+    """Texts and the large model's answers, shuffled."""
+    lines = read_lines(given.data / "recorded" / f"{name}.jsonl")
+    order = np.random.default_rng(seed).permutation(len(lines))
+    return [(lines[row]["prompt"], lines[row]["outputs"][MODELS[name]]["text"]) for row in order]
+
+
+def recording_of(pairs, folder, fitted_on=None):
+    lines = [
+        {"prompt": text, "split": "test" if fitted_on and row >= fitted_on else "train"}
+        | {"outputs": {"large": {"text": answer, "cost": COST}}}
+        for row, (text, answer) in enumerate(pairs)
+    ]
+    return sf.import_(write_lines(folder / "lines.jsonl", lines), folder / "recording", metric="exact")
+
+
+@contextmanager
+def remembering_vectors():
+    """The frozen encoder reads each text once, however many fits see it. Nothing is timed meanwhile."""
+    known = {}
+    encode = SentenceEncoder.encode
+
+    def remembered(encoder, texts, advance=None):
+        new = list(dict.fromkeys(text for text in texts if text not in known))
+        known.update(zip(new, zip(*vars(encode(encoder, new)).values(), strict=True), strict=True))
+        return Encoded(*map(np.array, zip(*(known[text] for text in texts), strict=True)))
+
+    with patch.object(SentenceEncoder, "encode", remembered):
+        yield
+
+
+def english_encoder(texts):
+    name = pick_encoder(texts)
+    return SentenceEncoder.load(name, REVISIONS.get(name))
+
+
+def ours(given, pairs, rows, seed, tune):
+    with tempfile.TemporaryDirectory() as folder:
+        recording = recording_of(pairs, Path(folder), rows)
+        checked = sf.check(sf.fit(recording, keep=0.95, seed=seed, tune=tune), recording)
+    return checked.deferral_rate, checked.quality
+
+
+def theirs(given, pairs, rows, seed, tune):
+    texts = [text for text, _ in pairs]
+    labels = [meaning(answer) for _, answer in pairs]
+    vectors = english_encoder(texts).encode(texts).vectors
+    answers = tracer_answers(
+        given.out / "tracer", texts[:rows], labels[:rows], vectors[:rows], vectors[rows:], seed=seed
+    )
+    answers = answers or [None] * (len(pairs) - rows)
+    agreeing = [answer in (None, label) for answer, label in zip(answers, labels[rows:], strict=True)]
+    return answers.count(None) / len(answers), np.mean(agreeing)
+
+
+def _deferral(given, side, sizes, tune=False):
+    table = []
+    for name, rows in sizes:
+        results = []
+        for seed in range(given.seeds):
+            results.append(side(given, pairs_of(given, name, seed)[: rows + UNSEEN], rows, seed, tune))
+            print(name, rows, seed, results[-1], file=sys.stderr, flush=True)
+        deferred, agreement = np.array(results).T
+        spread = f"{deferred.mean():.3f} ({deferred.min():.3f} to {deferred.max():.3f})"
+        table.append([f"`{name}`", f"{rows:,}", spread, f"{agreement.mean():.3f}", f"{(agreement < 0.95).sum()}"])
+    return markdown(["", "rows", "deferred", "agreement", "seeds under 0.95"], table)
+
+
+def frozen(given):
+    with remembering_vectors():
+        return _deferral(given, ours, SIZES)
+
+
+def tracer(given):
+    with remembering_vectors():
+        return _deferral(given, theirs, SIZES)
+
+
+def tuned(given):
+    return _deferral(given, ours, SIZES[1::2], tune=True)
+
+
+def promise(given):
+    """Draws with replacement from 2,000 rows that stand for the traffic, so their mean is the truth."""
+    results = []
+    with tempfile.TemporaryDirectory() as folder, remembering_vectors():
+        population = load_replay(recording_of(pairs_of(given, "headlines")[:2000], Path(folder)))
+        examples = examples_in(population)
+        for seed in range(given.fits):
+            sample = drawn(population, 600, seed)
+            fitted = fit_cascade(sample, TARGET, make_rule("auto"), seed, student=StudentOptions()).fitted
+            first = fitted.stages[0]
+            traffic = population
+            if first.student:
+                outputs = student_outputs(first.student, examples)
+                traffic = with_student(population, examples, outputs, first.student, first.prices)
+            outcome = Replayed(fitted.policy.applied(traffic)).outcome(fitted.stages)
+            results.append((outcome.quality.mean(), outcome.decisions.cost.mean() / COST))
+    agreement, cost = np.array(results).T
+    return f"{(agreement < TARGET.value).sum()} of {len(results)} fits missed the promise. Their mean cost is {cost.mean():.3f}."
+
+
+def speed(given):
+    """From a log to a cascade, and its student beside the bare encoder. Run it on an idle machine."""
+    pairs = pairs_of(given, "banking77_deepseek")
+    texts = [text for text, _ in pairs[8000:9024]]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        log = write_litellm_log(folder / "logs.jsonl", pairs[:8000])
+        commands = [["import", log, "-o", folder / "r"], ["fit", folder / "r", "--keep", "0.95", "-o", folder / "c"]]
+        began = time.perf_counter()
+        for command in commands:
+            subprocess.run([sys.executable, "-m", "smallfirst", *command], check=True, capture_output=True)
+        fitting = time.perf_counter() - began
+        cascade = _without_deferring(sf.Cascade.load(folder / "c"), folder)
+    bare = _bare_encoder(english_encoder(texts))
+    cascade.batch(texts[:8])
+    ratios = [timed(bare, texts)[0] / timed(cascade.batch, texts)[0] for _ in range(5)]
+    rate = len(texts) / timed(cascade.batch, texts)[0]
+    alone = np.median([[timed(bare, [text])[0], timed(cascade, text)[0]] for text in texts[:300]], axis=0)
+    return (
+        f"`import` and `fit` took {fitting:.0f} s. The cascade answers {rate:.0f} inputs a second, which is "
+        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) of the bare encoder's speed. "
+        f"One input takes {alone[1] * 1000:.1f} ms, or {alone[1] / alone[0]:.1f} times the bare encoder's."
+    )
+
+
+class Instant(sf.Engine):
+    def generate(self, requests, needs):
+        yield [(position, sf.Output("")) for position in range(len(requests))]
+
+
+def _without_deferring(cascade, folder):
+    """The whole path of a call, with a last model that takes no time."""
+    sf.register_engine("nothing", Instant)
+    (folder / "models.toml").write_text('[models.gpt-4o]\nmodel = "nothing:at-all"')
+    return sf.Cascade.load(folder / "c", config=folder / "models.toml")
+
+
+def _bare_encoder(encoder):
+    """Tokenising and ONNX Runtime alone, on sorted batches of 32 as people call it."""
+
+    def encode(texts):
+        ids = sorted(encoder.tokenizer(texts).ids, key=len)
+        for first in range(0, len(ids), 32):
+            tokens, mask = padded(ids[first : first + 32])
+            offered = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(tokens)}
+            encoder._session.run(None, {name: offered[name] for name in encoder._inputs})
+
+    return encode
+
+
+def local(given):
+    """A student before a local model, on the sentiment of headlines, beside that model alone."""
+    lines = read_lines(given.data / "recorded" / "headlines.jsonl")
+    rows = [lines[row] for row in np.random.default_rng(0).permutation(len(lines))]
+    rows = [
+        {"text": row["prompt"], "label": row["references"][0]} for row in rows if row["references"][0] in DIRECTIONS
+    ]
+    fitting = rows[: given.rows]
+    unseen = rows[-given.unseen :]
+    options = {"template": TEMPLATE, "max_new_tokens": 4, "metric": "exact"}
+    labelled = sf.record(fitting, [given.model], given.out / "students-labelled", reference="label", **options)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sf.export(labelled, folder / "lines.jsonl")
+        lines = [
+            {key: value for key, value in line.items() if key != "references"}
+            for line in read_lines(folder / "lines.jsonl")
+        ]
+        for line in lines:
+            del line["outputs"][given.model]["quality"]
+        unlabelled = sf.import_(write_lines(folder / "unlabelled.jsonl", lines), folder / "unlabelled", metric="exact")
+        keeping = sf.fit(labelled, keep=0.95)
+        student, large = keeping.fitted.stages
+        agreeing = sf.fit(unlabelled, keep=0.95).fitted
+        cascades = {
+            "the model alone": sf.Cascade(replace(keeping.fitted, stages=(large,))),
+            "0.95 of its accuracy": keeping,
+            "0.95 agreement": sf.Cascade(
+                replace(agreeing, stages=(agreeing.stages[0], large), template=keeping.fitted.template)
+            ),
+        }
+        runs = {}
+        for number, (title, cascade) in enumerate(cascades.items()):
+            seconds, summary = timed(sf.run, cascade, unseen, folder / f"{number}.jsonl")
+            runs[title] = seconds, read_lines(summary.path)
+    alone, theirs = runs["the model alone"]
+    table = [
+        [
+            title,
+            f"{seconds:.1f} s",
+            f"{alone / seconds:.1f}×",
+            f"{np.mean([line['deferred'] for line in lines]):.3f}",
+            f"{np.mean([meaning(line['text']) == row['label'] for line, row in zip(lines, unseen, strict=True)]):.3f}",
+            f"{np.mean([meaning(a['text']) == meaning(b['text']) for a, b in zip(lines, theirs, strict=True)]):.3f}",
+        ]
+        for title, (seconds, lines) in runs.items()
+    ]
+    return markdown([f"{len(unseen):,} other rows", "wall time", "speed", "deferred", "accuracy", "agreement"], table)
+
+
+DIRECTIONS = ("up", "down")
+TEMPLATE = (
+    "Headline: {text}\n\nAccording to this headline, is the price of gold going up or down?\nOPTIONS:\n- up\n- down"
+)
+
+
+def main():
+    parts = {part.__name__: part for part in (frozen, tracer, tuned, promise, speed, local)}
+    options = parser(__doc__)
+    options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
+    options.add_argument("--seeds", type=int, default=5)
+    options.add_argument("--fits", type=int, default=200)
+    options.add_argument("--model", default="google/flan-t5-large")
+    options.add_argument("--rows", type=int, default=2000, help="to fit on, in `local`")
+    options.add_argument("--unseen", type=int, default=1500, help="to run, in `local`")
+    given = arguments(options)
+    print(hardware())
+    for name in given.parts or parts:
+        print("", parts[name](given), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
