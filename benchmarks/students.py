@@ -134,7 +134,8 @@ def promise(given):
             outcome = Replayed(fitted.policy.applied(traffic)).outcome(fitted.stages)
             results.append((outcome.quality.mean(), outcome.decisions.cost.mean() / COST))
     agreement, cost = np.array(results).T
-    return f"{(agreement < TARGET.value).sum()} of {len(results)} fits missed the promise. Their mean cost is {cost.mean():.3f}."
+    missed = (agreement < TARGET.value).sum()
+    return f"{missed} of {len(results)} fits missed the promise. Their mean cost is {cost.mean():.3f}."
 
 
 def speed(given):
@@ -209,7 +210,7 @@ def local(given):
             del line["outputs"][given.model]["quality"]
         unlabelled = sf.import_(write_lines(folder / "unlabelled.jsonl", lines), folder / "unlabelled", metric="exact")
         keeping = sf.fit(labelled, keep=0.95)
-        student, large = keeping.fitted.stages
+        large = keeping.fitted.stages[-1]
         agreeing = sf.fit(unlabelled, keep=0.95).fitted
         cascades = {
             "the model alone": sf.Cascade(replace(keeping.fitted, stages=(large,))),

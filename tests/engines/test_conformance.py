@@ -17,7 +17,7 @@ def counted(request, model):
     words = (request.lone_text or "").split()[:3]
     doubt = len(request.lone_text) % 7 / 7 * (model == "small")
     return sf.Output(
-        " ".join(words) + "?" * (doubt > 0.6),
+        " ".join(words) + "x" * (doubt > 0.6),
         [-doubt] * len(words),
         [f" {word}" for word in words],
         finish_reason="stop",
