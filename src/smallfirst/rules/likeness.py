@@ -1,0 +1,58 @@
+"""How alike two answers are, by a metric that is cheap enough to run beside every request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.errors import unknown
+from smallfirst.core.outputs import Outputs
+from smallfirst.metrics.base import Metric
+from smallfirst.metrics.registry import make_metric, pick_metric
+from smallfirst.metrics.structured import Calls, answer_of, measure
+from smallfirst.recording.manifest import Scoring
+
+CHEAP = ("exact", "f1", "choice", "number", "json", "chrf")
+PICKED_FROM = 2000  # answers
+
+
+@dataclass(frozen=True)
+class Likeness:
+    metric: str = "exact"
+    labels: Sequence[str] = ()
+
+    @classmethod
+    def for_recording(cls, scoring: Scoring, outputs: Outputs) -> "Likeness":
+        """The recording's own metric, or else one that suits the answers."""
+        if scoring.metric in CHEAP:
+            return cls(scoring.metric, scoring.labels)
+        answers = [[text] for text in outputs.take(np.arange(min(len(outputs), PICKED_FROM))).values("text") if text]
+        picked = pick_metric(answers)[0] if answers else "exact"
+        return cls("exact" if picked == "choice" else picked)
+
+    def state(self) -> dict[str, Any]:
+        return {"metric": self.metric, "labels": list(self.labels)}
+
+    @cached_property
+    def _scorer(self) -> Metric:
+        if self.metric not in CHEAP:  # a cascade's file must not name code to run
+            raise unknown("metric for comparing answers:", self.metric, CHEAP)
+        return make_metric(self.metric, self.labels)
+
+    def of(self, answers: Sequence[str | None], others: Sequence[str | None]) -> Floats:
+        """From 0 to 1 for each pair. An empty answer is like no other."""
+        pairs = [(answer, other, isinstance(answer, Calls)) for answer, other in zip(answers, others, strict=True)]
+        distinct = [pair for pair in dict.fromkeys(pairs) if pair[0] and pair[1]]
+        values = measure(
+            self._scorer, None, [pair[0] or "" for pair in distinct], [[pair[1] or ""] for pair in distinct]
+        )
+        known = dict(zip(distinct, self._scorer.quality(values).tolist(), strict=True))
+        return np.array([known.get(pair, 0.0) for pair in pairs])
+
+
+def answers_in(outputs: Outputs) -> list[str | None]:
+    """Each output's text, or its tool calls as JSON."""
+    return list(map(answer_of, outputs)) if outputs.has("tool_calls").any() else outputs.values("text")
