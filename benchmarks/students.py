@@ -24,7 +24,7 @@ from smallfirst.fitting.student import StudentOptions
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
 from smallfirst.students.answers import meaning
-from smallfirst.students.replaying import examples_in, student_outputs, with_student
+from smallfirst.students.replaying import student_outputs, with_student
 from tests.support.helpers import read_lines, write_lines
 from tests.support.logs import write_litellm_log
 from tests.support.resampling import TARGET, drawn
@@ -122,7 +122,7 @@ def promise(given):
     results = []
     with tempfile.TemporaryDirectory() as folder, remembering_vectors():
         population = load_replay(recording_of(pairs_of(given, "headlines")[:2000], Path(folder)))
-        examples = examples_in(population)
+        examples = population.whole_examples
         for seed in range(given.fits):
             sample = drawn(population, 600, seed)
             fitted = fit_cascade(sample, TARGET, make_rule("auto"), seed, student=StudentOptions()).fitted

@@ -86,12 +86,23 @@ def test_invalid_json_defers_where_json_was_asked_for(upstream):
     assert [one.fault for one in generated(f"openai:small@{upstream.url}", *asked)] == [None, "json"]
 
 
-@pytest.mark.parametrize("given", ["null", "speculative", "strict", "marker", "reasoning"])
+@pytest.mark.parametrize("given", ["speculative", "marker", "reasoning"])
 def test_record_finds_a_broken_signal_before_money_is_spent(tmp_path, upstream, given):
     result = record(tmp_path, upstream, small=f"small+{given}")
     assert (result.status, "logprobs = false" in result.err) == (2, True)
     assert not upstream.asked("large")
     assert len({json.dumps(body["messages"]) for body in upstream.requests}) == 4
+
+
+@pytest.mark.parametrize("given", ["null", "strict"])
+def test_record_goes_on_without_logprobs_and_says_what_will_be_used(tmp_path, upstream, given):
+    result = record(tmp_path, upstream, small=f"small+{given}")
+    assert (result.status, "`fit` will judge by the answer" in result.err, len(load_replay(tmp_path / "r"))) == (
+        0,
+        True,
+        60,
+    )
+    assert not any("logprobs" in body for body in upstream.requests[-100:])
 
 
 def test_a_model_can_be_recorded_without_logprobs(tmp_path, upstream):

@@ -13,7 +13,7 @@ from smallfirst.fitting import student as teaching
 from smallfirst.fitting.fit import fit_cascade
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
-from smallfirst.students.replaying import examples_in, student_outputs, with_student
+from smallfirst.students.replaying import student_outputs, with_student
 from tests.support.helpers import WITHOUT_EXTRAS, chat, cli, imported, read_lines, write_lines
 from tests.support.logs import START, system_prompt, write_litellm_log
 from tests.support.parity import assert_parity
@@ -231,7 +231,7 @@ def test_no_test_row_teaches_and_the_rule_learns_out_of_fold(tmp_path):
 @pytest.mark.slow
 def test_the_promise_holds_with_a_student(tmp_path):
     population = load_replay(table(tmp_path, tickets(1500, muddled=0.4)))
-    examples = examples_in(population)
+    examples = population.whole_examples
     outcomes = []
     for seed in range(20):
         options = teaching.StudentOptions("ngrams")

@@ -8,6 +8,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.evaluation.check import replayed
+from smallfirst.rules.base import voted
 from tests.support.helpers import read_lines
 from tests.support.serving import serving
 
@@ -28,10 +29,14 @@ def _from_gateway(client, row):
 
 
 def _from_check(cascade, recording):
-    replay, outcome = replayed(sf.Cascade.load(cascade), recording, "all")
+    loaded = sf.Cascade.load(cascade)
+    replay, outcome = replayed(loaded, recording, "all")
     decisions = outcome.decisions
     outputs = {model.name: list(recorded) for model, recorded in zip(replay.models, replay.outputs, strict=True)}
     models = [decisions.models[stage] for stage in decisions.stage]
+    for stage in loaded.fitted.stages[:-1]:
+        for row, text in voted(stage.rule, replay.outputs[list(outputs).index(stage.model)]).items():
+            outputs[stage.model][row].text = text
     return [
         {
             "text": outputs[model][row].text,

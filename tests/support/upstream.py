@@ -25,6 +25,9 @@ def doubt(prompt):
 
 
 def answer(model, prompt):
+    if model == "checker":
+        asked, given = (json.loads(text) for text in re.findall(r"^(?:Request|Answer): (.*)$", prompt, re.MULTILINE))
+        return "Yes" if given == answer("large", asked) else "No"
     total = sum(map(int, re.findall(r"(?<![\w:])\d+", prompt)))
     return f"It is {total + (model == 'small' and doubt(prompt) > 0.75)}"
 
@@ -72,6 +75,12 @@ def choice(model, prompt, fault, body):
             found["finish_reason"] = "length"
     logprobs = {"null": None, "null-list": {"content": None}, "empty": {"content": []}}.get(fault, {"content": content})
     return found | ({"logprobs": logprobs} if body.get("logprobs") and fault != "absent" else {}), len(tokens)
+
+
+def sampled(model, prompt, index):
+    """Where `small` errs its samples are mostly right, and where it nearly errs they differ."""
+    total = answer("large", prompt) + ("" if doubt(prompt) < 0.6 or (doubt(prompt) > 0.9) else f"{index}")
+    return {"index": index, "message": {"role": "assistant", "content": total}, "finish_reason": "stop"}
 
 
 def legacy(found):
@@ -177,7 +186,14 @@ class Upstream:
                 {"text": found["message"]["content"], "logprobs": found.get("logprobs", {}).get("content")}
             )
         if not body.get("stream") and fault not in ("broken", "cut"):
-            whole = {"choices": [legacy(found) if "prompt" in body else found], "object": "chat.completion"}
+            choices = [found]
+            if body.get("temperature") == 0.7 and not fault:
+                choices = [sampled(model, prompt, index) for index in range(1 if "one" in model else body.get("n", 1))]
+                usage["completion_tokens"] *= len(choices)
+            whole = {
+                "choices": [legacy(one) if "prompt" in body else one for one in choices],
+                "object": "chat.completion",
+            }
             return web.json_response(head | whole | ({} if fault == "no-usage" else {"usage": usage}))
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)

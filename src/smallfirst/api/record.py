@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from smallfirst.batch.adding import keeps_qualities, models_to_run, plan_additions, require_inputs
+from smallfirst.batch.extras import add_extras, check_extras
 from smallfirst.batch.forcing import force_model
 from smallfirst.batch.generating import run_models
 from smallfirst.batch.intake import Intake
@@ -57,13 +58,16 @@ def record(
     seed: int = 0,
     group: str | None = None,
     encoding: str | None = None,
+    samples: int | None = None,
+    verifier: str | None = None,
 ) -> Recording:
     """Run each model, cheapest first, over `data`. Calling it again finishes what is missing.
 
     `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats. Where it is a recording, the
-    models are added to that, and get the requests that it holds.
+    models are added to that, and get the requests that it holds. Each model but the last can also get `samples`
+    further answers to each request, and the verdicts of a `verifier`.
     """
-    require_positive(limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
+    require_positive(samples=samples, limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     if max_spend is not None and not max_spend > 0:
         raise SmallfirstError(f"--max-spend is {max_spend:g}. Give an amount of money above 0.")
     names = model_names(models)
@@ -77,6 +81,8 @@ def record(
         ensemble,
         Failures(),
         Spending(max_spend),
+        samples,
+        verifier,
     )
     if isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST):
         flags = {"task": task, "template": template, "reference": reference, "shots": shots, "limit": limit}
@@ -104,6 +110,7 @@ def record(
     job = replace(job, decoding=_decoding(length, beams, choices, language))
     metric = chosen.metric or _metric(before.scoring, rendering, job.decoding)
     planned = plan_models(before, names, job)
+    check_extras(planned, job)
     _check_metric_and_prices(metric, [model for model in planned if model.name in names], job)
 
     with connected(ray), writing(out) as writer:
@@ -131,6 +138,7 @@ def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, ma
         if not metric and inherited and before.imported_from and not runs_unasked(inherited):
             raise SmallfirstError(f"{folder} was scored by {inherited}. If you trust that, give --metric {inherited}.")
         metric = metric or inherited
+        check_extras(planned, job)
         keeps = keeps_qualities(writer, planned, metric)
         _check_metric_and_prices(metric, [model for model in planned if model.name in asked], job)
         store_models(writer, before.template, planned)
@@ -160,6 +168,8 @@ def _run_and_score(
     writer: Writer, names: list[str], job: Job, metric: str | None, labels: Sequence[str], imported: bool = False
 ) -> None:
     run_models(writer, names, job)
+    if job.samples or job.verifier:
+        add_extras(writer, names, job)
     score_recording(writer, metric, Means(labels, job.hardware.device, job.config, job.spending), imported)
     for model in map(writer.model, names):
         if model.forcing:

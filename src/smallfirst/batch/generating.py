@@ -22,6 +22,7 @@ from smallfirst.recording.parts import outputs_table
 from smallfirst.recording.writer import Writer
 
 PROBES = 4
+ABSENT = ("missing", "refused")  # the faults of a server that has no log-probs, and not broken ones
 FAILURES_IN_A_ROW = 32
 
 Answered = list[tuple[Example, Output]]
@@ -30,12 +31,12 @@ Answered = list[tuple[Example, Output]]
 def run_models(writer: Writer, names: Sequence[str], job: Job) -> None:
     """Each server is tried on a few examples first, so that a fault in one shows before any is paid in full."""
     models = [writer.model(name) for name in names]
-    faults = {model.name: Faults() for model in models}
+    needs = {model.name: _needs(writer, model, job) for model in models}
     for model in models:
         if model.signature and model.signature.server:
-            _probe(writer, model, job, faults[model.name])
+            needs[model.name] = _probe(writer, model, job, needs[model.name])
     for model in models:
-        _run(writer, model, job, faults[model.name])
+        _run(writer, model, job, needs[model.name])
 
 
 def _needs(writer: Writer, model: Model, job: Job) -> Needs:
@@ -45,11 +46,12 @@ def _needs(writer: Writer, model: Model, job: Job) -> Needs:
 
 
 def _generate(
-    engine: Engine, account: Account, examples: Iterator[Example], needs: Needs, faults: Faults
+    engine: Engine, account: Account, examples: Iterator[Example], needs: Needs, faults: Faults | None
 ) -> Iterator[Answered]:
     for answered in within_budget(engine, account, examples, needs):
-        for _, output in answered if needs.logprobs else ():
-            faults.note(account.model, output)
+        for _, output in answered:
+            if needs.logprobs and faults is not None:
+                faults.note(account.model, output)
         yield answered
 
 
@@ -64,15 +66,14 @@ def _store(writer: Writer, model: Model, answered: Answered) -> None:
     )
 
 
-def _probe(writer: Writer, model: Model, job: Job, named: Faults) -> None:
+def _probe(writer: Writer, model: Model, job: Job, needs: Needs) -> Needs:
+    """What to ask of the server from here on."""
     assert model.signature
-    missing, needs = Missing(writer, model, False), _needs(writer, model, job)
+    missing = Missing(writer, model, False)
     if missing.done:
-        if needs.logprobs and not missing.has_logprobs and model != writer.manifest.models[-1]:
-            log.warning(f"{model.name} was recorded without log-probs, so it can only end a cascade or follow a proxy.")
-        return
+        return replace(needs, logprobs=needs.logprobs and missing.has_logprobs)
     with registry.loaded(model.signature, replace(job.hardware, pool=None)) as engine:
-        batches = _generate(engine, _account(model, job), islice(missing, PROBES), needs, named)
+        batches = _generate(engine, _account(model, job), islice(missing, PROBES), needs, None)
         answered = [pair for batch in batches for pair in batch]
     faults = Counter(output.fault for _, output in answered)
     if (
@@ -81,16 +82,29 @@ def _probe(writer: Writer, model: Model, job: Job, named: Faults) -> None:
         and (faults[SERVER_DOWN] or faults[TIMEOUT] or len(answered) == PROBES)
     ):
         raise SmallfirstError(str(answered[0][1].error))
-    broken = [fault for fault in faults.elements() if fault in OF_THE_SERVER]
+    absent = [fault for fault in faults.elements() if fault in ABSENT]
+    if len(absent) == sum(not output.error for _, output in answered) > 0:
+        log.warning(
+            f"{model.name} {FAULTS[str(absent[0])]}. It is recorded without them, and `fit` will judge by the answer, "
+            "the input and other models' answers. --samples and --verifier give it more to go by."
+        )
+        _store(
+            writer,
+            model,
+            [(example, output if output.error else replace(output, fault=None)) for example, output in answered],
+        )
+        return replace(needs, logprobs=False)
+    broken = [fault for fault in faults.elements() if fault in OF_THE_SERVER and fault not in ABSENT]
     if 2 * len(broken) >= len(answered) > 0 and model != writer.manifest.models[-1]:
         raise SmallfirstError(
             f"Stopped after {count(len(answered), 'request')}, since {model.name} {FAULTS[str(broken[0])]}. "
-            "To record it without log-probs, for a proxy to route, set logprobs = false for it in models.toml."
+            "To record it without log-probs, set logprobs = false for it in models.toml."
         )
     _store(writer, model, answered)
+    return needs
 
 
-def _run(writer: Writer, model: Model, job: Job, named: Faults) -> None:
+def _run(writer: Writer, model: Model, job: Job, needs: Needs) -> None:
     """Each batch is on disk before the next is waited for."""
     assert model.signature
     missing = Missing(writer, model, job.embeddings and not model.signature.server)
@@ -104,7 +118,7 @@ def _run(writer: Writer, model: Model, job: Job, named: Faults) -> None:
         registry.loaded(model.signature, job.hardware.for_model(model.name, job.config)) as engine,
         progress(model.name, len(missing), note=spent) as advance,
     ):
-        for answered in _generate(engine, _account(model, job), iter(missing), _needs(writer, model, job), named):
+        for answered in _generate(engine, _account(model, job), iter(missing), needs, Faults()):
             _store(writer, model, answered)
             for example, output in answered:
                 errors, faults = errors + bool(output.error), faults + (output.fault in FAULTS)

@@ -40,6 +40,8 @@ class Job:
     ensemble: Sequence[str] = ()
     failures: Failures = field(default_factory=Failures)
     spending: Spending = field(default_factory=Spending)
+    samples: int | None = None
+    verifier: str | None = None
 
 
 def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Model, ...]:
@@ -93,6 +95,12 @@ def check_prices(models: Sequence[Model]) -> None:
 
 def store_models(writer: Writer, template: Template, models: tuple[Model, ...]) -> None:
     """Uncertainties from another ensemble or along other answers are dropped, to be made again."""
+    for old, new in ((old, new) for old in writer.manifest.models for new in models if old.name == new.name):
+        repriced = old.prices and new.prices != old.prices
+        if repriced and any(
+            len(table["sample_cost"].drop_null()) for table in writer.chunks(old.outputs, ["sample_cost"])
+        ):
+            raise SmallfirstError(f"The samples of {old.name} were costed at other prices. Record to a new folder.")
     stale = {
         old.uncertainty
         for old in writer.manifest.models

@@ -148,7 +148,7 @@ async def _answers(runner: Runner, requests: Sequence[Request]) -> list[Answer]:
     by_key = {}
     for row, (key, stage, score, cost) in enumerate(rows):
         model = decisions.models[stage]
-        output = answering.outputs[model][row]
+        output = answering.answer(row)
         known_score = None if math.isnan(score) else score
         by_key[key] = Answer(output.text or "", model, stage > 0, known_score, cost, output.error, output.tool_calls)
     if len(distinct) == len(keys):

@@ -9,6 +9,7 @@ from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.steps import Done, Fetch, Generate, Route, Score, Step
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.rules.router import RouteOnly
+from smallfirst.rules.signals import StartOfNext
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,9 @@ class Deciding:
         stage, following = self._stages[index : index + 2]
         assert stage.rule
         for call in stage.rule.paid_calls:
-            self.decisions.costs[index + 1, rows] = (yield Fetch(call, stage, following, rows)).costs
+            payer = index + 1 if isinstance(call, StartOfNext) else index
+            costs = (yield Fetch(call, stage, following, rows)).costs
+            self.decisions.costs[payer, rows] += costs
         earlier = tuple(before.model for before in self._stages[:index] if not before.skip)
         scores = (yield Score(stage, following, earlier, rows)).scores
         assert scores is not None

@@ -38,6 +38,8 @@ class Model:
         self.serving = serving
         engine = StudentEngine(stage.student) if stage.student else registry.load(stage.signature, hardware)
         self.backend = backend_of(engine, stage.signature)
+        verifier = stage.verifier and Stage(stage.verifier.name, stage.verifier.signature, stage.verifier.prices)
+        self.verifier = Model(verifier, unit, hardware, serving) if verifier else None
         self.troubles = 0  # outputs in a row for which its server was down, or gave no signal
         self.latest_trouble = ""
         self._warned: set[str] = set()

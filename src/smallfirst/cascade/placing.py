@@ -12,11 +12,14 @@ from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import Config
+from smallfirst.rules.signals import StartOfNext, Verdict
 from smallfirst.students.engine import StudentEngine
 
 
 def cost_unit(stages: Sequence[Stage], fitted_in: CostUnit | None) -> CostUnit:
-    if fitted_in != "seconds" and all(stage.prices for stage in stages):
+    if fitted_in != "seconds" and all(
+        stage.prices and (not stage.verifier or stage.verifier.prices) for stage in stages
+    ):
         return "money"
     if fitted_in == "money" or (fitted_in is None and any(stage.prices for stage in stages)):
         log.warning("Costs are in seconds, because a model has no prices. Give them in models.toml.")
@@ -31,7 +34,13 @@ def placed(stage: Stage, config: Config, hardware: Hardware) -> Stage:
     signature = _signature(stage, config, hardware)
     if (server := signature.server) and server.api_key_env and stage.model not in config:
         log.info(f"Sending the key in {server.api_key_env} to {server.base_url or 'OpenAI'}.")
-    return replace(stage, signature=signature, prices=prices)
+    verifier = stage.verifier
+    if verifier:
+        asked = placed(Stage(verifier.name, verifier.signature, verifier.prices), config, hardware)
+        verifier = verifier.model_copy(update={"signature": asked.signature, "prices": asked.prices})
+    elif stage.rule and Verdict() in stage.rule.paid_calls:
+        raise SmallfirstError(f"The verdicts on {stage.model} were imported, so the cascade does not know whom to ask.")
+    return replace(stage, signature=signature, prices=prices, verifier=verifier)
 
 
 def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
@@ -68,10 +77,11 @@ def warn_of_lacking_signals(stages: Sequence[Stage]) -> None:
     """For placed stages. A signal that only a running server turns out to lack is named then."""
     for stage, following in pairwise(stages):
         for signal in stage.rule.signals if stage.rule else ():
-            giver = following if signal.paid_call else stage
+            of_next = isinstance(signal.paid_call, StartOfNext)
+            giver = following if of_next else stage
             assert giver.signature
             engine = StudentEngine if giver.student else registry.engine_class(giver.signature.engine)
-            embedding = signal.needs_embeddings or signal.paid_call
+            embedding = signal.needs_embeddings or of_next
             if signal.name in engine.lacks or (embedding and not engine.gives_embeddings):
                 log.warning(
                     f"The rule of {stage.model} needs {signal.name}, and the {giver.signature.engine} engine gives "

@@ -11,8 +11,10 @@ from smallfirst.cascade.steps import Done, Fetch, Generate, Route, Score, Step
 from smallfirst.core.arrays import Floats
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import Request
+from smallfirst.metrics.rescoring import scored
 from smallfirst.recording.replay import Replay
-from smallfirst.rules.base import LearningRows, Rule, scores
+from smallfirst.rules.base import LearningRows, Rule, scores, voted
+from smallfirst.rules.signals import StartOfNext
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,25 @@ def learning_rows(
     return LearningRows(outputs, replay.quality[model], replay.quality[following], replay.groups, seed, cost)
 
 
+def signal_costs(rule: Rule, replay: Replay, model: int) -> Floats:
+    """What the rule's samples or verdict cost on each row that the model answers."""
+    calls = [call for call in rule.paid_calls if not isinstance(call, StartOfNext)]
+    costs = (call.recorded_costs(replay.outputs[model], replay.cost[model], replay.unit) for call in calls)
+    return sum(costs, np.zeros(len(replay)))
+
+
+def kept_quality(rule: Rule, replay: Replay, model: int) -> tuple[Floats, Floats]:
+    """Each row's quality and value if the stage keeps it: of the model's own answer, or of the majority's."""
+    replaced = voted(rule, replay.outputs[model])
+    quality = replay.quality[model].copy()
+    value = replay.value[model].copy()
+    if replaced:
+        rows = list(replaced)
+        answers = [replaced.get(row, "") for row in range(len(replay))]
+        quality[rows], value[rows] = (values[rows] for values in scored(replay, replay.whole_examples, answers))
+    return quality, value
+
+
 @dataclass(frozen=True)
 class Outcome:
     decisions: Decisions
@@ -67,17 +88,26 @@ class Replayed:
         self.replay = replay
         self.ties = replay.ties
         self._index = {model.name: index for index, model in enumerate(replay.models)}
+        self._voted: dict[Rule, tuple[Floats, Floats]] = {}
         self._scores: dict[tuple[Rule, int, int | None, tuple[int, ...]], Floats] = {}
 
     def outcome(self, stages: Sequence[Stage], bypass: Bypass | None = None) -> Outcome:
         decisions = Deciding(stages, self.ties, bypass).by(self._perform)
         answered_by = np.array([self._index[model] for model in decisions.models])[decisions.stage]
         where = answered_by, np.arange(len(self.ties))
-        return Outcome(decisions, self.replay.quality[where], self.replay.value[where])
+        quality = self.replay.quality[where]
+        value = self.replay.value[where]
+        for index, stage in enumerate(stages):
+            if stage.rule and stage.rule.votes:
+                if stage.rule not in self._voted:
+                    self._voted[stage.rule] = kept_quality(stage.rule, self.replay, self._index[stage.model])
+                kept = decisions.stage == index
+                quality[kept], value[kept] = (values[kept] for values in self._voted[stage.rule])
+        return Outcome(decisions, quality, value)
 
     def scores(self, rule: Rule, model: int, following: int, before: Sequence[int] = ()) -> Floats:
         """Every row's."""
-        key = rule, model, following if rule.paid_calls else None, tuple(before) if rule.reads_earlier else ()
+        key = rule, model, following if rule.reads_next_model else None, tuple(before) if rule.reads_earlier else ()
         if key not in self._scores:
             self._scores[key] = scores(rule, seen_by(rule, self.replay, model, following, before))
         return self._scores[key]
@@ -91,8 +121,11 @@ class Replayed:
                 return Done(stage.skip.router.costs(replay.proxy_seconds[rows], replay.unit), replay.proxy_score[rows])
             case Generate(_, rows):
                 return Done(replay.cost[model][rows])
-            case Fetch(_, _, following, rows):
+            case Fetch(StartOfNext(), _, following, rows):
                 return Done(replay.start_cost(self._index[following.model])[rows])
+            case Fetch(call, _, _, rows):
+                assert not isinstance(call, StartOfNext)
+                return Done(call.recorded_costs(replay.outputs[model], replay.cost[model], replay.unit)[rows])
             case Score(stage, following, earlier, rows):
                 assert stage.rule
                 before = [self._index[name] for name in earlier]

@@ -1,10 +1,12 @@
 """The one runner: it performs a cascade's steps on engines, for the library, `run` and the gateway."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from smallfirst.cascade import extras
 from smallfirst.cascade.decision import Bypass, Deciding, Decisions
 from smallfirst.cascade.model import Model
 from smallfirst.cascade.policy import Policy, is_fitted_for
@@ -15,8 +17,10 @@ from smallfirst.core.arrays import Ints
 from smallfirst.core.hashing import unit_interval
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
+from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import Request
 from smallfirst.engines.base import Hardware, Needs, Start, Stream
+from smallfirst.rules.signals import Samples, StartOfNext
 
 
 class Runner:
@@ -58,6 +62,8 @@ class Runner:
     async def close(self) -> None:
         for model in self.models.values():
             await model.backend.close()
+            if model.verifier:
+                await model.verifier.backend.close()
 
 
 def needs_of(stage: Stage) -> Needs:
@@ -80,6 +86,7 @@ class Answering:
         self.unfitted = np.array([not runner.covers(request) for request in requests])
         self._stream = stream
         self._for_fitting = for_fitting
+        self._majorities: dict[tuple[str, int], str] = {}
         self._starts: dict[str, dict[int, Start]] = {}
         safest = runner.large if runner.large in runner.models else runner.stages[-1].model
         # Only a threshold reads the hashes.
@@ -96,7 +103,12 @@ class Answering:
         return self.runner.models[self.decisions.models[self.decisions.stage[row]]]
 
     def answer(self, row: int) -> Output:
-        return self.outputs[self.model(row).stage.model][row]
+        name = self.decisions.models[self.decisions.stage[row]]
+        output = self.outputs[name][row]
+        if (name, row) not in self._majorities:
+            return output
+        # The server's reply and the log-probs are those of another answer.
+        return replace(output, text=self._majorities[name, row], reply=None, tokens=None, logprobs=None)
 
     async def run(self) -> None:
         await self._deciding.awaiting(self._perform)
@@ -107,9 +119,11 @@ class Answering:
                 return await self._route(stage, rows)
             case Generate(stage, rows):
                 return await self._generate(stage, rows)
-            case Fetch(_, _, following, rows):
+            case Fetch(StartOfNext(), _, following, rows):
                 starts = await self._started(following, rows.tolist())
                 return Done(self.runner.models[following.model].costs([start.output for start in starts]))
+            case Fetch():
+                return await self._fetch(step)
             case Score():
                 return await self._score(step)
 
@@ -141,6 +155,30 @@ class Answering:
         starts.update(zip(fresh, started, strict=True))
         return [starts[row] for row in rows]
 
+    async def _fetch(self, step: Fetch) -> Done:
+        """Samples or verdicts, which are added to the stage's outputs. One that failed is not worth them."""
+        model = self.runner.models[step.stage.model]
+        of_stage = self.outputs[step.stage.model]
+        sound = np.array([of_stage[row].error is None for row in step.rows.tolist()])
+        requests = [self.requests[row] for row in step.rows[sound].tolist()]
+        outputs = [of_stage[row] for row in step.rows[sound].tolist()]
+        if isinstance(step.call, Samples):
+            calls = extras.sampling(requests, outputs, step.call.count, model.stage.prices)
+        else:
+            assert model.verifier
+            model = model.verifier
+            calls = extras.verifying(requests, outputs, model.stage.prices)
+        needs = Needs(logprobs=not isinstance(step.call, Samples))
+        with suppress(StopIteration):
+            asked = next(calls)
+            while True:
+                asked = calls.send(await model.generate(asked, needs, final=False))
+        assert not isinstance(step.call, StartOfNext)
+        costs = np.zeros(len(step.rows))
+        unknown = np.full(len(outputs), np.nan)
+        costs[sound] = step.call.recorded_costs(Outputs.of(outputs), unknown, self.runner.unit)
+        return Done(costs)
+
     async def _score(self, step: Score) -> Done:
         outputs = self.outputs[step.stage.model]
         starts = self._starts.get(step.following.model)
@@ -153,4 +191,8 @@ class Answering:
             )
             for row in step.rows.tolist()
         ]
-        return Done(np.zeros(len(observed)), np.array(await self.runner.scorers[step.stage.model](observed)))
+        judged = await self.runner.scorers[step.stage.model](observed)
+        for row, (_, majority) in zip(step.rows.tolist(), judged, strict=True):
+            if majority is not None:
+                self._majorities[step.stage.model, row] = majority
+        return Done(np.zeros(len(observed)), np.array([score for score, _ in judged]))

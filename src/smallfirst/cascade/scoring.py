@@ -14,9 +14,11 @@ from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import Request
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.faults import CUT_OFF
-from smallfirst.rules.base import Rule, scores
+from smallfirst.rules.base import Rule, scores, voted
 from smallfirst.rules.custom import Custom
 from smallfirst.rules.router import Router
+
+Judged = tuple[float, str | None]  # a score, and the majority's answer where that replaces the model's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +45,8 @@ class LiveEvidence:
         return Outputs.of([row.next_start or Output() for row in self.rows])
 
 
-def scorer(rule: Rule, policy: Policy, model: Model) -> Batcher[Observed, float]:
-    def work(rows: Sequence[Observed], _: Callable[[int], bool]) -> Iterator[tuple[int, float]]:
+def scorer(rule: Rule, policy: Policy, model: Model) -> Batcher[Observed, Judged]:
+    def work(rows: Sequence[Observed], _: Callable[[int], bool]) -> Iterator[tuple[int, Judged]]:
         limits = np.array([model.limit(row.request) for row in rows])
         wants_json = np.array([row.request.wants_json for row in rows])
         outputs = policy.judged(Outputs.of([row.output for row in rows]), limits, wants_json)
@@ -58,7 +60,8 @@ def scorer(rule: Rule, policy: Policy, model: Model) -> Batcher[Observed, float]
                 model.note_signals(row.output, next(lacking, None))
             elif row.output.finish_reason == "length" and not row.output.fault:
                 model.note("truncated", f"{CUT_OFF}. Such outputs defer.")
-        return enumerate(row_scores)
+        majorities = voted(rule, outputs)
+        return enumerate((score, majorities.get(at)) for at, score in enumerate(row_scores))
 
     # The built-in rules take microseconds a row. A user's own might hold up every other request.
     return Batcher(work, ThreadPoolExecutor(1) if isinstance(rule, Custom) else None)

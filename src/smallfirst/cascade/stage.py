@@ -8,7 +8,10 @@ import numpy as np
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
+from smallfirst.core.text import count
+from smallfirst.recording.manifest import Verifier
 from smallfirst.rules.base import Rule
+from smallfirst.rules.consistency import Consistency
 from smallfirst.rules.router import RouteOnly, Router
 from smallfirst.students.engine import StudentModel
 
@@ -43,6 +46,13 @@ class Stage:
     threshold: Threshold | None = None
     skip: Skip | None = None
     student: StudentModel | None = None
+    verifier: Verifier | None = None  # where the rule reads its verdicts
+
+    @property
+    def rule_in_words(self) -> str:
+        if isinstance(self.rule, Consistency):
+            return f"consistency, {count(self.rule.count or 1, 'sample')}{', majority' * self.rule.votes}"
+        return f"verifier: {self.verifier.name}" if self.verifier else self.rule.name if self.rule else ""
 
     def to_dict(self) -> dict[str, Any]:
         """A pure router's threshold is its proxy's."""
@@ -55,6 +65,10 @@ class Stage:
                 "threshold": skip.threshold.score,
                 "tie": skip.threshold.tie,
             }
+        if isinstance(self.rule, Consistency):
+            described |= {"samples": self.rule.count, "majority": self.rule.votes}
+        if self.verifier:
+            described["verifier"] = self.verifier.name
         if self.student:
             saved = self.student.saved.student
             encoder = saved.encoder

@@ -30,6 +30,7 @@ from smallfirst.core.state import (
 from smallfirst.data.template import Template
 from smallfirst.engines.spec import Config
 from smallfirst.proxies.saved import Saved as SavedProxy
+from smallfirst.recording.manifest import Verifier
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
 from smallfirst.students.engine import SavedStudentModel, StudentModel
@@ -57,6 +58,7 @@ class SavedStage(Stored):
     tie: Share = 0.0
     skip: SavedSkip | None = None
     student: SavedStudentModel | None = None
+    verifier: Verifier | None = None
     signature: Signature | None = None
     prices: Prices | None = None
     state: dict[str, Any] = {}
@@ -165,6 +167,7 @@ def _saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, 
             tie=stage.threshold.tie if stage.threshold else 0.0,
             skip=_saved_skip(stage.skip, arrays) if stage.skip else None,
             student=_saved_student(stage.student, arrays) if stage.student else None,
+            verifier=stage.verifier,
             signature=stage.signature,
             prices=stage.prices,
             state=split_state(stage.rule.state(), str(index), arrays) if stage.rule else {},
@@ -204,4 +207,13 @@ def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str],
     rule.restore(join_state(saved.state, arrays))
     skip = _restored_skip(saved.skip, arrays) if saved.skip else None
     student = StudentModel(saved.student, _under(STUDENT, arrays)) if saved.student else None
-    return Stage(saved.model, saved.signature, saved.prices, rule, Threshold(saved.threshold, saved.tie), skip, student)
+    return Stage(
+        saved.model,
+        saved.signature,
+        saved.prices,
+        rule,
+        Threshold(saved.threshold, saved.tie),
+        skip,
+        student,
+        saved.verifier,
+    )

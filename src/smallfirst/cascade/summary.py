@@ -207,7 +207,7 @@ class Summary(Stored):
                 )
             rule = ["", ""]
             if stage.rule and stage.threshold and not isinstance(stage.rule, RouteOnly):
-                rule = [stage.rule.name, f"{stage.threshold.score:.4g}"]
+                rule = [stage.rule_in_words, f"{stage.threshold.score:.4g}"]
             rows.append(
                 [stage.model, *rule, f"{share.sees:.1%}", f"{share.answers:.1%}", shown(share.cost_share, ".1%")]
             )

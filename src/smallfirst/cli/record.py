@@ -43,6 +43,10 @@ def record(
     seed: o.Seed = 0,
     group: o.Group = None,
     encoding: o.Encoding = None,
+    samples: Annotated[int | None, Option(help="Draw this many further answers, for the rule consistency.")] = None,
+    verifier: Annotated[
+        str | None, Option(metavar="MODEL", help="Ask this model whether each answer is right.")
+    ] = None,
 ) -> None:
     """Run each model once over the data. Repeat it to finish. With a recording as DATA, add models to it."""
     recording = sf.record(
@@ -71,5 +75,7 @@ def record(
         seed=seed,
         group=group,
         encoding=encoding,
+        samples=samples,
+        verifier=verifier,
     )
     show_recording(recording)

@@ -66,7 +66,18 @@ class Output:
     start_seconds: float | None = None  # the part of `seconds` that produced `first_embedding`
     overlong: bool | None = None  # whether the model read only a part of the input, where it can do so
 
+    # What was paid for after the answer. Costs are in money.
+    samples: Sequence[str] | None = None  # further answers to the same request
+    sample_cost: float | None = None  # of each
+    sample_seconds: float | None = None
+    sample_setup_cost: float | None = None  # paid once, however many are drawn
+    sample_setup_seconds: float | None = None
+    verdict: float | None = None  # a verifier's: from 0 for a sure no to 1 for a sure yes
+    verdict_cost: float | None = None
+    verdict_seconds: float | None = None
+
     # These are not stored.
+    other_choices: "Sequence[Output]" = ()  # of a request for several
     failure: Failure | None = None
     timeouts: int = 0  # tries that a server may have worked on, and billed, without replying
     reply: Json | None = None  # the server's own, where the client speaks its protocol

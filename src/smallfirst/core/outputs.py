@@ -35,8 +35,13 @@ SCHEMA = pa.schema(
         "first_embedding": pa.large_list(pa.float32()),
         "start_seconds": pa.float64(),
         "overlong": pa.bool_(),
+        "samples": pa.large_list(pa.large_string()),
+        **dict.fromkeys(("sample_cost", "sample_seconds", "sample_setup_cost", "sample_setup_seconds"), pa.float64()),
+        **dict.fromkeys(("verdict", "verdict_cost", "verdict_seconds"), pa.float64()),
     }
 )
+_NAMES = SCHEMA.names
+_TYPES = SCHEMA.types
 
 
 @dataclass(frozen=True)
@@ -84,9 +89,14 @@ class Outputs:
 
     @classmethod
     def of(cls, outputs: Sequence[Output]) -> "Outputs":
-        columns = {name: [getattr(output, name) for output in outputs] for name in SCHEMA.names}
+        columns = {name: [getattr(output, name) for output in outputs] for name in _NAMES}
         columns["tool_calls"] = [(calls and json.dumps(calls)) or None for calls in columns["tool_calls"]]
-        return cls(pa.table(columns, schema=SCHEMA))
+        # Most columns are empty, and a gateway makes a table for every few requests.
+        arrays = [
+            pa.array(values, kind) if any(value is not None for value in values) else pa.nulls(len(values), kind)
+            for values, kind in zip(columns.values(), _TYPES, strict=True)
+        ]
+        return cls(pa.Table.from_arrays(arrays, schema=SCHEMA))
 
     def __len__(self) -> int:
         return len(self._table if self._rows is None else self._rows)
@@ -124,6 +134,9 @@ class Outputs:
         for name in names:
             if name in ("request", "earlier"):  # the context has these for every row
                 continue
+            if name.startswith("samples:"):  # at least that many
+                matching &= self._sample_counts() >= int(name.partition(":")[2])
+                continue
             column = self._table[name]
             lists = pa.types.is_large_list(column.type)
             if not lists and not column.null_count:
@@ -131,6 +144,14 @@ class Outputs:
             present = pc.greater(pc.list_value_length(column), 0).fill_null(False) if lists else column.is_valid()
             matching &= self._selected(present).to_numpy()
         return matching
+
+    def _sample_counts(self) -> Ints:
+        return np.asarray(self._selected(pc.list_value_length(self._table["samples"]).fill_null(0)).to_numpy())
+
+    def usual_samples(self) -> int:
+        """How many samples most of the outputs that have any have."""
+        counts = self._sample_counts()
+        return int(np.bincount(counts[counts > 0], minlength=1).argmax())
 
     def equals(self, name: str, *texts: str) -> Mask:
         """The rows in which a column holds one of `texts`."""

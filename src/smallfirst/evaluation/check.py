@@ -15,7 +15,7 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay, load_replay
-from smallfirst.students.replaying import examples_in, student_outputs, with_student
+from smallfirst.students.replaying import student_outputs, with_student
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +54,7 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
         replay = router.on(Reader(path), replay, cascade.loader.hardware)
     for stage in stages:
         if stage.student:
-            examples = examples_in(replay)
+            examples = replay.whole_examples
             outputs = student_outputs(stage.student, examples)
             replay = with_student(replay, examples, outputs, stage.student, stage.prices)
     unfitted = ~fitted_rows(replay, cascade.fitted.summary.settings, stages[0].signature)

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from smallfirst.cascade.replayed import learning_rows
+from smallfirst.cascade.replayed import learning_rows, signal_costs
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import progress
 from smallfirst.evaluation.comparison import Comparison, ModelResult, Ranking, RuleResult
 from smallfirst.recording.replay import Replay
+from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule, scores
+from smallfirst.rules.consistency import Consistency
 from smallfirst.rules.learning import MIN_GROUPS, can_learn, fitted, out_of_fold
+from smallfirst.rules.paid import paid_forms
 from smallfirst.rules.registry import ORACLE, PROXY, lacking, make_rule
 from smallfirst.stats.bootstrap import interval, resampled_areas
 from smallfirst.stats.curves import Curve, auroc
@@ -49,6 +52,7 @@ def compare_rules(
     if len(replay.models) < 2:
         raise SmallfirstError("compare needs two models, and there is one. Record another, or name both with -m.")
     rules = {name: make_rule(name, recipe) for name in names or DEFAULT_RULES if name not in (ORACLE, PROXY, "random")}
+    rules = _with_paid_forms(rules, replay, asked=bool(names))
     if PROXY in (names or ()) and not router:
         raise SmallfirstError("The rule proxy needs a proxy. Give one with --proxy.")
     split = router.split if router else replay.train_and_test()
@@ -88,6 +92,31 @@ def compare_rules(
     )
 
 
+def _with_paid_forms(rules: dict[str, Rule], replay: Replay, asked: bool) -> dict[str, Rule]:
+    """`consistency` is judged at each number of samples, on the model's own answers. By default so is a verifier."""
+    judged = {}
+    for name, rule in rules.items():
+        paid = isinstance(rule, Consistency) or (isinstance(rule, Auto) and not asked)
+        forms = [form for form in paid_forms(rule, replay, 0) if not form.votes] if paid else []
+        if isinstance(rule, Consistency) and forms:
+            judged[name] = forms.pop()
+        else:
+            judged[name] = rule
+        judged |= {f"{form.name}-{form.count}" if isinstance(form, Consistency) else form.name: form for form in forms}
+    return judged
+
+
+def _cost_curve(ranking: Ranking, replay: Replay) -> list[float] | None:
+    """At each deferral rate, as a share of the large model's cost."""
+    large = replay.cost[-1]
+    before_small = ranking.seconds_before is not None
+    if not replay.unit or not large.any() or before_small or np.isnan(ranking.signal_cost):
+        return None
+    kept = replay.start_cost(-1) if ranking.reads_next_model else np.zeros(len(replay))
+    deferring = np.mean([Curve.of(run, kept, large).at(RATES) for run in ranking.runs], axis=0)
+    return list(((replay.cost[0].mean() + ranking.signal_cost + deferring) / large.mean()).round(6).tolist())
+
+
 def _rank(rule: Rule, replay: Replay, split: tuple[Mask, Mask] | None, runs: int, seed: int) -> Ranking | str:
     """The rule's scores for the reported rows, or why it has none."""
     rows = learning_rows(rule, replay, 0, -1, seed)
@@ -101,7 +130,8 @@ def _rank(rule: Rule, replay: Replay, split: tuple[Mask, Mask] | None, runs: int
         found = [scores(copy, tested) for copy in fitted(rule, rows, parts)]
     else:
         found = out_of_fold(rule, rows, runs)
-    return Ranking(found, rule.learns, rule.reads_next_model)
+    paid = signal_costs(rule, replay, 0)[split[1] if split else slice(None)]
+    return Ranking(found, rule.learns, rule.reads_next_model, signal_cost=float(paid.mean()))
 
 
 def _model_result(replay: Replay, index: int) -> ModelResult:
@@ -137,4 +167,5 @@ def _rule_result(ranking: Ranking, replay: Replay, resampled: Floats, at_random:
         auroc=_mean([auroc(-run, large > small) for run in ranking.runs]),
         missing_signals=int((ranking.runs[0] == -np.inf).sum()),
         curve=np.mean([curve.at(RATES) for curve in curves], axis=0).round(6).tolist(),
+        cost_curve=_cost_curve(ranking, replay),
     )

@@ -32,6 +32,12 @@ class RuleResult:
     auroc: float | None
     missing_signals: int
     curve: list[float]  # quality at the deferral rates 0, 0.01, ... 1
+    cost_curve: list[float] | None = None  # at the same rates, as a share of the large model's cost, with all signals
+
+    def cost_to_keep(self, share: float) -> float | None:
+        """The least cost at which this share of the large model's quality is kept, in hindsight."""
+        pairs = zip(self.curve, self.cost_curve or (), strict=False)
+        return min((cost for quality, cost in pairs if quality >= share * self.curve[-1] - 1e-9), default=None)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Ranking:
     learns: bool = False
     reads_next_model: bool = False
     seconds_before: float | None = None  # a proxy's, which decides before the small model runs
+    signal_cost: float = 0.0  # the mean, for samples or verdicts
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,6 +116,14 @@ class Comparison:
             for name, result in sorted(self.rules.items(), key=lambda item: -item[1].auc_df)
         ]
 
+    def cost_table(self) -> tuple[list[str], list[list[str]]]:
+        """Where signals are paid for, the deferral rate no longer tells the cost."""
+        header = [f"share of the cost of {self.large} to keep", *(f"{share:.0%}" for share in KEPT)]
+        costed = {name: result for name, result in self.rules.items() if result.cost_curve}
+        return header, [
+            [name, *(shown(result.cost_to_keep(share), ".0%") for share in KEPT)] for name, result in costed.items()
+        ]
+
     def scope(self) -> str:
         measure = f"agreement with {self.agreement_with}" if self.agreement_with else "quality"
         by = f" by {self.metric}" if self.metric else ""
@@ -134,11 +149,17 @@ class Comparison:
                 f"{self.small} > {self.large}\n{self.scope()}",
                 table(*self.model_table()),
                 table(*self.rule_table()),
+                *(
+                    [table(*self.cost_table())]
+                    if any(ranking.signal_cost for ranking in self.rankings.values())
+                    else []
+                ),
                 "\n".join([*LEGEND, *self.notes()]),
             ]
         )
 
 
+KEPT = (0.9, 0.95, 0.99, 1.0)
 LEGEND = (
     "AUC-DF is the mean over all deferral rates; ± is its deviation between runs, and * is clearly above random.",
     "APGR is the share of the gap between the models that it recovers; CPT50 the deferral rate that recovers half.",

@@ -21,7 +21,8 @@ def deferral_order(comparison: Comparison, rule: str) -> Ints:
 def relative_costs(comparison: Comparison, rule: str) -> Floats:
     """The whole cost at each of `RATES`, as a share of the large model's (Figure 14)."""
     replay, ranking = comparison.replay, comparison.rankings[rule]
-    small, large = replay.cost[0], replay.cost[-1]
+    small = replay.cost[0] + ranking.signal_cost
+    large = replay.cost[-1]
     kept = small + replay.start_cost(-1) if ranking.reads_next_model else small
     deferred = small + large
     if ranking.seconds_before is not None:

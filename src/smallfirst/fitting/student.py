@@ -15,6 +15,7 @@ from smallfirst.core.progress import log
 from smallfirst.engines.devices import cores
 from smallfirst.engines.faults import OTHER_TASK
 from smallfirst.fitting import cut as cutting
+from smallfirst.metrics.rescoring import targets
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.router import Router
@@ -22,7 +23,7 @@ from smallfirst.students.answers import labels_of
 from smallfirst.students.engine import STUDENT, StudentModel, outputs_of, text_for
 from smallfirst.students.labels import NothingToLearn
 from smallfirst.students.reading import Reading
-from smallfirst.students.replaying import answers_repeat, examples_in, student_outputs, targets, with_student
+from smallfirst.students.replaying import answers_repeat, student_outputs, with_student
 from smallfirst.students.training import train_student
 
 TESTED_PER_ROOT = 16  # rows that test, for the root of all rows: a test gains less from more than a student does
@@ -81,7 +82,7 @@ def teach(
     learning, tested, untested = _cut(rows, may_learn, router, seed)
     used = rows.take(learning | tested)
     tested = tested[learning | tested]
-    examples = examples_in(used)
+    examples = used.whole_examples
     references, sound = targets(used, examples)
     learners = np.flatnonzero(~tested).tolist()
     reading = Reading.of([examples[row] for row in learners])

@@ -59,7 +59,9 @@ def prepare(writer: Writer, stages: Sequence[Stage], template: Template) -> None
             raise SmallfirstError(
                 f"The signature of {stage.model} has changed: {'; '.join(changes)}. Choose another --record-to."
             )
-        models[stage.model] = model.model_copy(update={"signature": stage.signature, "prices": stage.prices})
+        models[stage.model] = model.model_copy(
+            update={"signature": stage.signature, "prices": stage.prices, "verifier": stage.verifier or model.verifier}
+        )
     last = models.pop(stages[-1].model)
     writer.update(models=(*models.values(), last), template=template, traffic=manifest.traffic or {})
 

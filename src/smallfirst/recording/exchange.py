@@ -61,6 +61,14 @@ class Exchanged(BaseModel):
     tool_calls: list[Any] | None = None
     error: str | None = None
     fault: str | None = None
+    samples: list[Text] | None = None
+    sample_cost: Amount | None = None
+    sample_seconds: Amount | None = None
+    sample_setup_cost: Amount | None = None
+    sample_setup_seconds: Amount | None = None
+    verdict: Annotated[Number, Field(ge=0, le=1, allow_inf_nan=False)] | None = None
+    verdict_cost: Amount | None = None
+    verdict_seconds: Amount | None = None
 
     @model_validator(mode="after")
     def _one_value_a_token(self) -> Self:

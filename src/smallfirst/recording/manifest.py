@@ -30,6 +30,14 @@ class Forcing(Stored):
     members: tuple[Signature, ...]
 
 
+class Verifier(Stored):
+    """The model that says whether another's answers are right."""
+
+    name: str
+    signature: Signature
+    prices: Prices | None = None
+
+
 class Model(Stored):
     """A model whose outputs were imported has no signature."""
 
@@ -38,6 +46,7 @@ class Model(Stored):
     signature: Signature | None = None
     prices: Prices | None = None
     forcing: Forcing | None = None
+    verifier: Verifier | None = None
 
     @property
     def outputs(self) -> str:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.hashing import unit_interval
 from smallfirst.core.messages import Json
@@ -128,9 +129,14 @@ class Replay:
         return np.asarray(self.examples["wants_json"].to_numpy())
 
     @cached_property
-    def requests(self) -> list[Request]:
+    def whole_examples(self) -> list[Example]:
+        """With their inputs and references, which are read only when something asks."""
         assert self.path
-        return [example.bare() for example in Reader(self.path).examples(self.examples["id"])]
+        return Reader(self.path).examples(self.examples["id"])
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        return [example.bare() for example in self.whole_examples]
 
     @cached_property
     def random(self) -> Mask:

@@ -10,7 +10,7 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.outputs import Outputs
-from smallfirst.rules.signals import SIGNALS, EarlierOutputs, Evidence, PaidCall, Signal
+from smallfirst.rules.signals import EarlierOutputs, Evidence, PaidCall, Signal, StartOfNext, signal_named
 
 CHUNK = 32768  # outputs whose features are held at once
 
@@ -54,10 +54,15 @@ class Rule(ABC):
     needs: Sequence[str] = ("logprobs",)  # the names of its signals
     learns = False
     picks_fixed_rule = False
+    votes = False  # whether it may put a sample in place of the model's own answer
 
     @abstractmethod
     def score(self, outputs: Outputs) -> Floats:
         """Scores for outputs that have all that the rule needs."""
+
+    def chosen(self, outputs: Outputs) -> Ints:
+        """Where it votes, each row's answer: 0 for the model's own, and then the samples in their order."""
+        return np.zeros(len(outputs), dtype=np.int64)
 
     def fit(self, learning: LearningRows) -> None:  # noqa: B027
         """Learn from outputs that have all that the rule needs."""
@@ -77,7 +82,7 @@ class Rule(ABC):
 
     @property
     def signals(self) -> list[Signal]:
-        return [SIGNALS[name] for name in self.needs]
+        return list(map(signal_named, self.needs))
 
     @property
     def paid_calls(self) -> list[PaidCall]:
@@ -85,7 +90,7 @@ class Rule(ABC):
 
     @property
     def reads_next_model(self) -> bool:
-        return bool(self.paid_calls)
+        return StartOfNext() in self.paid_calls
 
     @property
     def reads_embeddings(self) -> bool:
@@ -115,6 +120,16 @@ def scores(rule: Rule, outputs: Outputs) -> Floats:
         if rows.any():
             result[first : first + CHUNK][rows] = rule.score(chunk.take(rows))
     return np.asarray(np.nan_to_num(result, nan=-np.inf, neginf=-np.inf))
+
+
+def voted(rule: Rule, outputs: Outputs) -> dict[int, str]:
+    """By row, the samples that take the place of the model's own answers."""
+    rows = np.flatnonzero(usable(rule, outputs)) if rule.votes else np.zeros(0, dtype=np.int64)
+    if not len(rows):
+        return {}
+    voting = outputs.take(rows)
+    choices = zip(rows.tolist(), rule.chosen(voting).tolist(), voting.values("samples"), strict=True)
+    return {row: samples[choice - 1] for row, choice, samples in choices if choice}
 
 
 def steady(values: Floats) -> Floats:

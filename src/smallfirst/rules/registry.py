@@ -9,10 +9,12 @@ from smallfirst.core.outputs import Outputs
 from smallfirst.rules import fixed
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
+from smallfirst.rules.consistency import Consistency
 from smallfirst.rules.custom import Custom
 from smallfirst.rules.post_hoc import RECIPES, PostHoc, PostHocProb
 from smallfirst.rules.router import RouteOnly
 from smallfirst.rules.transformer import PostHocTransformer
+from smallfirst.rules.verifier import Verified
 
 ORACLE = "oracle"  # reads the qualities, so only `compare` has it
 PROXY = RouteOnly.name  # reads the input, and so needs --proxy
@@ -36,10 +38,13 @@ RULES: dict[str, Callable[[str, str], Rule]] = {
         name, recipe, [*_NEXT, "encoder_embedding", "next_encoder_embedding"]
     ),
     "post-hoc-transformer": lambda *_: PostHocTransformer(),
+    "consistency": lambda *_: Consistency(),
+    "verifier": lambda *_: Verified(),
     "auto": lambda *_: Auto(),
 }
 
 _CURES = {
+    "verdict": "verdicts, which `record --verifier` stores",
     "logprobs": "log-probs",
     "runner_up_logprobs": "runner-up log-probs, which the transformers engine records",
     "entropies": "entropies, which the transformers engine records",
@@ -62,6 +67,8 @@ def make_rule(name: str, recipe: str = RECIPES[0]) -> Rule:
         if not 0 <= float(level[1]) <= 1:
             raise SmallfirstError(f"The level in {name} is not between 0 and 1. Give one such as chow-quantile-0.4.")
         return fixed.ChowQuantile(float(level[1]))
+    if count := re.fullmatch(r"consistency-([1-9]\d{0,2})", key):
+        return Consistency(int(count[1]))
     if key == ORACLE:
         raise SmallfirstError("The oracle reads both models' qualities, so it cannot run live. Choose another --rule.")
     if key == PROXY:
@@ -74,4 +81,6 @@ def lacking(rule: Rule, outputs: Outputs) -> str | None:
     if outputs.has(*rule.needs).any():
         return None
     name = next((name for name in rule.needs if not outputs.has(name).any()), rule.needs[-1])
+    if name.startswith("samples:"):
+        return f"needs samples, which `record --samples {name.partition(':')[2]}` stores"
     return f"needs {_CURES.get(name, name)}"

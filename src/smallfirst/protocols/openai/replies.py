@@ -30,6 +30,7 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
         )
     except (LookupError, TypeError, AttributeError):
         raise Malformed from None
+    output.other_choices = [output_of({"choices": [other]}, False) for other in reply.get("choices", ())[1:]]
     if message.get("refusal") or output.finish_reason == "content_filter":
         output.fault = "refusal"
     elif (wants_json or output.tool_calls) and not valid_json(output.text, output.tool_calls):

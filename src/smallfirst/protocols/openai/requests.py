@@ -108,7 +108,12 @@ def write_request(
     decoding = signature.decoding
     defaults = {"temperature": decoding.temperature, "language": decoding.language if request.audio else None}
     body: Json = {name: value for name, value in defaults.items() if value is not None and name not in refused}
-    body |= signature.extra | _fields(request, route) | _input(request, signature, route) | {"model": signature.model}
+    body |= (
+        signature.extra
+        | _fields(request, route, refused)
+        | _input(request, signature, route)
+        | {"model": signature.model}
+    )
     limited = limited and bool(decoding.max_new_tokens)
     if not request.audio and (limited or (request.max_tokens and not request.original)):
         limits = [decoding.max_new_tokens * limited, *(body.pop(name) for name in LIMITS if name in body)]
@@ -123,9 +128,9 @@ def write_request(
     return body
 
 
-def _fields(request: Request, route: Route) -> Json:
+def _fields(request: Request, route: Route, refused: set[str]) -> Json:
     if not request.original:
-        return dict(request.settings)
+        return {name: value for name, value in request.settings.items() if name != "temperature" or name not in refused}
     if request.original.protocol == route:
         return request.original.fields
     # A prompt that is sent as a chat, where the field has another type.

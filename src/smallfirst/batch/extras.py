@@ -1,0 +1,161 @@
+"""`record --samples` and `--verifier`: adding paid signals to the outputs that lack them."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from smallfirst.batch.record import Job
+from smallfirst.cascade import extras
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.output import Output
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.progress import log, progress
+from smallfirst.core.request import Request
+from smallfirst.core.scratch import Scratch, chunks
+from smallfirst.core.spending import Account
+from smallfirst.core.text import count
+from smallfirst.engines import registry
+from smallfirst.engines.asking import within_budget
+from smallfirst.engines.base import Engine, Needs
+from smallfirst.recording.manifest import Model, Verifier
+from smallfirst.recording.parts import examples_of, outputs_table
+from smallfirst.recording.writer import Writer
+
+CHUNK = 64  # outputs that are stored together
+MAX_SAMPLES = 128  # the most that servers take for `n`
+
+
+def check_extras(models: Sequence[Model], job: Job) -> Verifier | None:
+    """Every mistake is found before a model runs. Gives the verifier, signed."""
+    if job.samples and not 1 <= job.samples <= MAX_SAMPLES:
+        raise SmallfirstError(f"--samples is {job.samples}. Give a whole number from 1 to {MAX_SAMPLES}.")
+    if job.samples and not any(map(_can_sample, models[:-1] or models)):
+        raise SmallfirstError(
+            "--samples needs a model on a server before the last. A local one is greedy, and has log-probs."
+        )
+    if not job.verifier:
+        return None
+    spec = registry.find_spec(job.verifier, job.config)
+    verifier = Verifier(name=job.verifier, signature=extras.sign_verifier(spec, job.hardware), prices=spec.prices)
+    if job.spending.limit is not None and verifier.signature.takes_key and not verifier.prices:
+        raise SmallfirstError(f"--max-spend needs the prices of the verifier {job.verifier}. Give them in models.toml.")
+    for earlier in (model.verifier for model in models if model.verifier):
+        if (earlier.name, earlier.prices) != (verifier.name, verifier.prices) or earlier.signature.differences(
+            verifier.signature
+        ):
+            raise SmallfirstError(
+                f"The verdicts here are by {earlier.name}, as it was then set up. Record to a new folder."
+            )
+    return verifier
+
+
+def _can_sample(model: Model) -> bool:
+    return bool(model.signature and registry.engine_class(model.signature.engine).honours_settings)
+
+
+def add_extras(writer: Writer, names: Sequence[str], job: Job) -> None:
+    """For each named model but the last, which has no rule."""
+    everyone = writer.manifest.models
+    verifier = check_extras(everyone, job)
+    for model in (model for model in everyone[:-1] or everyone if model.name in names):
+        if job.samples and _can_sample(model):
+            _add_samples(writer, model, job, job.samples)
+        if verifier:
+            _add_verdicts(writer, model, job, verifier)
+
+
+def _add_samples(writer: Writer, model: Model, job: Job, samples: int) -> None:
+    assert model.signature
+    _add(
+        writer,
+        model,
+        Account(job.spending, model.name, model.signature, model.prices),
+        job,
+        f"Samples of {model.name}",
+        lambda output: len(output.samples or ()) < samples,
+        lambda requests, outputs: extras.sampling(requests, outputs, samples, model.prices),
+    )
+
+
+def _add_verdicts(writer: Writer, model: Model, job: Job, verifier: Verifier) -> None:
+    verified = model.model_copy(update={"verifier": verifier})
+    writer.update(models=tuple(verified if other.name == model.name else other for other in writer.manifest.models))
+    _add(
+        writer,
+        model,
+        Account(job.spending, verifier.name, verifier.signature, verifier.prices),
+        job,
+        f"Verdicts on {model.name}",
+        lambda output: output.verdict is None,
+        lambda requests, outputs: extras.verifying(requests, outputs, verifier.prices),
+        Needs(logprobs=True),
+    )
+
+
+def _add(
+    writer: Writer,
+    model: Model,
+    account: Account,
+    job: Job,
+    title: str,
+    lacks: Callable[[Output], bool],
+    calls_for: Callable[[Sequence[Request], Sequence[Output]], extras.Calls],
+    needs: Needs = Needs(logprobs=False),
+) -> None:
+    """Each output is stored again with what it has gained, and the later row counts."""
+    waiting = _lacking(writer, model, lacks)
+    still_lacking = 0
+    with (
+        registry.loaded(account.signature, replace(job.hardware, pool=None)) as engine,
+        progress(title, None) as advance,
+    ):
+        for pairs in chunks(waiting, CHUNK):
+            examples = [example for example, _ in pairs]
+            outputs = [output for _, output in pairs]
+            if not _perform(calls_for(examples, outputs), engine, account, needs):
+                break
+            writer.append(model.outputs, outputs_table([example.key for example in examples], outputs))
+            still_lacking += sum(map(lacks, outputs))
+            if len(pairs) == CHUNK and all(map(lacks, outputs)):
+                raise SmallfirstError(
+                    f"{title}: none of {CHUNK} outputs got any. Check {account.model} and its server."
+                )
+            advance(len(pairs))
+    writer.merge(model.outputs)
+    if still_lacking:
+        log.warning(f"{title}: {count(still_lacking, 'output')} went without, and would defer.")
+
+
+def _perform(calls: extras.Calls, engine: Engine, account: Account, needs: Needs) -> bool:
+    """Whether the money lasted."""
+    with suppress(StopIteration):
+        requests = next(calls)
+        while True:
+            batches = within_budget(engine, account, iter(requests), needs)
+            replies = {id(request): output for batch in batches for request, output in batch}
+            if len(replies) < len(requests):
+                return False
+            requests = calls.send([replies[id(request)] for request in requests])
+    return True
+
+
+def _lacking(writer: Writer, model: Model, lacks: Callable[[Output], bool]) -> Iterator[tuple[Example, Output]]:
+    """The outputs wait on disk, since storing new rows may merge the parts that hold them."""
+    latest = Scratch()
+    for table in writer.chunks(model.outputs):
+        outputs = Outputs(table)
+        wanted = [output.error is None and lacks(output) for output in outputs]
+        rows = table.drop_columns(["key"]).to_pylist()
+        latest.update(
+            zip(
+                table["key"].to_pylist(),
+                (row if want else None for row, want in zip(rows, wanted, strict=True)),
+                strict=True,
+            )
+        )
+    for table in writer.chunks("examples"):
+        for example, row in zip(examples_of(table), latest.get(table["key"].to_pylist()), strict=True):
+            if row and latest.add(f"done {example.key}"):
+                yield example, Output(**row | {"tool_calls": row["tool_calls"] and json.loads(row["tool_calls"])})

@@ -1,0 +1,13 @@
+"""`verifier`: another model's verdict on the answer."""
+
+from smallfirst.core.arrays import Floats
+from smallfirst.core.outputs import Outputs
+from smallfirst.rules.base import Rule
+
+
+class Verified(Rule):
+    name = "verifier"
+    needs = ("verdict",)
+
+    def score(self, outputs: Outputs) -> Floats:
+        return outputs.numbers("verdict")
