@@ -6,13 +6,23 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.stage import Stage, Threshold
+from smallfirst.cascade.summary import Measured, Summary
+from smallfirst.cascade.target import Target
 from smallfirst.core.request import Request, read_input
 from smallfirst.core.signature import Decoding
+from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware, in_order
+from smallfirst.recording.replay import load_replay
+from smallfirst.rules.consistency import Consistency
+from smallfirst.rules.registry import make_rule
 from tests.engines.test_engines import PROMPTS, TOLERANCE
 from tests.support.helpers import chat, eventually
 from tests.support.llama_server import MODEL, llama_server
+from tests.support.parity import assert_parity
 from tests.support.plain_model import plain
 from tests.support.serving import serving
 
@@ -91,3 +101,39 @@ def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
             chunks = served.client().chat.completions.create(model="m", messages=TURNS, max_tokens=8, stream=True)
             assert len([one for one in chunks if one.choices[0].delta.content]) > 1
             eventually(lambda: served.get("/status")["agreement"]["audits"] == 13)
+
+
+@pytest.mark.parametrize("rule", ["consistency", "agreement"])
+def test_cascades_without_logprobs_pass_the_parity_test(url, tmp_path, rule):
+    """The models differ in their system prompts. A seed and one request at a time make the samples repeat."""
+    settings = "logprobs = false\nconcurrency = 1\nextra = { seed = 1, cache_prompt = false }"
+    models = {"small": ("Be brief.", 1), "second": ("Be short.", 2), "large": ("Answer in one word.", 50)}
+    config = tmp_path / "models.toml"
+    config.write_text(
+        "".join(
+            f'[models.{name}]\nmodel = "openai:smol@{url}"\nsystem = "{system}"\n{settings}\n'
+            f"prices.per_million_input_tokens = {price}\n"
+            for name, (system, price) in models.items()
+        )
+    )
+    names = ["small", "large"] if rule == "consistency" else list(models)
+    options = {"max_new_tokens": 2, "metric": "exact"} | ({"samples": 2} if rule == "consistency" else {})
+    rows = [{"messages": chat(text)} for text in (*PROMPTS[:3], "Is ice cold?", "Name a fruit.", "2 + 2 =")]
+    recording = sf.record(rows, names, tmp_path / "parity", config=config, **options)
+    replay = load_replay(recording)
+    assert not any(outputs.has("logprobs").any() for outputs in replay.outputs)
+    # Six rows are too few to fit on, so the stages are set by hand.
+    rules = [Consistency(2)] if rule == "consistency" else [make_rule("random"), make_rule("agreement")]
+    thresholds = [Threshold(0.75)] if rule == "consistency" else [Threshold(1.0), Threshold(0.75)]
+    gates = [*zip(rules, thresholds, strict=True), (None, None)]
+    stages = [
+        Stage(model.name, model.signature, model.prices, *gate)
+        for model, gate in zip(replay.models, gates, strict=True)
+    ]
+    measured = Measured.of(stages, Replayed(replay).outcome(stages), replay)
+    summary = Summary(
+        verdict="cascade", target=Target(kind="defer", value=1), expected=measured, rows=6, learning_rows=0
+    )
+    sf.Cascade(Fitted(tuple(stages), Template(), summary, np.zeros(0), np.zeros(0))).save(tmp_path / "c")
+    answers = assert_parity(tmp_path / "c", rows, names, tmp_path, **options)
+    assert {answer.model for answer in answers} == {names[-2], "large"}

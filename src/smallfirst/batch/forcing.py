@@ -31,7 +31,7 @@ def force_model(writer: Writer, model: Model, hardware: Hardware) -> None:
         missing = list(examples_of(examples.take(rows)))
         with progress(f"Teacher forcing {model.name}", len(rows)) as advance:
             for batch in teacher_force(model.forcing.members, missing, [answers[row] or "" for row in rows], hardware):
-                found = [{"case": cases[rows[position]], **asdict(values)} for position, values in batch]
-                writer.append(model.uncertainty, pa.Table.from_pylist(found, schema=SCHEMAS["uncertainty"]))
+                forced = [{"case": cases[rows[position]], **asdict(values)} for position, values in batch]
+                writer.append(model.uncertainty, pa.Table.from_pylist(forced, schema=SCHEMAS["uncertainty"]))
                 advance(len(batch))
     writer.merge(model.uncertainty)

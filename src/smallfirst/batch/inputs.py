@@ -34,8 +34,8 @@ def read_inputs(
     ):
         total = sum(1 for _ in stream_rows(data, template, encoding=encoding))
     inputs = (
-        (found, {} if carried_beside is None else _carried(row, {"error", *carried_beside}))
-        for row, found in stream_rows(data, template, encoding=encoding)
+        (example, {} if carried_beside is None else _carried(row, {"error", *carried_beside}))
+        for row, example in stream_rows(data, template, encoding=encoding)
     )
     if piped:  # which may wait for an answer before it gives more
         return inputs, None
@@ -61,10 +61,10 @@ def plain(value: Any) -> Any:
 
 
 def _carried(row: Row, taken: Collection[str]) -> dict[str, Any]:
-    found = {}
+    carried = {}
     for name, value in row.fields.items():
         if name != "id":
-            while name in taken or name in found:
+            while name in taken or name in carried:
                 name = f"input_{name}"
-            found[name] = plain(value)
-    return found
+            carried[name] = plain(value)
+    return carried

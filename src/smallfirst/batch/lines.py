@@ -21,8 +21,8 @@ from smallfirst.core.scratch import Spool, chunks
 from smallfirst.core.text import count
 from smallfirst.data.examples import BadRow
 
-Line = dict[str, Any]
-Input = tuple[Example | BadRow, Line]  # with the columns that its line carries along
+OutputLine = dict[str, Any]
+Input = tuple[Example | BadRow, OutputLine]  # with the columns that its line carries along
 
 FIRST_WINDOW = 128  # so that the first lines come soon; windows then double
 JOURNAL_START = rb"[0-9a-f]{32,64}\n"
@@ -38,7 +38,7 @@ class Tally:
     errors: int = 0
     first_error: str | None = None
 
-    def add(self, line: Line) -> None:
+    def add(self, line: OutputLine) -> None:
         self.rows += 1
         if "error" in line:
             self.errors += 1
@@ -49,13 +49,13 @@ class Tally:
 class Work:
     """`do` gives each example's fields, or its `error`. `maker` says what has the fingerprint."""
 
-    do: Callable[[Sequence[Example]], list[Line]]
+    do: Callable[[Sequence[Example]], list[OutputLine]]
     maker: str
     fingerprint: str
     window: int
     first_window: int = FIRST_WINDOW
 
-    def lines(self, window: Sequence[Input]) -> list[Line]:
+    def lines(self, window: Sequence[Input]) -> list[OutputLine]:
         examples = [row for row, _ in window if isinstance(row, Example)]
         made = iter(self.do(examples) if examples else ())
         return [
@@ -71,7 +71,7 @@ class Work:
             size, left = min(2 * size, self.window), left - len(window)
 
 
-def encoded(lines: Iterable[Line]) -> bytes:
+def encoded(lines: Iterable[OutputLine]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
@@ -181,11 +181,12 @@ def _retry(work: Work, failed: Spool, redone: Path, tally: Tally) -> None:
             window = [
                 (BadRow(*row) if isinstance(row, list) else Example.from_dict(row), more) for _, row, more in some
             ]
-            found = list(zip(some, window, work.lines(window), strict=True))
+            retried = list(zip(some, window, work.lines(window), strict=True))
             _append(
-                file, encoded({"at": row[0], "hash": _hash(given).decode(), "line": line} for row, given, line in found)
+                file,
+                encoded({"at": row[0], "hash": _hash(given).decode(), "line": line} for row, given, line in retried),
             )
-            for *_, line in found:
+            for *_, line in retried:
                 tally.add(line)
             advance(len(some))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from smallfirst.batch.inputs import plain, read_inputs
-from smallfirst.batch.lines import FIRST_WINDOW, Line, Tally, Work, write_lines
+from smallfirst.batch.lines import FIRST_WINDOW, OutputLine, Tally, Work, write_lines
 from smallfirst.batch.sinks import deliver, hidden, is_pipe, require_another_file
 from smallfirst.batch.table_output import TABLES
 from smallfirst.core.destination import Destination
@@ -41,7 +41,7 @@ class ProxySummary(Tally):
 
 
 def _work(proxy: Predictor, lengths: bool) -> Work:
-    def do(examples: Sequence[Example]) -> list[Line]:
+    def do(examples: Sequence[Example]) -> list[OutputLine]:
         found = proxy.predict(examples)
         values = {name: own.tolist() for name, own in found.values.items()}
         values |= {"length": found.lengths.tolist()} if lengths else {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from smallfirst.batch.lines import FIRST_WINDOW, Input, Line, Tally, Work
+from smallfirst.batch.lines import FIRST_WINDOW, Input, OutputLine, Tally, Work
 from smallfirst.batch.sinks import deliver, is_pipe
 from smallfirst.cascade.cascade import WINDOW, Answer, Cascade
 from smallfirst.cascade.storage import fingerprint
@@ -37,7 +37,7 @@ class RunSummary(Tally):
     uncosted: int = 0
     answered_by: Counter[str] = field(default_factory=Counter)
 
-    def add(self, line: Line) -> None:
+    def add(self, line: OutputLine) -> None:
         super().add(line)
         if "error" not in line:
             self.deferred += line["deferred"]
@@ -56,7 +56,7 @@ class RunSummary(Tally):
         return f"{where} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}.{blind}"
 
 
-def _fields(answer: Answer) -> Line:
+def _fields(answer: Answer) -> OutputLine:
     if answer.error is not None:
         return {"error": answer.error}
     return {name: getattr(answer, name) for name in COLUMNS} | ({} if answer.cost >= 0 else {"cost": None})
@@ -65,7 +65,7 @@ def _fields(answer: Answer) -> Line:
 def run_cascade(cascade: Cascade, inputs: Iterator[Input], total: int | None, out: Path, carry: bool) -> RunSummary:
     runner = cascade.loader.runner(cascade.fitted)
 
-    def do(examples: Sequence[Example]) -> list[Line]:
+    def do(examples: Sequence[Example]) -> list[OutputLine]:
         # Without an earlier model or its signal, the rest of the job would be paid for at the last one's price.
         for model in runner.models.values():
             if (troubles := model.troubles) >= FAILURES_IN_A_ROW:

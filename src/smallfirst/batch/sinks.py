@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from smallfirst.batch.lines import Input, Line, Tally, Work, encoded, has_journal, write_lines
+from smallfirst.batch.lines import Input, OutputLine, Tally, Work, encoded, has_journal, write_lines
 from smallfirst.batch.table_output import SHEET_ROWS, TABLES, Columns
 from smallfirst.core.destination import Destination, require_not_an_input
 from smallfirst.core.errors import SmallfirstError
@@ -135,7 +135,7 @@ def _arrivals(inputs: Iterator[Input], most: int) -> Iterator[list[Input]]:
             return
 
 
-def _read(path: Path) -> Iterator[Line]:
+def _read(path: Path) -> Iterator[OutputLine]:
     with path.open("rb") as file:
         yield from map(json.loads, file)
 

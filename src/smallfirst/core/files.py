@@ -27,14 +27,14 @@ class Stored(BaseModel):
 
     def differences(self, new: "Stored") -> list[str]:
         """Each field that `new` changes, in words."""
-        found = []
+        changes = []
         for name in type(self).model_fields:
             before, after = getattr(self, name), getattr(new, name)
             if isinstance(before, Stored) and isinstance(after, Stored):
-                found += before.differences(after)
+                changes += before.differences(after)
             elif before != after:
-                found.append(f"{name} was {before!r:.300} and is now {after!r:.300}")
-        return found
+                changes.append(f"{name} was {before!r:.300} and is now {after!r:.300}")
+        return changes
 
 
 S = TypeVar("S", bound=Stored)

@@ -53,10 +53,12 @@ class Scratch(Database):
 
     def get(self, keys: Sequence[str]) -> list[Any]:
         """None where a key is absent."""
-        found: dict[str, str] = {}
+        stored: dict[str, str] = {}
         for some in chunks(keys, LOOKUPS):
-            found.update(self.execute(f"SELECT key, value FROM pairs WHERE key IN ({','.join('?' * len(some))})", some))
-        return list(json.loads(f"[{','.join(found.get(key, 'null') for key in keys)}]"))
+            stored.update(
+                self.execute(f"SELECT key, value FROM pairs WHERE key IN ({','.join('?' * len(some))})", some)
+            )
+        return list(json.loads(f"[{','.join(stored.get(key, 'null') for key in keys)}]"))
 
 
 class Spool:

@@ -104,7 +104,7 @@ def to_example(
 def stream_examples(
     data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
 ) -> Iterator[Example | BadRow]:
-    return (found for _, found in stream_rows(data, template, task, group, encoding))
+    return (example for _, example in stream_rows(data, template, task, group, encoding))
 
 
 def stream_rows(

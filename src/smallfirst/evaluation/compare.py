@@ -61,18 +61,20 @@ def compare_rules(
     rankings, left_out = {"random": Ranking([np.zeros(len(reported))])}, {}
     with progress("Comparing rules", len(rules), quiet=True) as advance:
         for name, rule in rules.items():
-            found = _rank(rule, replay, split, runs, seed)
-            if isinstance(found, str):
-                left_out[name] = found
+            ranking = _rank(rule, replay, split, runs, seed)
+            if isinstance(ranking, str):
+                left_out[name] = ranking
             else:
-                rankings[name] = found
+                rankings[name] = ranking
             advance(1)
     if router:
         rankings[PROXY] = router.ranking
     rankings[ORACLE] = Ranking([small - large])
 
-    areas = resampled_areas([run for one in rankings.values() for run in one.runs], small, large, reported.groups, seed)
-    by_rule = np.split(areas, np.cumsum([len(one.runs) for one in rankings.values()])[:-1])
+    areas = resampled_areas(
+        [run for ranking in rankings.values() for run in ranking.runs], small, large, reported.groups, seed
+    )
+    by_rule = np.split(areas, np.cumsum([len(ranking.runs) for ranking in rankings.values()])[:-1])
     return Comparison(
         small=replay.models[0].name,
         large=replay.models[-1].name,
@@ -127,11 +129,11 @@ def _rank(rule: Rule, replay: Replay, split: tuple[Mask, Mask] | None, runs: int
     if split:
         tested = rows.outputs.take(split[1])
         parts = [(split[0], seed + run) for run in range(runs if rule.learns else 1)]
-        found = [scores(copy, tested) for copy in fitted(rule, rows, parts)]
+        of_runs = [scores(copy, tested) for copy in fitted(rule, rows, parts)]
     else:
-        found = out_of_fold(rule, rows, runs)
+        of_runs = out_of_fold(rule, rows, runs)
     paid = signal_costs(rule, replay, 0)[split[1] if split else slice(None)]
-    return Ranking(found, rule.learns, rule.reads_next_model, signal_cost=float(paid.mean()))
+    return Ranking(of_runs, rule.learns, rule.reads_next_model, signal_cost=float(paid.mean()))
 
 
 def _model_result(replay: Replay, index: int) -> ModelResult:

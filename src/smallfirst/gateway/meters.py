@@ -30,4 +30,6 @@ class Meters:
     def totals(self, counter: Counter) -> dict[tuple[str, ...], int]:
         """By the values of its labels."""
         samples = (sample for metric in counter.collect() for sample in metric.samples)
-        return {tuple(one.labels.values()): int(one.value) for one in samples if one.name.endswith("_total")}
+        return {
+            tuple(sample.labels.values()): int(sample.value) for sample in samples if sample.name.endswith("_total")
+        }

@@ -98,7 +98,7 @@ class Monitor:
         if not len(fitted) or not len(recent):
             return {"scores": len(recent), "distance": None, "drifted": None}
         points = np.concatenate([fitted, recent])
-        shares = [np.searchsorted(one, points, side="right") / len(one) for one in (fitted, recent)]
+        shares = [np.searchsorted(scores, points, side="right") / len(scores) for scores in (fitted, recent)]
         distance = float(np.abs(shares[0] - shares[1]).max())
         by_chance = math.sqrt(-math.log(DRIFT_ALPHA / 2) / 2 * (1 / len(fitted) + 1 / len(recent)))
         return {"scores": len(recent), "distance": distance, "drifted": distance > max(by_chance, MIN_DRIFT)}
@@ -110,8 +110,8 @@ class Monitor:
         if summary and summary.target.confidence and summary.expected.agreement_with == summary.expected.large_model:
             floor = summary.target.factor - summary.target.allowance
             state = "holds" if low >= floor else "broken" if high < floor else "undecided"
-        found = {"metric": self.metric, "audits": self.agreement.size, "mean": self.agreement.mean}
-        return found | {
+        audited = {"metric": self.metric, "audits": self.agreement.size, "mean": self.agreement.mean}
+        return audited | {
             "low": low,
             "high": high,
             "confidence": self.agreement.confidence,

@@ -63,7 +63,7 @@ class Judge(Metric):
 
     def given(self, inputs: Sequence[str], texts: Sequence[str], references: Sequence[References]) -> list[float]:
         rows = [
-            [_both_orders(request, text, one) for one in several]
+            [_both_orders(request, text, reference) for reference in several]
             for request, text, several in zip(inputs, texts, references, strict=True)
         ]
         verdicts = self._verdicts([prompt for row in rows for pair in row for prompt in pair])
@@ -72,8 +72,8 @@ class Judge(Metric):
             leads = [[verdicts.get(prompt, math.nan) for prompt in pair] or [0, 0] for pair in row]
             self._pairs += sum(map(bool, row))
             self._swayed += sum(first == second != 0 for first, second in leads)
-            own = [1 + min(first - second, 0) / 2 for first, second in leads]
-            values.append(math.nan if any(map(math.isnan, own)) else max(own))
+            outcomes = [1 + min(first - second, 0) / 2 for first, second in leads]
+            values.append(math.nan if any(map(math.isnan, outcomes)) else max(outcomes))
         if self._pairs >= MIN_PAIRS and 2 * self._swayed > self._pairs:
             self._warn(
                 "swayed", "mostly picks by place, which counts as a tie and flatters the small model. Name another."
@@ -87,7 +87,8 @@ class Judge(Metric):
         keys = {prompt: digest(judge, prompt) for prompt in prompts}
         with _ONE_AT_A_TIME, _cache() as cache:
             rows = (
-                (one, cache.execute("SELECT lead FROM verdicts WHERE key = ?", [keys[one]]).fetchone()) for one in keys
+                (prompt, cache.execute("SELECT lead FROM verdicts WHERE key = ?", [keys[prompt]]).fetchone())
+                for prompt in keys
             )
             leads = {prompt: row[0] for prompt, row in rows if row}
             left = iter([Request(prompt) for prompt in keys if prompt not in leads])
@@ -113,7 +114,7 @@ class Judge(Metric):
 
 def _both_orders(request: str, text: str, reference: str) -> tuple[str, ...]:
     """Equal texts need no judge."""
-    request, text, reference = (json.dumps(one.strip(), ensure_ascii=False) for one in (request, text, reference))
+    request, text, reference = (json.dumps(part.strip(), ensure_ascii=False) for part in (request, text, reference))
     return (
         () if text == reference else (PROMPT.format(request, text, reference), PROMPT.format(request, reference, text))
     )
@@ -123,8 +124,8 @@ def _lead(text: str) -> int | None:
     """The verdict, where the reply's last or first line is nothing else. Prose is too easily read backwards."""
     lines = text.rpartition("</think>")[2].strip().splitlines() or [""]
     for line in (lines[-1], lines[0]):
-        if found := re.fullmatch(r"(?i)\W*(?:(?:final )?(?:verdict|answer)\W+)*(a|b|tie)(?: is better)?\W*", line):
-            return VERDICTS[found[1].casefold()]
+        if match := re.fullmatch(r"(?i)\W*(?:(?:final )?(?:verdict|answer)\W+)*(a|b|tie)(?: is better)?\W*", line):
+            return VERDICTS[match[1].casefold()]
     return None
 
 

@@ -21,7 +21,7 @@ def parsed(text: str) -> Any:
     def number(written: str) -> tuple[Decimal]:
         return (Decimal(written),)
 
-    for candidate in (text, *(found[1] for found in [_FENCED.search(text)] if found)):
+    for candidate in (text, *(fenced[1] for fenced in [_FENCED.search(text)] if fenced)):
         try:
             return json.loads(candidate, parse_int=number, parse_float=number, parse_constant=int)
         except (ValueError, ArithmeticError, RecursionError):
@@ -53,8 +53,8 @@ def measure(
     }
     rows = [row for row in range(len(pairs)) if row not in called]
     requests = [inputs[row].as_text() if inputs else "" for row in rows]
-    found = metric.given(requests, [texts[row] for row in rows], [references[row] for row in rows]) if rows else []
-    values = called | dict(zip(rows, found, strict=True))
+    measured = metric.given(requests, [texts[row] for row in rows], [references[row] for row in rows]) if rows else []
+    values = called | dict(zip(rows, measured, strict=True))
     return [values[row] for row in range(len(pairs))]
 
 

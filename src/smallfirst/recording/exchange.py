@@ -138,7 +138,10 @@ def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
     scored = [lookup(reader, model.quality, ["case", *SCORED], _scored) for model in models]
     for table in reader.chunks("examples", rows=1024):
         keys, cases, hashes = (table[name].to_pylist() for name in ("key", "case", "input_hash"))
-        columns = [zip(own.get(keys), its.get(cases), strict=True) for own, its in zip(outputs, scored, strict=True)]
+        columns = [
+            zip(fields.get(keys), quality.get(cases), strict=True)
+            for fields, quality in zip(outputs, scored, strict=True)
+        ]
         for example, input_hash, *made in zip(examples_of(table), hashes, *columns, strict=True):
             line: dict[str, Any] = {"id": example.id, "split": example.split, "group": example.group}
             line |= {"served_by": example.served_by, "random": example.random}
@@ -151,19 +154,21 @@ def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
                 line["input_hash"] = input_hash  # keeps equal inputs together, and ties broken as before
             line |= {"metric": scoring.metric, "agreement_with": scoring.agreement_with}
             pairs = zip(models, made, strict=True)
-            line["outputs"] = {model.name: own | (its or {}) for model, (own, its) in pairs if own is not None}
+            line["outputs"] = {
+                model.name: fields | (quality or {}) for model, (fields, quality) in pairs if fields is not None
+            }
             if line["outputs"]:
                 yield _given(line)
 
 
 def _outputs(reader: Reader, model: Model) -> Scratch:
-    found = Scratch()
+    by_key = Scratch()
     for table in reader.chunks(model.outputs, ["key", *OUTPUT_KEYS], 1024):
         costs = Outputs(table).costs("money", model.prices) if model.prices else Outputs(table).numbers("cost")
         for row, cost in zip(table.to_pylist(), costs.tolist(), strict=True):
             row |= {"cost": None if is_blank(cost) else cost, "tool_calls": json.loads(row["tool_calls"] or "null")}
-            found.update([(row.pop("key"), _given(row))])
-    return found
+            by_key.update([(row.pop("key"), _given(row))])
+    return by_key
 
 
 def _scored(quality: float | None, value: float | None, weight: float | None) -> dict[str, Any]:

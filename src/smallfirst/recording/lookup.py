@@ -9,7 +9,7 @@ from smallfirst.recording.recording import Reader
 
 def lookup(reader: Reader, table: str, columns: Sequence[str], value: Callable[..., Any]) -> Scratch:
     """By the first of `columns`, what `value` makes of the others."""
-    found = Scratch()
+    values = Scratch()
     for chunk in reader.chunks(table, columns):
-        found.update((key, value(*rest)) for key, *rest in zip(*chunk.to_pydict().values(), strict=True))
-    return found
+        values.update((key, value(*rest)) for key, *rest in zip(*chunk.to_pydict().values(), strict=True))
+    return values

@@ -74,9 +74,9 @@ def read_chunks(
                 if schema_of(table).names[0] not in stored or file.metadata.num_rows != part.rows:
                     raise ValueError("it is not the table that the manifest lists")
                 names = [name for name in schema.names if name in stored]
-                for found in file.iter_batches(rows, columns=names, use_threads=False) if rows else [file.read(names)]:
+                for batch in file.iter_batches(rows, columns=names, use_threads=False) if rows else [file.read(names)]:
                     # A part written before a column existed has nothing in it.
-                    filled = [found[f.name] if f.name in names else pa.nulls(len(found), f.type) for f in schema]
+                    filled = [batch[f.name] if f.name in names else pa.nulls(len(batch), f.type) for f in schema]
                     yield pa.table(filled, schema=schema)
         except (pa.ArrowException, OSError, KeyError, ValueError) as error:
             raise MissingPart(

@@ -77,8 +77,8 @@ class Reader:
 
     def examples(self, ids: pa.ChunkedArray) -> list[Example]:
         wanted = ids.combine_chunks()
-        found = [table.filter(pc.is_in(table["id"], wanted)) for table in self.chunks("examples", rows=16 * CHUNK)]
-        return list(examples_of(aligned(pa.concat_tables(found), "id", ids)))
+        matching = [table.filter(pc.is_in(table["id"], wanted)) for table in self.chunks("examples", rows=16 * CHUNK)]
+        return list(examples_of(aligned(pa.concat_tables(matching), "id", ids)))
 
     def outputs(self, model: Model, examples: pa.Table) -> Outputs:
         """In the order of `examples`. The `key` column is empty where nothing is recorded."""

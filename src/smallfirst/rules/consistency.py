@@ -29,7 +29,7 @@ class Consistency(Rule):
         count = self.count or 1
         likeness = Likeness(**self.likeness)
         rows = [
-            [own, *drawn[:count]] for own, drawn in zip(answers_in(outputs), outputs.values("samples"), strict=True)
+            [first, *drawn[:count]] for first, drawn in zip(answers_in(outputs), outputs.values("samples"), strict=True)
         ]
         pairs = [(a, b) for a in range(count + 1 if self.votes else 1) for b in range(count + 1) if a != b]
         alike = likeness.of([row[a] for row in rows for a, _ in pairs], [row[b] for row in rows for _, b in pairs])

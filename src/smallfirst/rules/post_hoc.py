@@ -65,8 +65,8 @@ class PostHoc(Rule):
             return copies
         for rule, learning in zip(copies, learning_sets, strict=True):
             prepared = rule.prepare(learning)
-            own = prepared.shape[1] - sum(learning.outputs.matrix(name).shape[1] for name in self.needs[1:])
-            rule.weights = fast_recipe.train(prepared, own, Problem.of(learning))
+            unembedded = prepared.shape[1] - sum(learning.outputs.matrix(name).shape[1] for name in self.needs[1:])
+            rule.weights = fast_recipe.train(prepared, unembedded, Problem.of(learning))
         return copies
 
     def score(self, outputs: Outputs) -> Floats:

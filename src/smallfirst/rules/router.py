@@ -72,9 +72,9 @@ class Router:
 
     def scores(self, examples: Sequence[Request], hardware: Hardware) -> tuple[Floats, Floats]:
         """Each input's score and seconds. One that the encoder cannot read scores minus infinity."""
-        found = self.load(hardware).predict(examples, hardware if hardware.pool else None)
-        lengths = np.nan_to_num(found.lengths, nan=1)
-        return self._oriented(found.values[self.target]), found.seconds * lengths / lengths.sum()
+        predicted = self.load(hardware).predict(examples, hardware if hardware.pool else None)
+        lengths = np.nan_to_num(predicted.lengths, nan=1)
+        return self._oriented(predicted.values[self.target]), predicted.seconds * lengths / lengths.sum()
 
     def costs(self, seconds: Floats, unit: CostUnit | None) -> Floats:
         return seconds if unit == "seconds" else np.full(len(seconds), self.price or 0.0)
