@@ -52,9 +52,14 @@ def recording_of(pairs, folder, fitted_on=None):
 
 
 @contextmanager
-def remembering_vectors():
-    """The frozen encoder reads each text once, however many fits see it. Nothing is timed meanwhile."""
+def remembering_vectors(given):
+    """The frozen encoder reads each text once, however many fits and runs see it. Nothing is timed meanwhile."""
+    given.out.mkdir(exist_ok=True)
+    kept = given.out / "student-vectors.npz"
     known = {}
+    if kept.exists():
+        texts, *columns = np.load(kept).values()
+        known = dict(zip(texts.tolist(), zip(*columns, strict=True), strict=True))
     encode = SentenceEncoder.encode
 
     def remembered(encoder, texts, advance=None):
@@ -64,6 +69,7 @@ def remembering_vectors():
 
     with patch.object(SentenceEncoder, "encode", remembered):
         yield
+    np.savez(kept, list(known), *zip(*known.values(), strict=True))
 
 
 def english_encoder(texts):
@@ -104,12 +110,12 @@ def _deferral(given, side, sizes, tune=False):
 
 
 def frozen(given):
-    with remembering_vectors():
+    with remembering_vectors(given):
         return _deferral(given, ours, SIZES)
 
 
 def tracer(given):
-    with remembering_vectors():
+    with remembering_vectors(given):
         return _deferral(given, theirs, SIZES)
 
 
@@ -120,7 +126,7 @@ def tuned(given):
 def promise(given):
     """Draws with replacement from 2,000 rows that stand for the traffic, so their mean is the truth."""
     results = []
-    with tempfile.TemporaryDirectory() as folder, remembering_vectors():
+    with tempfile.TemporaryDirectory() as folder, remembering_vectors(given):
         population = load_replay(recording_of(pairs_of(given, "headlines")[:2000], Path(folder)))
         examples = population.whole_examples
         for seed in range(given.fits):
@@ -251,7 +257,7 @@ def main():
     options.add_argument("--seeds", type=int, default=5)
     options.add_argument("--fits", type=int, default=200)
     options.add_argument("--model", default="google/flan-t5-large")
-    options.add_argument("--rows", type=int, default=2000, help="to fit on, in `local`")
+    options.add_argument("--rows", type=int, default=1200, help="to fit on, in `local`")
     options.add_argument("--unseen", type=int, default=1500, help="to run, in `local`")
     given = arguments(options)
     print(hardware())
