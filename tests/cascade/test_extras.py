@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import smallfirst as sf
@@ -13,8 +14,9 @@ from smallfirst.rules.base import scores, voted
 from smallfirst.rules.consistency import Consistency
 from smallfirst.rules.likeness import Likeness
 from tests.support.helpers import chat, cli, imported
+from tests.support.parity import assert_parity
 from tests.support.serving import write_config
-from tests.support.upstream import Upstream
+from tests.support.upstream import Upstream, answer, doubt
 
 TEXTS = [f"{n} + 7" for n in range(100, 300)]
 NEW = [{"messages": chat(f"{n} + 8")} for n in range(100, 130)]
@@ -117,3 +119,51 @@ def test_compare_shows_quality_against_cost_with_the_samples_counted(tmp_path):
         {"random": 1.1, "oracle": 0.35, "consistency": 0.55, **{f"consistency-{n}": 0.35 + 0.05 * n for n in (1, 2, 3)}}
     )
     assert "share of the cost of large to keep" in str(comparison)
+
+
+@pytest.mark.slow
+def test_fit_chooses_the_samples_and_the_majority_and_they_pass_the_parity_test(recorded, server, tmp_path):
+    cascade = sf.fit(recorded, rule="consistency", keep=0.9)
+    first = cascade.to_dict()["stages"][0]
+    assert (first["rule"], first["majority"], first["samples"] < 5) == ("consistency", True, True)
+    cascade.save(tmp_path / "c")
+    configured(tmp_path, server)
+    answers = assert_parity(tmp_path / "c", NEW, PAIR, tmp_path, samples=5)
+    overruled = [
+        (row, given) for row, given in zip(NEW, answers, strict=True) if doubt(row["messages"][0]["content"]) > 0.9
+    ]
+    assert (
+        [(given.model, given.text) for _, given in overruled]
+        == [("small", answer("large", row["messages"][0]["content"])) for row, _ in overruled]
+        != []
+    )
+
+
+@pytest.mark.slow
+def test_auto_buys_a_verifier_that_repays_its_cost_and_it_passes_the_parity_test(recorded, server, tmp_path):
+    cascade = sf.fit(recorded, keep=0.9)
+    assert cascade.to_dict()["stages"][0]["verifier"] == "checker"
+    cascade.save(tmp_path / "c")
+    configured(tmp_path, server)
+    answers = assert_parity(tmp_path / "c", NEW, PAIR, tmp_path, verifier="checker")
+    assert all(given.cost > (1100 if given.deferred else 100) * 13 / 1e6 for given in answers)
+
+
+def test_auto_leaves_a_signal_that_costs_more_than_it_saves(tmp_path):
+    random = np.random.default_rng(0)
+
+    def line(n):
+        sure = random.beta(4, 1)
+        right = random.random() < sure
+        small = {"text": "a" if right else "b", "logprobs": [math.log(sure)], "samples": ["a"] * 2, "cost": 0.1}
+        return {
+            "prompt": f"q{n}",
+            "outputs": {"small": small | {"sample_cost": price}, "large": {"text": "a", "cost": 1}},
+        }
+
+    rules = {}
+    for price in (0.001, 0.9):
+        rules[price] = sf.fit(imported(tmp_path, list(map(line, range(900))), f"at-{price}")).to_dict()["stages"][0][
+            "rule"
+        ]
+    assert rules == {0.001: "consistency", 0.9: "auto"}

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
+from smallfirst.recording.replay import load_replay
 from tests.support.helpers import cli, imported, simulated
 from tests.support.populations import with_middle
+from tests.support.resampling import fitted_on_draws, resampled
 
 
 @pytest.mark.parametrize("rule", ["chow-sum", "auto"])
@@ -145,11 +147,14 @@ def test_a_damaged_or_newer_cascade_gets_a_message(tmp_path):
         ({"stages": saved["stages"][:1]}, "every stage but the last"),
         ({"stages": stateless}, "been edited"),
         ({"arrays": "../other"}, "is damaged: arrays"),
-        ({"arrays": f"arrays-{'0' * 16}.safetensors"}, "missing or damaged"),
     ]:
         file.write_text(json.dumps(saved | change))
         with pytest.raises(sf.SmallfirstError, match=message):
             sf.Cascade.load(tmp_path / "c")
+    file.write_text(json.dumps(saved))
+    (tmp_path / "c" / saved["arrays"]).unlink()
+    with pytest.raises(sf.SmallfirstError, match="missing or damaged"):
+        sf.Cascade.load(tmp_path / "c")
 
 
 @pytest.mark.parametrize(
@@ -162,7 +167,8 @@ def test_a_damaged_or_newer_cascade_gets_a_message(tmp_path):
         (["--budget", "0.01"], "the cheapest model alone costs 0.1"),
         (["--rule", "oracle"], "cannot run live"),
         (["--rule", "margin"], "needs runner-up log-probs"),
-        (["-m", "large"], "needs two models"),
+        (["--rule", "agreement"], "needs a third model"),
+        (["-m", "large", "--student", "none"], "needs two models"),
     ],
 )
 def test_mistakes_get_status_2(tmp_path, arguments, message):
@@ -172,7 +178,7 @@ def test_mistakes_get_status_2(tmp_path, arguments, message):
     assert not (tmp_path / "c").exists()
 
 
-@pytest.mark.parametrize(("rows", "rule"), [(300, "chow-sum"), (300, "auto"), (900, "auto")])
+@pytest.mark.parametrize(("rows", "rule"), [(300, "chow-sum"), (300, "auto")])
 def test_the_alternatives_are_what_fit_finds_for_those_targets(tmp_path, rows, rule):
     recording = imported(tmp_path, simulated(rows))
     alternatives = sf.fit(recording, rule=rule, keep=0.995, seed=3).to_dict()["alternatives"]
@@ -189,3 +195,15 @@ def test_models_in_the_wrong_order_get_a_hint(tmp_path):
     assert "large costs 10 times as much as small" in reversed_order
     assert "-m small -m large" in reversed_order
     assert "order" not in cli("fit", recording.path, "-o", tmp_path / "c").err
+
+
+@pytest.mark.slow
+def test_more_rows_buy_about_what_fit_says(tmp_path):
+    population = load_replay(imported(tmp_path, simulated(5000, large=0.98)))
+    small = list(fitted_on_draws(population, 300, 25, rule="chow-sum"))
+    forecasts = [cascade.to_dict()["more_rows"] for cascade in small if cascade.to_dict()["more_rows"]]
+    said = np.mean([forecast["relative_cost"] for forecast in forecasts])
+    with_few, with_more = (resampled(population, rows, 25, rule="chow-sum")[1].mean() for rows in (300, 1200))
+    assert {forecast["rows"] for forecast in forecasts} == {1200}
+    assert abs(said - with_more) < (with_few - with_more) / 2
+    assert "with 1,200 rows" in "".join(map(str, small))

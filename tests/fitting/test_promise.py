@@ -8,7 +8,7 @@ from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.target import Target
 from smallfirst.fitting import cut, promise
 from smallfirst.fitting.chain import Chain
-from smallfirst.fitting.gates import fit_gates
+from smallfirst.fitting.gates import Gates
 from smallfirst.fitting.line import every_threshold
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
@@ -67,7 +67,7 @@ def test_the_bound_is_tight_enough_to_save_on_real_outputs(tmp_path):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_short_line_ends_where_testing_every_threshold_would(tmp_path, seed):
     rows = drawn(load_replay(imported(tmp_path, simulated(200))), 250, seed)
-    [gate] = fit_gates(make_rule("chow-sum"), rows, seed, per_cost=True)
+    [gate] = Gates(make_rule("chow-sum"), rows, seed, per_cost=True).after(0)
     source = Replayed(rows)
     whole = [Chain(0, gate, deferred, Chain(1)) for deferred in gate.ranking.cuts[::-1].tolist()]
     short = every_threshold(gate, source)

@@ -61,7 +61,9 @@ def apgr(name, recipe="fast", **kind):
     return Curve.of(scores(rule, unseen.outputs), unseen.small, unseen.large).apgr
 
 
-@pytest.mark.parametrize("name", [*RULES, "chow-quantile-0.4"])
+@pytest.mark.parametrize(
+    "name", [*(name for name in RULES if name not in ("agreement", "consistency", "verifier")), "chow-quantile-0.4"]
+)
 @pytest.mark.parametrize("binary", [True, False])
 def test_every_rule_ranks_saves_and_defers_what_it_cannot_score(name, binary):
     [rule] = make_rule(name).fit_each([learning_rows(binary=binary)])

@@ -14,6 +14,7 @@ from smallfirst.rules.features import LEVELS
 from smallfirst.stats import betting, folds
 from smallfirst.stats.bootstrap import interval, resampled_areas
 from smallfirst.stats.curves import Curve, auroc, spearman
+from smallfirst.stats.logistic import logistic
 from smallfirst.stats.ridge import PENALTIES, ridge
 from smallfirst.stats.sequence import STAKES, ConfidenceSequence
 
@@ -159,3 +160,18 @@ def test_the_sequences_ends_are_where_the_bets_reach_their_goal():
     low = scipy.optimize.brentq(lambda mean: wealth(mean, mean) - 20, 0.3, values.mean())
     high = scipy.optimize.brentq(lambda mean: wealth(mean, mean - 1) - 20, values.mean(), 0.95)
     assert sequence.interval == pytest.approx((low - 0.00025, high + 0.00025), abs=0.00025)
+
+
+def test_logistic_regression_finds_the_most_probable_weights():
+    random = np.random.default_rng(0)
+    features = np.c_[np.ones(80), random.normal(size=(80, 2)), np.arange(80) < 10]
+    targets = np.where(np.arange(80) < 10, 0, random.random(80) * (features[:, 1] > 0))
+    prior = np.array([0, -0.5, 0.3, 6])
+    precision = np.array([1e-3, 4, 8, 0.3])
+
+    def surprise(weights):
+        odds = features @ weights
+        return np.sum(np.logaddexp(0, odds) - targets * odds) + precision @ (weights - prior) ** 2 / 2
+
+    theirs = scipy.optimize.minimize(surprise, np.zeros(4), tol=1e-10).x
+    np.testing.assert_allclose(logistic(features, targets, prior, precision), theirs, atol=1e-4)

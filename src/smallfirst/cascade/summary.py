@@ -16,6 +16,7 @@ from smallfirst.core.signature import Signature
 from smallfirst.core.text import count, percent, shown, table
 from smallfirst.recording.left_out import LeftOut
 from smallfirst.recording.replay import Replay
+from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.router import RouteOnly
 from smallfirst.students.engine import STUDENT
 
@@ -134,6 +135,13 @@ class Alternative(Stored):
     models: tuple[str, ...]
 
 
+class Forecast(Stored):
+    """About what `fit` would find with more rows of the same traffic. It is no promise."""
+
+    rows: int
+    relative_cost: float
+
+
 class Summary(Stored):
     verdict: Verdict
     target: Target
@@ -150,6 +158,7 @@ class Summary(Stored):
     repeated_share: float = 0.0  # of the test rows: those whose input is also a learning row's
     tested_inputs: int | None = None  # the distinct ones among the test rows
     left_out: LeftOut = LeftOut()
+    more_rows: Forecast | None = None
 
     @property
     def large_stage(self) -> Stage:
@@ -207,7 +216,10 @@ class Summary(Stored):
                 )
             rule = ["", ""]
             if stage.rule and stage.threshold and not isinstance(stage.rule, RouteOnly):
-                rule = [stage.rule_in_words, f"{stage.threshold.score:.4g}"]
+                rule = [
+                    stage.rule_in_words,
+                    "" if isinstance(stage.rule, SecondOpinion) else f"{stage.threshold.score:.4g}",
+                ]
             rows.append(
                 [stage.model, *rule, f"{share.sees:.1%}", f"{share.answers:.1%}", shown(share.cost_share, ".1%")]
             )
@@ -220,6 +232,10 @@ class Summary(Stored):
             if stage.student:
                 price = stage.prices.per_hour if stage.prices and self.expected.cost_unit == "money" else None
                 parts.append(textwrap.fill(stage.student.described(price), 100, break_on_hyphens=False))
+        if more := self.more_rows:
+            parts.append(
+                f"More rows would save more: a cost ratio of about {more.relative_cost:.0%} with {more.rows:,} rows."
+            )
         if repeats := self._repeats():
             parts.append(textwrap.fill(repeats, 100, break_on_hyphens=False))
         if self.alternatives:

@@ -7,10 +7,17 @@ from functools import cached_property
 import numpy as np
 
 from smallfirst.cascade.stage import Skip, Stage, Threshold
-from smallfirst.core.arrays import Floats, Ints
+from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.recording.replay import Replay
+from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.base import Rule
+from smallfirst.rules.risk import standard_ranks
 from smallfirst.rules.router import RouteOnly, Router
+from smallfirst.rules.signals import Verdict
+
+
+def spaced(cuts: Ints, most: int) -> list[int]:
+    return list(np.unique(cuts[np.linspace(0, len(cuts) - 1, min(most, len(cuts))).astype(np.int64)]).tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +39,14 @@ class Ranking:
         steps = np.r_[True, (scores[1:] != scores[:-1]) | (ties[1:] != ties[:-1])]
         return np.flatnonzero(steps & (scores > -np.inf))
 
+    @cached_property
+    def standard_ranks(self) -> Floats:
+        return standard_ranks(self.scores)
+
+    def kept(self, cuts: list[int]) -> Mask:
+        """For each number of deferred rows, the others."""
+        return np.argsort(self.order) >= np.array(cuts, dtype=np.int64)[:, None]
+
     def threshold(self, deferred: int) -> Threshold:
         """Halfway between two rows, where the last bits of a live score cannot matter."""
         # Among the copies of one input it rounds up, which is the safe side.
@@ -49,18 +64,38 @@ class Ranking:
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """A fitted rule after `model`, for chains that end at `last`."""
+    """A fitted rule after `model`, and how it ranks some rows. Most gates are never chosen, so scoring waits."""
 
     model: int
-    last: int
     rule: Rule
-    ranking: Ranking  # the learning rows under this rule
-    held_out_scores: Callable[[], Floats]
+    ties: Floats
+    scores: Callable[[], Floats]
+    held_out_scores: Callable[[], Floats] | None = None
+    following: int | None = None  # the only model that may come next, where the rule reads its start
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking(self.scores(), self.ties)
 
     @cached_property
     def honest(self) -> Ranking:
         """The same rows, each under a copy of the rule that never saw it."""
-        return Ranking(self.held_out_scores(), self.ranking.ties)
+        return Ranking(self.held_out_scores(), self.ties) if self.held_out_scores else self.ranking
+
+    @property
+    def only_routes(self) -> bool:
+        return isinstance(self.rule, RouteOnly)
+
+    @property
+    def never_answers(self) -> bool:
+        return isinstance(self.rule, SecondOpinion)
+
+    def threshold(self, deferred: int) -> Threshold:
+        return Threshold(SecondOpinion.THRESHOLD) if self.never_answers else self.ranking.threshold(deferred)
+
+    def ranking_by(self, scores: Floats, ties: Floats) -> "Gate":
+        """The same rule, with its thresholds among other rows."""
+        return Gate(self.model, self.rule, ties, lambda: scores, None, self.following)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +123,7 @@ class Chain:
 
     @property
     def only_routes(self) -> bool:
-        return self.gate is not None and isinstance(self.gate.rule, RouteOnly)
+        return self.gate is not None and self.gate.only_routes
 
     @property
     def thresholds(self) -> int:
@@ -103,6 +138,7 @@ class Chain:
         if not self.gate or not self.rest:
             return [Stage(model.name, model.signature, model.prices)]
         skip = Skip(self.route.router, self.route.ranking.threshold(self.skipped)) if self.route else None
-        threshold = self.gate.ranking.threshold(self.deferred)
-        stage = Stage(model.name, model.signature, model.prices, self.gate.rule, threshold, skip)
+        threshold = self.gate.threshold(self.deferred)
+        verifier = model.verifier if Verdict() in self.gate.rule.paid_calls else None
+        stage = Stage(model.name, model.signature, model.prices, self.gate.rule, threshold, skip, verifier=verifier)
         return [stage, *self.rest.stages(replay)]

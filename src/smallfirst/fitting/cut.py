@@ -19,6 +19,7 @@ from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
 from smallfirst.rules.learning import MAX_LEARNING_ROWS
+from smallfirst.rules.paid import paid_forms
 from smallfirst.rules.router import Router
 from smallfirst.stats.folds import portion
 
@@ -87,7 +88,8 @@ def learning_share(rows: Replay, rule: Rule, target: Target, routed: bool) -> fl
     """It depends on how much there is to learn, and reads no quality."""
     draws = int(rows.random.sum())
     share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / draws)
-    if len(rows.models) > 2 or routed or not can_start_at_safest(rows, target):
+    several_chains = len(rows.models) > 2 or routed or paid_forms(rule, rows, 0)
+    if several_chains or not can_start_at_safest(rows, target):
         return share
     if not rule.learns:
         return min(share, LINING_UP_SHARE) if target.confidence and draws > EVERY_THRESHOLD_UP_TO else 0.0

@@ -10,7 +10,7 @@ from smallfirst.cascade.form import RequestForm
 from smallfirst.cascade.policy import Policy, with_common_settings
 from smallfirst.cascade.replayed import Outcome, seen_by
 from smallfirst.cascade.stage import Stage
-from smallfirst.cascade.summary import Alternative, Measured, Summary, Verdict
+from smallfirst.cascade.summary import Alternative, Forecast, Measured, Summary, Verdict
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
@@ -24,6 +24,7 @@ from smallfirst.fitting.procedure import Candidates, Procedure
 from smallfirst.fitting.student import StudentOptions, Taught, teach
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
+from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
 from smallfirst.rules.learning import MAX_LEARNING_ROWS
@@ -98,6 +99,7 @@ def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcom
     answered_by = np.array(chain.models)[outcome.decisions.stage]
     spared = tested.cost[-1][answered_by != procedure.large.model]
     _warn_of_cut_offs(tested)
+    promised = target.confidence and chain != procedure.large
     needed = _rows_needed(procedure, target) if target.confidence and chain == procedure.large else None
     return Summary(
         verdict=_verdict(chain, procedure.large, needed),
@@ -114,7 +116,15 @@ def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcom
         repeated_share=float(np.isin(tested.ties, learning.ties).mean()) if learning else 0.0,
         tested_inputs=len(np.unique(tested.ties)),
         left_out=rows.left_out,
+        more_rows=_more_rows(procedure, target, outcome) if promised and not procedure.taught else None,
     )
+
+
+def _more_rows(procedure: Procedure, target: Target, outcome: Outcome) -> Forecast | None:
+    prepared = procedure.prepare(target)
+    cost = float(outcome.decisions.cost.mean())
+    line = procedure.line(target)
+    return forecast.with_more_rows(line, prepared.source, target, prepared.cut.untested, len(procedure.rows), cost)
 
 
 def _rows_needed(procedure: Procedure, target: Target) -> int | None:
@@ -137,10 +147,11 @@ def _say_what_was_not_used(procedure: Procedure, chain: Chain, target: Target) -
         spared = int(router.learned(procedure.rows).sum())
         more = f" Without --proxy, some of the {spared:,} rows that it learned from could test too." if spared else ""
         log.info(f"The proxy is left out, since nothing cheaper was found with it.{more}")
-    if not candidates.gates and not candidates.router:
+    early = range(len(procedure.rows.models) - 1)
+    if isinstance(procedure.rule, Auto) and not candidates.router and not any(map(candidates.gates.after, early)):
         log.warning(
-            "There are no log-probs to defer by, or too few rows to learn from: only single models are tried. "
-            "A --proxy can route without log-probs."
+            "There are no log-probs or answers to defer by, or too few rows to learn from: only single models are "
+            "tried. A --proxy can route by the input alone."
         )
 
 
@@ -179,7 +190,9 @@ def _require_fittable(replay: Replay, rule: Rule, router: Router | None, student
 
 
 def _require_signals(replay: Replay, rule: Rule) -> None:
-    reasons = [lacking(rule, seen_by(rule, replay, model, -1)) for model in range(len(replay.models) - 1)]
+    if isinstance(rule, SecondOpinion):
+        raise SmallfirstError("second-opinion is no rule to defer by. Choose --rule agreement or auto, which use it.")
+    reasons = [lacking(rule, seen_by(rule, replay, model, -1, range(model))) for model in range(len(replay.models) - 1)]
     if all(reasons) and not isinstance(rule, Auto):
         raise SmallfirstError(f"The rule {rule.name} {reasons[0]}, and the recording has none. Choose another --rule.")
 

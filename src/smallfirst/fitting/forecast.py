@@ -1,14 +1,42 @@
 """What more rows would do. Nothing here is promised."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.summary import Forecast
+from smallfirst.cascade.target import Target
+from smallfirst.fitting.chain import Chain, spaced
 from smallfirst.fitting.line import moments
 from smallfirst.fitting.margins import Margins, baseline
-from smallfirst.fitting.search import Trials
+from smallfirst.fitting.promise import margins_by_draw
+from smallfirst.fitting.trials import Trials
 from smallfirst.stats.betting import rows_to_pass
 
 WORTH_MORE_ROWS = 0.05  # a saving
 MAX_ROWS_NEEDED = 1_000_000
+TIMES_THE_ROWS = 4
+CANDIDATES = 48
+WORTH_SAYING = 0.01  # of the last model's cost
+
+
+def with_more_rows(
+    line: Sequence[Chain], source: Replayed, target: Target, untested: float, rows: int, cost: float
+) -> Forecast | None:
+    """How far down the line a larger test would get as often as not, if the test rows' margins are the true ones."""
+    margins = Margins(source.replay, target)
+    lowest = cost
+    for place in spaced(np.arange(len(line)), CANDIDATES):
+        draws, candidate_cost = margins_by_draw(line[place], source, margins, untested)
+        needed = rows_to_pass(float(draws.mean()), float(draws.var()), margins.alpha, power=0.5)
+        if needed > TIMES_THE_ROWS * len(draws):
+            break
+        lowest = min(lowest, candidate_cost)
+    large = float(source.replay.cost[-1].mean())
+    if cost - lowest < WORTH_SAYING * large:
+        return None
+    return Forecast(rows=int(float(f"{TIMES_THE_ROWS * rows:.2g}")), relative_cost=lowest / large)
 
 
 def rows_needed(trials: Trials, margins: Margins, tested_share: float, rows: int) -> int | None:

@@ -5,29 +5,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.replayed import Replayed, kept_quality
 from smallfirst.cascade.target import Target
+from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.fitting.chain import Chain, Ranking
-from smallfirst.fitting.search import Trials, row_results
+from smallfirst.fitting.trials import Trials
 from smallfirst.recording.replay import Replay
 
 SLACK = 1 + 1e-9
 CLEARLY = 1.64  # standard errors
-STAGE_PENALTY = 0.1  # of quality, over the root of the rows
+STAGE_PENALTY = 0.05  # of quality, over the root of the rows
 
 
-def best_within(trials: Trials, learning: Replay, source: Replayed, target: Target) -> Chain:
+def best_within(trials: Trials, source: Replayed, target: Target) -> Chain:
     """Choose a chain on the learning rows, then set its first threshold to meet the limit on the source's rows."""
+    learning = trials.replay
     if target.kind == "budget":
         used = trials.cost / learning.cost[-1].mean()
     else:
-        used = np.where([chain.model == 0 for chain in trials.chains], trials.deferred, np.inf)
+        used = np.where(trials.first_model == 0, trials.deferred, np.inf)
     within = np.flatnonzero(used <= target.value * SLACK)
-    stages = np.array([max(trials.chains[index].thresholds - 1, 0) for index in within])
-    merit = np.round(trials.quality[within] - STAGE_PENALTY * stages / np.sqrt(len(learning)), 12)
-    for index in within[np.lexsort((trials.cost[within], -merit))]:
-        if chain := _at_limit(trials.chains[index], learning, source, target):
+    # The smooth estimate chooses the models. It cannot see where deferring more stops paying, and the rows can.
+    penalty = STAGE_PENALTY * np.maximum(trials.thresholds[within] - 1, 0) / np.sqrt(len(learning))
+    promising = np.full(len(trials.blocks), np.inf)
+    np.minimum.at(promising, trials.block[within], np.round(trials.expected_loss[within] + penalty, 12))
+    order = np.lexsort((trials.cost[within], np.round(trials.loss[within], 12), promising[trials.block[within]]))
+    for index in within[order].tolist():
+        if chain := _at_limit(trials.chain(index), learning, source, target):
             return chain
     lowest = float(np.min(source.replay.cost.mean(axis=1)) / source.replay.cost[-1].mean())
     raise SmallfirstError(
@@ -43,14 +48,17 @@ def _fits(chain: Chain, source: Replayed, target: Target) -> bool:
 
 
 def _at_limit(chain: Chain, learning: Replay, source: Replayed, target: Target) -> Chain | None:
-    if not chain.gate or not chain.rest:
+    if not chain.gate or not chain.rest or chain.gate.never_answers:
         return chain if _fits(chain, source, target) else None
     if chain.route and chain.only_routes:
         ranking = Ranking(source.replay.proxy_score, source.ties)
-        moved, peak = replace(chain, route=replace(chain.route, ranking=ranking)), chain.skipped
+        moved = replace(chain, route=replace(chain.route, ranking=ranking))
+        peak = chain.skipped
     else:
-        ranking = Ranking(source.scores(chain.gate.rule, chain.model, chain.rest.model), source.ties)
-        moved, peak = replace(chain, gate=replace(chain.gate, ranking=ranking)), chain.deferred
+        gate = chain.gate.ranking_by(source.scores(chain.gate.rule, chain.model, chain.rest.model), source.ties)
+        ranking = gate.ranking
+        moved = replace(chain, gate=gate)
+        peak = chain.deferred
     cuts = ranking.cuts.tolist()
     affordable = bisect_right(cuts, False, key=lambda cut: not _fits(_at(moved, cut), source, target))
     if not affordable:
@@ -58,11 +66,22 @@ def _at_limit(chain: Chain, learning: Replay, source: Replayed, target: Target) 
     most = cuts[affordable - 1]
     # The learning rows' peak is mostly noise, so the whole limit is used unless that clearly gains nothing.
     scale = len(learning) / len(ranking.scores)
-    further = row_results(_at(chain, round(most * scale)), learning)[0] - row_results(chain, learning)[0]
+    further = _credit(_at(chain, round(most * scale)), learning) - _credit(chain, learning)
     wasted = further.sum() <= -CLEARLY * np.sqrt(further @ further) and most * scale - peak > max(
         len(learning) / 20, 30
     )
     return _at(moved, min(most, round(peak / scale)) if wasted else most)
+
+
+def _credit(chain: Chain, learning: Replay) -> Floats:
+    """Each learning row's, judged out of fold."""
+    if not chain.gate or not chain.rest:
+        return np.asarray(learning.credit[chain.model])
+    [kept] = chain.gate.honest.kept([chain.deferred])
+    if chain.route:
+        kept = kept & chain.route.ranking.kept([chain.skipped])[0]
+    if_kept = learning.credit_for(*kept_quality(chain.gate.rule, learning, chain.model))
+    return np.where(kept, if_kept, _credit(chain.rest, learning))
 
 
 def _at(chain: Chain, cut: int) -> Chain:

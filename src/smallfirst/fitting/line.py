@@ -1,42 +1,53 @@
 """Lining the candidates up, from the one most likely to pass its test to the cheapest."""
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
-from smallfirst.cascade.replayed import Replayed
-from smallfirst.core.arrays import Floats
-from smallfirst.fitting.chain import Chain, Gate, Ranking
+from smallfirst.cascade.replayed import Replayed, kept_quality
+from smallfirst.core.arrays import Floats, Ints
+from smallfirst.fitting.chain import Chain, Gate, spaced
 from smallfirst.fitting.margins import Margins, baseline
 from smallfirst.fitting.promise import MIN_SAVING
-from smallfirst.fitting.search import Trials, frontier, spaced
+from smallfirst.fitting.trials import Trials
 from smallfirst.recording.replay import Replay
 
 THRESHOLDS = 200
 UNSEEN_LOSSES = 1.0  # the variance is raised by this many total losses, which few rows may happen to lack
-STAGE_PENALTY = 0.3  # in standard errors: a longer chain has had more chances to look good by luck
+STEP = 0.01  # of the cost; a candidate that saves less over the one before it is not worth the risk of its test
 
 
-def moments(trials: Trials, margins: Margins) -> tuple[Floats, Floats]:
+def moments(trials: Trials, margins: Margins, smoothed: bool = True) -> tuple[Floats, Floats]:
     """The mean and variance of each trial's margin."""
-    large = baseline(margins.replay)
-    factor = margins.target.factor
-    mean = trials.quality - factor * large.mean()
-    variance = trials.square - 2 * factor * trials.product + factor**2 * np.mean(large**2) - mean**2
-    return (mean + margins.target.allowance) / margins.worst_loss, np.maximum(variance, 0) / margins.worst_loss**2
+    loss = trials.expected_loss if smoothed else trials.loss
+    slack = baseline(margins.replay) - margins.floor
+    variance = np.maximum(trials.expected_square - loss**2, 0) + slack.var()
+    return (slack.mean() - loss) / margins.worst_loss, variance / margins.worst_loss**2
 
 
-def line_up(trials: Trials, margins: Margins) -> list[Chain]:
+def line_up(trials: Trials, margins: Margins, tested_rows: int) -> list[Chain]:
     """By standardised margin, which is what decides a test, leaving out whatever a safer candidate undercuts."""
     learning = margins.replay
-    mean, variance = moments(trials, margins)
+    # Where losing nothing is not enough, only chains that beat the last model can pass, and smoothing would hide them.
+    mean, variance = moments(trials, margins, smoothed=margins.rows_without_losses() <= tested_rows)
     unseen = UNSEEN_LOSSES * (_typical_loss(learning) / margins.worst_loss) ** 2 / len(learning)
-    thresholds = np.array([chain.thresholds for chain in trials.chains])
-    safety = mean / np.sqrt(variance + unseen) * math.sqrt(len(learning))
-    safety -= STAGE_PENALTY * np.maximum(thresholds - 1, 0)
+    safety = mean / np.sqrt(variance + unseen)
     cheaper = np.flatnonzero(trials.cost < (1 - MIN_SAVING) * learning.cost[-1].mean())
-    return [trials.chains[index] for index in cheaper[frontier(safety[cheaper], trials.cost[cheaper])]]
+    line = cheaper[_frontier(safety[cheaper], trials.cost[cheaper])]
+    return [trials.chain(index) for index in _in_steps(line, trials.cost)]
+
+
+def _frontier(merit: Floats, cost: Floats) -> Ints:
+    """From the highest merit down, each trial that is cheaper than all before it."""
+    order = np.lexsort((cost, -merit))
+    cheapest = np.minimum.accumulate(cost[order])
+    return order[np.r_[True, cheapest[1:] < cheapest[:-1]]] if len(order) else order
+
+
+def _in_steps(line: Ints, cost: Floats) -> list[int]:
+    chosen: list[int] = []
+    for index in line.tolist():
+        if not chosen or cost[index] < (1 - STEP) * cost[chosen[-1]] or index == line[-1]:
+            chosen.append(index)
+    return chosen
 
 
 def _typical_loss(replay: Replay) -> float:
@@ -50,11 +61,12 @@ def every_threshold(gate: Gate, tested: Replayed) -> list[Chain]:
     A test's result changes only where a threshold passes a row on which the models differ. So this equals testing
     every possible threshold in turn, and the rows have chosen nothing.
     """
-    ranking = Ranking(tested.scores(gate.rule, gate.model, gate.last), tested.ties)
-    credit = tested.replay.credit
-    differing = np.r_[0, np.cumsum((credit[gate.model] != credit[gate.last])[ranking.order])]
+    gate = gate.ranking_by(tested.scores(gate.rule, 0, 1), tested.ties)
+    ranking = gate.ranking
+    kept = tested.replay.credit_for(*kept_quality(gate.rule, tested.replay, 0))
+    differing = np.r_[0, np.cumsum((kept != tested.replay.credit[1])[ranking.order])]
     _, lowest = np.unique(differing[ranking.cuts], return_index=True)
-    return _descending(replace(gate, ranking=ranking), ranking.cuts[lowest].tolist())
+    return _descending(gate, ranking.cuts[lowest].tolist())
 
 
 def learned_thresholds(gate: Gate) -> list[Chain]:
@@ -63,4 +75,4 @@ def learned_thresholds(gate: Gate) -> list[Chain]:
 
 
 def _descending(gate: Gate, cuts: list[int]) -> list[Chain]:
-    return [*(Chain(gate.model, gate, cut, Chain(gate.last)) for cut in reversed(cuts)), Chain(gate.model)]
+    return [Chain(0, gate, cut, Chain(1)) for cut in reversed(cuts)]

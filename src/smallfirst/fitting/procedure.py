@@ -7,23 +7,17 @@ from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
 from smallfirst.fitting import cut as cutting
-from smallfirst.fitting.chain import Chain, Gate
-from smallfirst.fitting.gates import fit_gates, fit_route, unlearned
+from smallfirst.fitting.chain import Chain
+from smallfirst.fitting.gates import Gates, fit_route, unlearned
 from smallfirst.fitting.limit import best_within
 from smallfirst.fitting.line import THRESHOLDS, every_threshold, learned_thresholds, line_up
 from smallfirst.fitting.margins import Margins
 from smallfirst.fitting.promise import cheapest_that_passes
-from smallfirst.fitting.search import Trials, search
+from smallfirst.fitting.search import Search, can_end_chain
+from smallfirst.fitting.trials import Trials
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.base import Rule
-from smallfirst.rules.router import RouteOnly, Router
-from smallfirst.students.engine import STUDENT
-
-
-def can_answer_all(chain: Chain, replay: Replay) -> bool:
-    """A student needs a model behind it, for the inputs that are unlike any that it learned."""
-    signature = replay.models[chain.models[-1]].signature
-    return not signature or signature.engine != STUDENT
+from smallfirst.rules.router import Router
 
 
 @dataclass(frozen=True)
@@ -37,22 +31,16 @@ class Candidates:
     per_cost: bool = True
 
     @cached_property
-    def typical(self) -> Replay:
-        """The rows that chains are judged on. Those that were picked for a reason would mislead."""
-        return self.learning.take(self.learning.random) if self.learning.random.any() else self.learning
+    def gates(self) -> Gates:
+        return Gates(self.rule, self.learning, self.seed, self.per_cost)
 
-    @cached_property
-    def gates(self) -> list[Gate]:
-        return fit_gates(self.rule, self.learning, self.seed, self.per_cost)
+    @property
+    def typical(self) -> Replay:
+        return self.gates.typical
 
     @cached_property
     def trials(self) -> Trials:
-        route = fit_route(self.router, self.typical) if self.router else None
-        gates = self.gates
-        if route and not any(isinstance(gate.rule, RouteOnly) for gate in gates):
-            gates = [*gates, *fit_gates(RouteOnly(), self.typical, self.seed, per_cost=False)]
-        trials = search(gates, self.typical, route)
-        return trials.only([can_answer_all(chain, self.typical) for chain in trials.chains])
+        return Search(self.gates, fit_route(self.router, self.typical) if self.router else None).trials()
 
 
 @dataclass(frozen=True)
@@ -86,6 +74,7 @@ class Procedure:
         self.router = router
         self.seed = seed
         self.large = Chain(len(rows.models) - 1)
+        self._lines: dict[Target, list[Chain]] = {}
         self._prepared: dict[tuple[float, bool, bool], Prepared] = {}
 
     def prepare(self, target: Target) -> Prepared:
@@ -113,18 +102,26 @@ class Procedure:
     def best_chain(self, target: Target) -> Chain:
         prepared = self.prepare(target)
         if not target.confidence:
-            return best_within(prepared.candidates.trials, prepared.candidates.typical, prepared.source, target)
-        line = [chain for chain in self._line(prepared, target) if can_answer_all(chain, self.rows)]
+            return best_within(prepared.candidates.trials, prepared.source, target)
+        line = self.line(target)
         return cheapest_that_passes(line, prepared.source, target, self.seed, prepared.cut.untested) or self.large
 
-    def _line(self, prepared: Prepared, target: Target) -> list[Chain]:
+    def line(self, target: Target) -> list[Chain]:
+        if target not in self._lines:
+            self._lines[target] = self._line(target)
+        return self._lines[target]
+
+    def _line(self, target: Target) -> list[Chain]:
+        prepared = self.prepare(target)
         candidates = prepared.candidates
         learning = prepared.cut.learning
-        one_rule = len(self.rows.models) == 2 and not candidates.router and len(candidates.gates) <= 1
+        gates = candidates.gates.after(0) if len(self.rows.models) == 2 and not candidates.router else None
+        one_rule = gates is not None and len(gates) <= 1
         if learning and not (one_rule and cutting.can_start_at_safest(self.rows, target)):
-            return line_up(candidates.trials, Margins(candidates.typical, target))
-        if not one_rule or not candidates.gates:
-            return [Chain(0)] if one_rule else []
+            return line_up(candidates.trials, Margins(candidates.typical, target), len(prepared.cut.tested))
+        alone = [Chain(0)] if one_rule and can_end_chain(self.rows, 0) else []
+        if not gates:
+            return alone
         if learning and learning.random.sum() >= THRESHOLDS:
-            return learned_thresholds(candidates.gates[0])
-        return every_threshold(candidates.gates[0], prepared.source)
+            return [*learned_thresholds(gates[0]), *alone]
+        return [*every_threshold(gates[0], prepared.source), *alone]

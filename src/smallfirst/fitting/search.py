@@ -1,140 +1,177 @@
-"""Trying chains of any length on the learning rows.
+"""Trying chains on the learning rows.
 
-Chains are built from the back: each model is put before the best few chains of dearer models, at every deferral
-rate at once, so the work grows with the cube of the number of models and not with the number of subsets.
+Chains grow from the front, since a rule may read the answers of the stages before it. Each opening is a set of rows
+that are still unanswered, so one sweep tries a gate at every rate, behind many openings and before every last model.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.fitting.chain import Chain, Gate, Ranking, Route
-from smallfirst.fitting.gates import cheapest_first
-from smallfirst.fitting.margins import baseline
+from smallfirst.fitting.chain import Chain, Gate, Route, spaced
+from smallfirst.fitting.gates import Gates, Models, cheapest_first
+from smallfirst.fitting.trials import COST, Block, Trials
 from smallfirst.recording.replay import Replay
+from smallfirst.students.engine import STUDENT
 
-RATES = 100
+MAX_GATES = 3
+RATES = (100, 40, 25)  # tried for the gate before the last model, by its place in the chain
+OPENING_RATES = (6, 3)  # and for a gate before another
 SKIP_RATES = 12  # beside a rule's rates
-RESTS = 5  # chains kept for each first and last model, for cheaper models to defer to
+MAX_OPENINGS = 48
+SHORTLIST = 6  # models that are tried in chains of several gates
+PRICES = np.geomspace(0.3, 30, 9)  # of the whole quality, in costs of the last model
+
+
+def can_end_chain(replay: Replay, model: int) -> bool:
+    """A student needs a model behind it, for the inputs that are unlike any that it learned."""
+    signature = replay.models[model].signature
+    return not signature or signature.engine != STUDENT
 
 
 @dataclass(frozen=True)
-class Trials:
-    """Chains, and their means over the learning rows."""
+class Openings:
+    """Beginnings of chains that have the same models. Their stages are `Chain`s without a rest."""
 
-    chains: list[Chain]
-    quality: Floats
-    square: Floats  # of the quality
-    product: Floats  # of the quality and the last model's
-    deferred: Floats  # by the first stage
-    cost: Floats
-
-    def only(self, kept: Sequence[bool]) -> "Trials":
-        means = {name: values[list(kept)] for name, values in vars(self).items() if name != "chains"}
-        return Trials(list(compress(self.chains, kept)), **means)
+    stages: list[tuple[Chain, ...]]
+    unanswered: Mask  # shaped [openings, rows]
+    totals: Floats  # shaped [openings, terms]
+    readable: Models = ()  # the models that no proxy skips
 
 
-def _lowest(ranking: Ranking, number: int) -> Mask:
-    lowest = np.zeros(len(ranking.scores), dtype=bool)
-    lowest[ranking.order[:number]] = True
-    return lowest
+class Search:
+    def __init__(self, gates: Gates, route: Route | None) -> None:
+        self.gates = gates
+        self.route = route
+        self.replay = replay = gates.typical
+        self.order = cheapest_first(replay)
+        self.lasts = [model for model in self.order if can_end_chain(replay, model)]
+        # For each model, what each row adds to the terms if that model ends the chain.
+        self.endings = np.stack(
+            [np.vstack([gates.losses(model).stacked, cost]) for model, cost in enumerate(replay.cost)]
+        )
+        self.start = Openings([()], np.ones((1, len(replay)), dtype=bool), np.zeros((1, COST + 1)))
+
+    def trials(self) -> Trials:
+        early = [model for model in self.order[:-1] if model != self.gates.last]
+        singles = [Block([()], None, [0], [model], self.endings[model].sum(axis=1)[None]) for model in self.lasts]
+        blocks = []
+        grown = {}
+        for model in early:
+            finished, grown[model] = self._add(model, self.start, place=0)
+            blocks += finished
+        shortlist = self._shortlist(early, Trials(blocks, self.replay))
+        for model in shortlist:
+            for openings in grown[model]:
+                blocks += self._longer(openings, shortlist[shortlist.index(model) + 1 :], place=1)
+        return Trials([*singles, *blocks], self.replay)
+
+    def _longer(self, openings: Openings, later: list[int], place: int) -> Iterator[Block]:
+        for index, model in enumerate(later):
+            finished, grown = self._add(model, openings, place)
+            yield from finished
+            for longer in grown:
+                yield from self._longer(longer, later[index + 1 :], place + 1)
+
+    def _shortlist(self, early: list[int], pairs: Trials) -> list[int]:
+        """The models that come nearest to leading the best pair, at some price of quality."""
+        if len(early) <= SHORTLIST or not pairs.blocks:
+            return early[:SHORTLIST]
+        outlay = pairs.cost / self.replay.cost[-1].mean() + PRICES[:, None] * pairs.expected_loss
+        led = [outlay[:, pairs.first_model == model].min(axis=1, initial=np.inf) for model in early]
+        ranks = np.argsort(np.argsort(led, axis=0), axis=0)
+        # A weak model leads no good pair, but the cheapest of all is a second opinion for next to nothing.
+        merit = np.r_[-1, (ranks.min(axis=1) + ranks.mean(axis=1) / len(early))[1:]]
+        return [early[index] for index in np.sort(np.argsort(merit)[:SHORTLIST])]
+
+    def _add(self, model: int, openings: Openings, place: int) -> tuple[list[Block], list[Openings]]:
+        """The chains that end after this model's gate, and the openings that may go on to another gate."""
+        finished = []
+        grown = []
+        may_grow = place + 1 < MAX_GATES and len(self.order) > 2
+        for gate, ways, asked in self._ways_in(model, openings):
+            losses = self.gates.losses_behind(gate, openings.readable).stacked
+            started = np.zeros(len(self.replay)) if gate.following is None else self.replay.start_cost(gate.following)
+            kept = np.vstack([losses, started])
+            finished.append(self._finish(gate, ways, asked, kept, place))
+            # What a later rule would compare with is the model's own answer, and not a majority's.
+            if may_grow and gate.following is None and not (gate.rule.votes and self.gates.reads_opinions):
+                grown.append(self._grow(gate, ways, asked, kept, place))
+        if may_grow and self.gates.reads_opinions:
+            grown.append(self._as_second_opinion(model, openings))
+        return finished, _merged(grown)
+
+    def _ways_in(self, model: int, openings: Openings) -> Iterator[tuple[Gate, Openings, Mask]]:
+        """Each gate, with the openings once its model has run, and the rows that it ran on."""
+        gates = self.gates.after(model, openings.readable)
+        for gate in gates:
+            yield gate, *self._run(Chain(model, gate), openings, [0])
+        if self.route and self.route.model == model:
+            cuts = self.route.ranking.cuts[self.route.ranking.cuts > 0]
+            route_only = self.gates.route_only(model)
+            for gate in [*(gate for gate in gates if not gate.only_routes), *filter(None, [route_only])]:
+                rates = spaced(cuts, RATES[0]) if gate.only_routes else spaced(cuts, SKIP_RATES + 2)[1:-1]
+                if rates:
+                    yield gate, *self._run(Chain(model, gate, route=self.route), openings, rates)
+
+    def _run(self, stage: Chain, openings: Openings, skips: list[int]) -> tuple[Openings, Mask]:
+        replay = self.replay
+        unanswered = np.repeat(openings.unanswered, len(skips), axis=0)
+        totals = np.repeat(openings.totals, len(skips), axis=0)
+        asked = unanswered
+        if stage.route:
+            asked = unanswered & np.tile(stage.route.ranking.kept(skips), (len(openings.stages), 1))
+            totals[:, COST] += unanswered @ stage.route.router.costs(replay.proxy_seconds, replay.unit)
+        totals[:, COST] += asked @ self.gates.cost_with_signals(stage)
+        stages = [(*before, replace(stage, skipped=skip)) for before in openings.stages for skip in skips]
+        readable = openings.readable if stage.route else (*openings.readable, stage.model)
+        return Openings(stages, unanswered, totals, readable), asked
+
+    def _finish(self, gate: Gate, openings: Openings, asked: Mask, kept: Floats, place: int) -> Block:
+        ranking = gate.honest
+        cuts = _cuts(gate, RATES[place])
+        later = self.order[self.order.index(gate.model) + 1 :] if gate.following is None else [gate.following]
+        lasts = [model for model in later if model in self.lasts] or [self.gates.last]
+        endings = self.endings[lasts]
+        changes = (kept - endings).reshape(-1, len(self.replay)).T[ranking.order]
+        ranked = asked[:, ranking.order].astype(np.float64)
+        bands = [ranked[:, low:high] @ changes[low:high] for low, high in zip(cuts, [*cuts[1:], None], strict=True)]
+        by_keeping = np.cumsum(bands[::-1], axis=0)[::-1]
+        all_deferred = openings.unanswered @ endings.reshape(-1, len(self.replay)).T
+        totals = (all_deferred + by_keeping).reshape(len(cuts), len(asked), len(lasts), -1) + openings.totals[:, None]
+        return Block(openings.stages, gate, cuts, lasts, totals.reshape(-1, COST + 1))
+
+    def _grow(self, gate: Gate, openings: Openings, asked: Mask, kept: Floats, place: int) -> Openings:
+        # The ends are left out: they are nearly the chain without this model, or without the rest.
+        cuts = _cuts(gate, 1) if gate.only_routes else _cuts(gate, OPENING_RATES[place] + 2)[1:-1]
+        answered = (asked[:, None] & gate.honest.kept(cuts)).reshape(-1, len(self.replay))
+        return Openings(
+            [(*before, replace(stage, deferred=cut)) for *before, stage in openings.stages for cut in cuts],
+            np.repeat(openings.unanswered, len(cuts), axis=0) & ~answered,
+            np.repeat(openings.totals, len(cuts), axis=0) + answered @ kept.T,
+            openings.readable,
+        )
+
+    def _as_second_opinion(self, model: int, openings: Openings) -> Openings:
+        return self._run(Chain(model, self.gates.second_opinion(model), len(self.replay)), openings, [0])[0]
 
 
-def row_results(chain: Chain, replay: Replay) -> tuple[Floats, Floats]:
-    """Each learning row's quality and cost, judged out of fold."""
-    if not chain.gate or not chain.rest:
-        return replay.credit[chain.model], replay.cost[chain.model]
-    skipped, paid = _before_deferring(chain, replay)
-    deferred = _lowest(chain.gate.honest, chain.deferred) | skipped
-    quality, cost = row_results(chain.rest, replay)
-    paid = paid + np.where(deferred, cost, _overhead(chain.gate, replay))
-    return np.where(deferred, quality, replay.credit[chain.model]), paid
+def _cuts(gate: Gate, most: int) -> list[int]:
+    """A gate defers something, or else the chain would end at its model. A pure router leaves that to its proxy."""
+    cuts: Ints = gate.honest.cuts
+    return spaced(cuts[:1] if gate.only_routes or cuts[-1] == 0 else cuts[cuts > 0], most)
 
 
-def _before_deferring(chain: Chain, replay: Replay) -> tuple[Mask, Floats]:
-    """The rows that skip the first model, and what each row has cost once that has run."""
-    if not chain.route:
-        return np.zeros(len(replay), dtype=bool), replay.cost[chain.model]
-    skipped = _lowest(chain.route.ranking, chain.skipped)
-    return skipped, chain.route.router.costs(replay.proxy_seconds, replay.unit) + replay.cost[chain.model] * ~skipped
-
-
-def _overhead(gate: Gate, replay: Replay) -> Floats:
-    return replay.start_cost(gate.last) if gate.rule.reads_next_model else np.zeros(len(replay))
-
-
-def _terms(quality: Floats, cost: Floats, replay: Replay) -> Floats:
-    return np.stack([quality, quality**2, quality * baseline(replay), np.zeros(len(replay)), cost])
-
-
-def spaced(cuts: Ints, most: int) -> list[int]:
-    return list(np.unique(cuts[np.linspace(0, len(cuts) - 1, min(most, len(cuts))).astype(np.int64)]).tolist())
-
-
-def _sweep(chain: Chain, following: Floats, replay: Replay) -> tuple[list[Chain], Floats]:
-    """The chain at each deferral rate of its first gate. `following` holds the terms of its rest."""
-    assert chain.gate
-    ranking = chain.gate.honest
-    skipped, paid = _before_deferring(chain, replay)
-    onward = following.copy()
-    onward[-2], onward[-1] = 1, onward[-1] + paid
-    kept = np.where(skipped, onward, _terms(replay.credit[chain.model], paid + _overhead(chain.gate, replay), replay))
-    totals = np.pad((onward - kept)[:, ranking.order].cumsum(axis=1), ((0, 0), (1, 0)))
-    cuts = spaced(ranking.cuts[:1] if chain.only_routes else ranking.cuts[ranking.cuts > 0], RATES)
-    means = (kept.sum(axis=1)[:, None] + totals[:, cuts]) / len(replay)
-    return [replace(chain, deferred=cut) for cut in cuts], means
-
-
-def _openings(gate: Gate, rest: Chain, route: Route | None) -> Iterator[Chain]:
-    """The gate before `rest`: alone, and behind the proxy at each rate of skipping."""
-    chain = Chain(gate.model, gate, 0, rest)
-    if not chain.only_routes:
-        yield chain
-    if route and route.model == gate.model:
-        cuts = route.ranking.cuts[route.ranking.cuts > 0]
-        for cut in spaced(cuts, RATES) if chain.only_routes else spaced(cuts, SKIP_RATES + 2)[1:-1]:
-            yield replace(chain, route=route, skipped=cut)
-
-
-def frontier(merit: Floats, cost: Floats) -> Ints:
-    """From the highest merit down, each trial that is cheaper than all before it."""
-    order = np.lexsort((cost, -merit))
-    cheapest = np.minimum.accumulate(cost[order])
-    return order[np.r_[True, cheapest[1:] < cheapest[:-1]]] if len(order) else order
-
-
-def _best_few(chains: list[Chain], means: Floats) -> list[Chain]:
-    front = frontier(means[0], means[-1])
-    # The ends are left out: they are nearly one of the two models alone.
-    inner = np.linspace(0, len(front) - 1, RESTS + 2)[1:-1].astype(np.int64)
-    return [chains[index] for index in np.unique(front[inner])]
-
-
-def search(gates: Sequence[Gate], replay: Replay, route: Route | None = None) -> Trials:
-    chains: list[Chain] = []
-    means: list[Floats] = []
-    rests: dict[int, list[tuple[Chain, Floats]]] = defaultdict(list)  # by last model
-    order = cheapest_first(replay)
-    for model in reversed(order):
-        alone = _terms(replay.credit[model], replay.cost[model], replay)
-        chains.append(Chain(model))
-        means.append(alone.mean(axis=1, keepdims=True))
-        promising = [Chain(model)]
-        for gate in (gate for gate in gates if gate.model == model):
-            swept = [
-                _sweep(chain, following, replay)
-                for rest, following in rests[gate.last][: 1 if gate.rule.reads_next_model else None]
-                for chain in _openings(gate, rest, route)
-            ]
-            if tried := [chain for some, _ in swept for chain in some]:
-                theirs = np.hstack([part for _, part in swept])
-                chains += tried
-                means.append(theirs)
-                promising += _best_few(tried, theirs) if model != order[0] else []
-        for chain in promising:
-            rests[chain.models[-1]].append((chain, _terms(*row_results(chain, replay), replay)))
-    return Trials(chains, *np.hstack(means))
+def _merged(grown: list[Openings]) -> list[Openings]:
+    """Openings whose next gate reads the same models share one sweep."""
+    merged = []
+    for readable in dict.fromkeys(openings.readable for openings in grown if openings.stages):
+        alike = [openings for openings in grown if openings.readable == readable]
+        stages = [opening for openings in alike for opening in openings.stages]
+        chosen = spaced(np.arange(len(stages)), MAX_OPENINGS)
+        unanswered = np.vstack([openings.unanswered for openings in alike])[chosen]
+        totals = np.vstack([openings.totals for openings in alike])[chosen]
+        merged.append(Openings([stages[index] for index in chosen], unanswered, totals, readable))
+    return merged

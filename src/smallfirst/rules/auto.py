@@ -1,20 +1,25 @@
 """`auto`: ridge regression on the gain from deferring, drawn toward a simple rule."""
 
+import copy
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.outputs import Outputs
-from smallfirst.rules import auto_features
+from smallfirst.rules import auto_features, risk
+from smallfirst.rules.agreement import agreement_between
 from smallfirst.rules.base import LearningRows, Rule, steady
 from smallfirst.rules.features import spread
-from smallfirst.stats.curves import midranks
+from smallfirst.rules.likeness import Likeness
 from smallfirst.stats.ridge import ridge
 
-KNOTS = 33
 MAX_ANSWERS = 20
 MIN_REPEATS = 10
+MAX_ANSWERS_ALONE = 100  # without log-probs, which answer it is may be all that there is to read
+MIN_REPEATS_ALONE = 3
 PRIOR_CORRELATION = 0.15  # between doubt and gain, before any row is seen
 CAUTION = 0.5  # log-likelihood given up for a stronger pull toward the simple rule
 SIMPLE_WEIGHT = 2.0
@@ -24,24 +29,34 @@ MIN_RELATIVE_COST = 0.2
 
 
 class Auto(Rule):
-    """With few rows or a weak signal the penalty grows, and what is left ranks like Chow-Sum and Chow-Average."""
+    """With few rows or a weak signal the penalty grows, and what is left ranks like Chow-Sum and Chow-Average.
+
+    Without log-probs, what is left defers the unusual answers first.
+    """
 
     name = "auto"
     learns = True
+    # Older cascades do not have these.
+    forms: Sequence[str] = ()
+    opinions: dict[str, Any] | None = None
 
     def __init__(self, reads_next: bool = False) -> None:
-        self.needs = ["logprobs", "next_first_embedding"] if reads_next else ["logprobs"]
+        self.needs: list[str] = ["next_first_embedding"] if reads_next else []
         self.embeddings: list[str] = []
 
     def fit(self, learning: LearningRows) -> None:
+        required = self.needs
+        measured = learning.outputs.has("logprobs") & ~learning.outputs.floored()
+        if measured.mean() >= 0.5:
+            learning = learning.take(measured)
+            self._read_logprobs(learning.outputs)
+        else:
+            self._read_answers_alone(learning.outputs)
         outputs = learning.outputs
-        required = self.needs[1:]
-        self.needs = ["logprobs", *(name for name in auto_features.OPTIONAL if outputs.has(name).all())]
-        repeats = Counter(auto_features.answers(outputs) if "text" in self.needs else ()).most_common(MAX_ANSWERS)
-        self.answers = [answer for answer, times in repeats if times >= MIN_REPEATS]
-        raw = auto_features.features(outputs, self.needs)
-        self.knots, self.ranks = zip(*map(_rank_curve, raw.T), strict=True)
-        self.centre, self.scale = raw.mean(axis=0), spread(raw)
+        raw = self._raw(outputs)
+        self.knots, self.ranks = zip(*map(risk.rank_curve, raw.T), strict=True)
+        self.centre = raw.mean(axis=0)
+        self.scale = spread(raw)
         features = self._features(outputs, raw)
 
         # What is learned is the departure from the prior belief that a doubtful output gains most.
@@ -49,7 +64,9 @@ class Auto(Rule):
         prior[0] = -PRIOR_CORRELATION * max(float(learning.gain.std()), 1e-6) / SIMPLE_WEIGHT
         unexplained = learning.gain - features @ prior
         best = ridge(features, unexplained, CAUTION)
-        self.weights, self.embedding_weights, self.intercept = best.weights + prior, np.zeros(0), best.intercept
+        self.weights = best.weights + prior
+        self.embedding_weights = np.zeros(0)
+        self.intercept = best.intercept
         offered = [*(["decoder_embedding"] if outputs.has("decoder_embedding").all() else []), *required]
         if offered:
             embedded = np.hstack([outputs.matrix(name) for name in offered])
@@ -65,6 +82,21 @@ class Auto(Rule):
         self.needs += self.embeddings
         self._fit_cost(learning)
 
+    def _read_logprobs(self, outputs: Outputs) -> None:
+        self.needs = ["logprobs", *(name for name in auto_features.OPTIONAL if outputs.has(name).all())]
+        answers = auto_features.answers(outputs) if "text" in self.needs else []
+        self.answers = _frequent(answers, MAX_ANSWERS, MIN_REPEATS)
+
+    def _read_answers_alone(self, outputs: Outputs) -> None:
+        self.needs = ["input_tokens"] if outputs.has("input_tokens").all() else []
+        self.answers = _frequent(auto_features.whole_answers(outputs), MAX_ANSWERS_ALONE, MIN_REPEATS_ALONE)
+        self.forms = _frequent(auto_features.forms(outputs), MAX_ANSWERS, MIN_REPEATS_ALONE)
+
+    def _raw(self, outputs: Outputs) -> Floats:
+        if "logprobs" in self.needs:
+            return auto_features.features(outputs, self.needs)
+        return auto_features.answer_features(outputs, self.needs, self.answers, self.forms)
+
     def _fit_cost(self, learning: LearningRows) -> None:
         """The cost of deferring, relative to its mean, from the lengths that are known by then."""
         sizes = self._sizes(learning.outputs)
@@ -75,6 +107,8 @@ class Auto(Rule):
 
     def _sizes(self, outputs: Outputs) -> Floats:
         read = [outputs.numbers("input_tokens")] if "input_tokens" in self.needs else []
+        if "logprobs" not in self.needs:
+            return np.column_stack([auto_features.characters(outputs), *read])
         return np.column_stack([outputs.ragged("logprobs").lengths.astype(np.float64), *read])
 
     def _features(self, outputs: Outputs, raw: Floats) -> Floats:
@@ -87,23 +121,61 @@ class Auto(Rule):
             ranks,
             ((raw - self.centre) / self.scale).clip(-4, 4),
         ]
-        if self.answers:
-            index = {answer: column for column, answer in enumerate(self.answers)}
-            given = np.array([index.get(answer, -1) for answer in auto_features.answers(outputs)])
-            named = ANSWER_WEIGHT * (given[:, None] == np.arange(len(index)))
+        if self.answers and "logprobs" in self.needs:
+            named = ANSWER_WEIGHT * _one_hot(auto_features.answers(outputs), self.answers)
             columns += [named, named * confidence / 2]
+        elif self.answers:
+            columns.append(ANSWER_WEIGHT * _one_hot(auto_features.whole_answers(outputs), self.answers))
+        if self.forms:
+            columns.append(ANSWER_WEIGHT * _one_hot(auto_features.forms(outputs), self.forms))
         return np.hstack(columns)
 
+    def with_opinions(
+        self,
+        likeness: Likeness,
+        earlier: Mapping[str, risk.Curve | None],
+        confidence: risk.Curve | None,
+        scores: Floats,
+        weights: Floats,
+    ) -> Self:
+        """A copy that weighs its own `scores` against the earlier models' answers, each with its confidence curve."""
+        rule = copy.copy(self)
+        rule.needs = [*self.needs, "earlier"]
+        rule.opinions = {
+            "likeness": likeness.state(),
+            "earlier": list(earlier.items()),
+            "confidence": confidence,
+            "scores": risk.rank_curve(scores[scores > -np.inf]),
+            "weights": weights,
+        }
+        return rule
+
     def score(self, outputs: Outputs) -> Floats:
-        gain = self._features(outputs, auto_features.features(outputs, self.needs)) @ self.weights + self.intercept
+        alone = self._score_alone(outputs)
+        if not (opinions := self.opinions):
+            return alone
+        likeness = Likeness(**opinions["likeness"])
+        confidence = risk.confidence(outputs, opinions["confidence"])
+        columns = risk.own_columns(np.interp(alone, *opinions["scores"]), risk.blank(outputs), confidence)
+        for model, curve in opinions["earlier"]:
+            earlier = (outputs.context.earlier or {})[model]
+            columns += risk.opinion_columns(
+                agreement_between(likeness, outputs, earlier), risk.confidence(earlier, curve)
+            )
+        return steady(-risk.log_odds(columns, opinions["weights"]))
+
+    def _score_alone(self, outputs: Outputs) -> Floats:
+        gain = self._features(outputs, self._raw(outputs)) @ self.weights + self.intercept
         if self.embeddings:
             gain += np.hstack([outputs.matrix(name) for name in self.embeddings]) @ self.embedding_weights
         cost = np.maximum(self._sizes(outputs) @ self.cost_weights + self.cost_intercept, MIN_RELATIVE_COST)
         return steady(-gain / cost)
 
 
-def _rank_curve(values: Floats) -> tuple[Floats, Floats]:
-    """Points through which a value maps to its rank, scaled to unit variance."""
-    distinct, first = np.unique(values, return_index=True)
-    chosen = np.unique(np.searchsorted(distinct, np.quantile(values, np.linspace(0, 1, KNOTS), method="nearest")))
-    return distinct[chosen], (midranks(values)[first[chosen]] - 0.5) * 12**0.5
+def _frequent(texts: Sequence[str], most: int, repeats: int) -> list[str]:
+    """The most frequent first."""
+    return [text for text, times in Counter(texts).most_common(most) if times >= repeats]
+
+
+def _one_hot(texts: Sequence[str], known: Sequence[str]) -> Floats:
+    return np.asarray(auto_features.places(texts, known)[:, None] == np.arange(len(known)), dtype=np.float64)

@@ -11,11 +11,13 @@ from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import unknown
 from smallfirst.core.outputs import Outputs
 from smallfirst.metrics.base import Metric
+from smallfirst.metrics.number import NUMBER
 from smallfirst.metrics.registry import make_metric, pick_metric
 from smallfirst.metrics.structured import Calls, answer_of, measure
 from smallfirst.recording.manifest import Scoring
 
 CHEAP = ("exact", "f1", "choice", "number", "json", "chrf")
+MOSTLY = 0.8
 PICKED_FROM = 2000  # answers
 
 
@@ -30,6 +32,8 @@ class Likeness:
         if scoring.metric in CHEAP:
             return cls(scoring.metric, scoring.labels)
         answers = [[text] for text in outputs.take(np.arange(min(len(outputs), PICKED_FROM))).values("text") if text]
+        if answers and np.mean([bool(NUMBER.fullmatch(text.strip())) for [text] in answers]) >= MOSTLY:
+            return cls("number")  # unlike references, a few answers carry a unit or are refusals
         picked = pick_metric(answers)[0] if answers else "exact"
         return cls("exact" if picked == "choice" else picked)
 

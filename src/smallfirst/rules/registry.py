@@ -7,6 +7,7 @@ from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.imports import is_import_path
 from smallfirst.core.outputs import Outputs
 from smallfirst.rules import fixed
+from smallfirst.rules.agreement import Agreement, SecondOpinion
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
 from smallfirst.rules.consistency import Consistency
@@ -41,6 +42,7 @@ RULES: dict[str, Callable[[str, str], Rule]] = {
     "consistency": lambda *_: Consistency(),
     "verifier": lambda *_: Verified(),
     "auto": lambda *_: Auto(),
+    "agreement": lambda *_: Agreement(),
 }
 
 _CURES = {
@@ -71,6 +73,8 @@ def make_rule(name: str, recipe: str = RECIPES[0]) -> Rule:
         return Consistency(int(count[1]))
     if key == ORACLE:
         raise SmallfirstError("The oracle reads both models' qualities, so it cannot run live. Choose another --rule.")
+    if key == SecondOpinion.name:
+        return SecondOpinion()
     if key == PROXY:
         return RouteOnly()
     raise unknown("rule", name, [*RULES, "chow-quantile-0.4", PROXY, ORACLE, "package.module:Class"])
@@ -78,6 +82,10 @@ def make_rule(name: str, recipe: str = RECIPES[0]) -> Rule:
 
 def lacking(rule: Rule, outputs: Outputs) -> str | None:
     """Why the rule can score none of `outputs`, if that is so."""
+    if isinstance(rule, Agreement) and not outputs.context.earlier:
+        return "needs a third model to compare answers with"
+    if isinstance(rule, Auto) and not any(outputs.has(name).any() for name in ("logprobs", "text", "tool_calls")):
+        return "needs log-probs or answers"
     if outputs.has(*rule.needs).any():
         return None
     name = next((name for name in rule.needs if not outputs.has(name).any()), rule.needs[-1])

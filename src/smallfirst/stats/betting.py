@@ -13,8 +13,9 @@ import numpy as np
 from smallfirst.core.arrays import Floats, Mask
 
 MAX_STAKE = 0.9
+BOLDNESS = 0.85  # of the stake that would just reach the goal; less leaves room to recover from a loss
 PRIOR_SQUARE = 1.0  # one worst loss, counted in the running second moment before any row
-MAX_ROUNDS = 400  # stakes are resized this often at most
+MAX_ROUNDS = 200  # stakes are resized this often at most
 POWER = 0.8
 
 
@@ -27,18 +28,18 @@ def above_zero(values: Floats, alpha: float) -> Mask:
     for done in range(0, size, step):
         # Whoever has reached the goal stakes nothing more.
         to_go = np.maximum(goal - wealth, 0)
-        stake = np.minimum(np.sqrt(2 * to_go * (done + 1) / ((size - done) * squares)), MAX_STAKE)
+        stake = np.minimum(BOLDNESS * np.sqrt(2 * to_go * (done + 1) / ((size - done) * squares)), MAX_STAKE)
         block = values[:, done : done + step]
         wealth += np.log1p(stake[:, None] * block).sum(axis=1)
         squares += (block * block).sum(axis=1)
     return wealth >= goal
 
 
-def rows_to_pass(mean: float, variance: float, alpha: float) -> float:
-    """About how many draws let a quantity with this mean and variance pass about three times in four."""
+def rows_to_pass(mean: float, variance: float, alpha: float, power: float = POWER) -> float:
+    """About how many draws let a quantity with this mean and variance pass: by default, about three times in four."""
     if mean <= 0:
         return math.inf
     normal = NormalDist()
-    by_spread = (max(normal.inv_cdf(1 - alpha), 0) + normal.inv_cdf(POWER)) ** 2 * variance / mean**2
+    by_spread = (max(normal.inv_cdf(1 - alpha), 0) + normal.inv_cdf(power)) ** 2 * variance / mean**2
     # Even a quantity that never loses needs time to grow the wealth.
     return by_spread + -math.log(alpha) / math.log1p(MAX_STAKE * mean)
