@@ -109,7 +109,7 @@ def test_other_poolings_and_losses_learn(fitted, pooling, loss):
 
 
 def test_a_long_text_is_read_to_its_end(fitted):
-    encoder, start = sf.Proxy.load(fitted[0])._predictor.encoder, "sky blue " * 700
+    encoder, start = sf.Proxy.load(fitted[0]).predictor.encoder, "sky blue " * 700
     texts = [start + "river", start + "bridge", "sky " * 40_000]
     found = dict(encoder.encode([Request(text) for text in texts]))
     assert len(found[0]) == len(encoder.tokenizer(texts[0]).input_ids) > 1024
@@ -239,7 +239,7 @@ def test_score_finishes_what_a_stop_left_and_refuses_another_proxy(fitted, tmp_p
     out.write_bytes(whole[: len(whole) // 2])
     assert proxy.score(lines(200, seed=2), out).rows == 200
     assert read_lines(out) == [pytest.approx(json.loads(line), abs=1e-5) for line in whole.splitlines()]
-    proxy._predictor.arrays["gain.offset"] = proxy._predictor.arrays["gain.offset"] + 1
+    proxy.predictor.arrays["gain.offset"] = proxy.predictor.arrays["gain.offset"] + 1
     with pytest.raises(sf.SmallfirstError, match="another proxy"):
         proxy.score(lines(200, seed=2), out)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
+from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.imports import require_extra
@@ -30,7 +30,8 @@ class Proxy:
     """Predicts numbers about a model's output from the input alone. Made by `Proxy.fit` or `Proxy.load`."""
 
     def __init__(self, predictor: "Predictor") -> None:
-        self._predictor = predictor
+        self.predictor = predictor
+        self._predictor = predictor  # the former name
 
     @classmethod
     def fit(
@@ -48,13 +49,30 @@ class Proxy:
         batch_size: int | None = None,
         seed: int = 0,
         group: str | None = None,
+        tune: bool = False,
+        tune_layers: int | None = None,
+        layers: int | None = None,
     ) -> "Proxy":
-        """Imitate the first of `models`. A second is for the target `gain`."""
+        """Imitate the first of `models`. A second is for the target `gain`.
+
+        `tune` also trains the encoder's last layer, and `tune_layers` that many. `layers` keeps only its first ones.
+        """
         hardware = _hardware(device, batch_size)
-        from smallfirst.proxies.fit import Settings, fit_proxy
+        from smallfirst.proxies.fit import fit_proxy
+        from smallfirst.proxies.settings import Settings
 
         names = [targets] if isinstance(targets, str) else list(dict.fromkeys(targets))
-        settings = Settings(names, encoder, pooling, activation, loss, precision, require_seed(seed))
+        settings = Settings(
+            targets=names,
+            encoder=encoder,
+            layers=layers,
+            tune_layers=1 if tune and tune_layers is None else tune_layers,
+            pooling=pooling,
+            activation=activation,
+            loss=loss,
+            precision=precision,
+            seed=seed,
+        )
         return cls(fit_proxy(recording, [models] if isinstance(models, str) else models, settings, hardware, group))
 
     @classmethod
@@ -65,23 +83,23 @@ class Proxy:
         return cls(Predictor.load(Path(path), hardware))
 
     def save(self, path: StrPath) -> None:
-        self._predictor.save(Path(path))
+        self.predictor.save(Path(path))
 
     def __call__(self, input: Item) -> dict[str, float]:
         """Each target's value for a text, a dict of the template's columns, a chat or an audio file."""
-        template = self._predictor.saved.template
-        found = self._predictor.predict(
+        template = self.predictor.saved.template
+        predictions = self.predictor.predict(
             [to_example(item_row("the input", input, template.text_column()), "1", template)]
         )
-        if found.errors:
-            raise SmallfirstError(found.errors[0])
-        return {name: float(values[0]) for name, values in found.values.items()}
+        if predictions.errors:
+            raise SmallfirstError(predictions.errors[0])
+        return {name: float(values[0]) for name, values in predictions.values.items()}
 
     def score(self, data: Data, out: StrPath, *, ray: bool = False, encoding: str | None = None) -> "ProxySummary":
         """Write each input's `id` and targets, or its `error`, in order. Calling it again finishes the job."""
         from smallfirst.batch.proxy_jobs import score_rows
 
-        predictor = copy.copy(self._predictor) if ray else self._predictor
+        predictor = copy.copy(self.predictor) if ray else self.predictor
         predictor.hardware = replace(predictor.hardware, pool=Pool() if ray else None)
         with connected(ray):
             return score_rows(predictor, data, Path(out), encoding)
@@ -99,7 +117,7 @@ class Proxy:
         """Write the rows on which the model should do best by `target`, which is by default the proxy's first."""
         from smallfirst.batch.proxy_jobs import filter_rows
 
-        return filter_rows(self._predictor, data, Path(out), keep_best, by, target, encoding)
+        return filter_rows(self.predictor, data, Path(out), keep_best, by, target, encoding)
 
     def report(
         self,
@@ -124,7 +142,7 @@ class Proxy:
         foreign = {
             name: sample(self._foreign(file, encoding), limit, seed) for name, file in zip(names, files, strict=True)
         }
-        result = report_proxy(self._predictor, recording, foreign, group)
+        result = report_proxy(self.predictor, recording, foreign, group)
         if report:
             from smallfirst.report.proxy import write_proxy_report
 
@@ -133,7 +151,7 @@ class Proxy:
 
     def _foreign(self, file: StrPath, encoding: str | None) -> list[Example]:
         """A file with the template's columns is rendered by it. A `prompt` column is taken as it stands."""
-        template = self._predictor.saved.template
+        template = self.predictor.saved.template
         try:
             examples = read_examples(file, template.model_copy(update={"shots": ()}), Task(), None, encoding)
             return list(add_shots(examples, template))
@@ -145,13 +163,13 @@ class Proxy:
 
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst proxy fit --json` prints."""
-        saved = self._predictor.saved
+        saved = self.predictor.saved
         return saved.model_dump(mode="json", exclude={"format_version", "template", "arrays"}) | {
             "models": list(saved.models)
         }
 
     def __repr__(self) -> str:
-        return str(self._predictor.saved)
+        return str(self.predictor.saved)
 
 
 def _hardware(device: str | None, batch_size: int | None) -> Hardware:

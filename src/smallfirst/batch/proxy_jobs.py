@@ -42,11 +42,13 @@ class ProxySummary(Tally):
 
 def _work(proxy: Predictor, lengths: bool) -> Work:
     def do(examples: Sequence[Example]) -> list[OutputLine]:
-        found = proxy.predict(examples)
-        values = {name: own.tolist() for name, own in found.values.items()}
-        values |= {"length": found.lengths.tolist()} if lengths else {}
+        predictions = proxy.predict(examples)
+        values = {name: column.tolist() for name, column in predictions.values.items()}
+        values |= {"length": predictions.lengths.tolist()} if lengths else {}
         return [
-            {"error": found.errors[at]} if at in found.errors else {name: own[at] for name, own in values.items()}
+            {"error": predictions.errors[at]}
+            if at in predictions.errors
+            else {name: column[at] for name, column in values.items()}
             for at in range(len(examples))
         ]
 
@@ -79,7 +81,8 @@ def filter_rows(
 ) -> ProxySummary:
     """Read the data twice: to score it into a hidden file, and to copy the rows that are kept."""
     require_another_file(data, out)
-    template, name = proxy.saved.template, target or next(iter(proxy.heads))
+    template = proxy.saved.template
+    name = target or next(iter(proxy.heads))
     if name not in proxy.heads:
         raise unknown("target of this proxy:", name, proxy.heads)
     if not 0 < keep_best <= 1:
@@ -91,7 +94,8 @@ def filter_rows(
     if out.suffix.lower() in TABLES:
         raise SmallfirstError(f"filter writes JSON Lines, which {out} would not be. Name it .jsonl.")
     data = data if isinstance(data, str | os.PathLike) or hasattr(data, "iloc") else list(data)
-    summary, scores = ProxySummary(out, kept=0), hidden(out, "scores")
+    summary = ProxySummary(out, kept=0)
+    scores = hidden(out, "scores")
     lock = hidden(out, "lock")
     destination = Destination(out, "file of kept rows", may_be_repeat=lambda _: lock.exists()).check()
     with only_writer(lock, out):
@@ -126,9 +130,11 @@ def _worst_kept(ranks: Iterator[tuple[float, int, float] | None], share: float) 
     """A row is kept if its middle lies within the share."""
     table = Database("ranks (badness REAL, number INTEGER, size REAL)")
     table.execute("INSERT INTO ranks VALUES (?, ?, ?)", filter(None, ranks), many=True)
-    room, worst = share * table.execute("SELECT total(size) FROM ranks").fetchone()[0], None
+    room = share * table.execute("SELECT total(size) FROM ranks").fetchone()[0]
+    worst = None
     for badness, number, size in table.execute("SELECT * FROM ranks ORDER BY badness, number"):
         if size / 2 >= room:
             break
-        room, worst = room - size, (badness, number)
+        room -= size
+        worst = (badness, number)
     return worst

@@ -25,6 +25,11 @@ def fit(
     ],
     out: Annotated[Path, Option("-o", "--out", metavar="PROXY", help="The proxy's folder.")],
     encoder: Annotated[str | None, Option(help="By default the model's own, or else a small one.")] = None,
+    layers: Annotated[int | None, Option(help="Run only the encoder's first layers, which is faster.")] = None,
+    tune: Annotated[
+        bool, Option("--tune", help="Train the encoder's last layer too, and keep it if it helps.")
+    ] = False,
+    tune_layers: Annotated[int | None, Option(help="Tune this many of the last layers.")] = None,
     pooling: Annotated[str, Option(help="mean or attention.")] = "mean",
     loss: Annotated[str | None, Option(help="spearman, pearson, rmse or mae. By default the paper's.")] = None,
     activation: Annotated[str, Option(help="softmax or relu.")] = "softmax",
@@ -35,7 +40,7 @@ def fit(
     seed: o.Seed = 0,
     group: o.Group = None,
 ) -> None:
-    """Train a head for each target on a frozen encoder."""
+    """Train a head for each target on an encoder that is frozen or tuned."""
     from smallfirst.core.files import require_own_folder
 
     require_own_folder(out, "proxy.json", "proxy")
@@ -44,6 +49,9 @@ def fit(
         models,
         targets,
         encoder=encoder,
+        layers=layers,
+        tune=tune,
+        tune_layers=tune_layers,
         pooling=pooling,
         loss=loss,
         activation=activation,

@@ -49,21 +49,22 @@ class ProxyReport:
         """By use: what the table shows, and the table."""
         times = {name: "-" if value is None else format_cost(value, "seconds") for name, value in self.seconds.items()}
         rivals = [
-            [name, *(shown(one["rivals"].get(name)) for one in self.targets.values()), times[name]] for name in times
+            [name, *(shown(target["rivals"].get(name)) for target in self.targets.values()), times[name]]
+            for name in times
         ]
-        by_set = {"held-out": self.targets, **{name: found["targets"] for name, found in self.ood.items()}}
+        by_set = {"held-out": self.targets, **{name: detection["targets"] for name, detection in self.ood.items()}}
         pairs = [
             [
                 name,
                 *(
-                    "{} / {}".format(*(shown(found.get(target, {}).get(key)) for key in ("spearman", "pearson")))
+                    "{} / {}".format(*(shown(imitation.get(target, {}).get(key)) for key in ("spearman", "pearson")))
                     for target in self.targets
                 ),
             ]
-            for name, found in by_set.items()
-            if any(one["spearman"] is not None for one in found.values())
+            for name, imitation in by_set.items()
+            if any(target["spearman"] is not None for target in imitation.values())
         ]
-        found = {
+        tables = {
             "imitation": ("Imitation: the proxy's Spearman / Pearson", (["inputs", *self.targets], pairs)),
             "rivals": (
                 "Spearman with each target on the held-out rows, and time",
@@ -71,21 +72,24 @@ class ProxyReport:
             ),
         }
         if self.ood:
-            rows = [[name, *(shown(one["by"].get(name)) for one in self.ood.values())] for name in times]
-            found["ood"] = ("Telling foreign inputs from held-out ones: AUROC", (["scored by", *self.ood], rows))
+            rows = [[name, *(shown(detection["by"].get(name)) for detection in self.ood.values())] for name in times]
+            tables["ood"] = ("Telling foreign inputs from held-out ones: AUROC", (["scored by", *self.ood], rows))
         rows = [
             [name, *(f"{curve[share]:.4f}" for share in (0, *SHOWN_REMOVED))] for name, curve in self.filtering.items()
         ]
         header = ["scored by", "all", *(f"{share}% removed" for share in SHOWN_REMOVED)]
-        found["filtering"] = (f"Filtering: {self.measure} as the worst are removed", (header, rows))
+        tables["filtering"] = (f"Filtering: {self.measure} as the worst are removed", (header, rows))
         if self.allocation:
             rows = [
-                [name, shown(one["apgr"]), shown(one["cpt50"], ".0%"), shown(one["cost50"], ".0%")]
-                for name, one in self.allocation.items()
+                [name, shown(figures["apgr"]), shown(figures["cpt50"], ".0%"), shown(figures["cost50"], ".0%")]
+                for name, figures in self.allocation.items()
             ]
             title = f"Choosing between {' and '.join(self.models)}, in {self.measure}"
-            found["allocation"] = (title, (["scored by", "APGR", "CPT50", "time at CPT50, of the large model's"], rows))
-        return found
+            tables["allocation"] = (
+                title,
+                (["scored by", "APGR", "CPT50", "time at CPT50, of the large model's"], rows),
+            )
+        return tables
 
     def __repr__(self) -> str:
         parts = [f"{title}\n{table(*content)}" for title, content in self.tables().values()]
@@ -97,7 +101,8 @@ class ProxyReport:
 def report_proxy(
     proxy: Predictor, path: StrPath, foreign: Mapping[str, Sequence[Example]], group: str | None
 ) -> ProxyReport:
-    reader, names = Reader(path), list(proxy.saved.models)
+    reader = Reader(path)
+    names = list(proxy.saved.models)
     others = [model.name for model in reader.manifest.models if model.quality in reader.manifest.tables]
     if len(names) == 1 and others[-1:] != names:
         names += others[-1:]
@@ -126,7 +131,7 @@ def report_proxy(
 
 
 def _imitation(seen: Observed) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+    by_target: dict[str, dict[str, Any]] = {}
     for name, predicted in seen.predicted.items():
         if name == targets.NOVELTY:
             continue
@@ -135,20 +140,21 @@ def _imitation(seen: Observed) -> dict[str, dict[str, Any]]:
             rival: correlations(scores, targets.TARGETS[name].good * truth)["spearman"]
             for rival, scores in seen.scores.items()
         }
-        found[name] = {**correlations(predicted, truth), "rivals": rivals | {"random": 0.0}}
-    return found
+        by_target[name] = {**correlations(predicted, truth), "rivals": rivals | {"random": 0.0}}
+    return by_target
 
 
 def _detection(proxy: Predictor, home: Observed, foreign: Observed) -> dict[str, Any]:
     by: dict[str, float | None] = {}
     for name in (name for name in home.scores if name in foreign.scores):
         scores = np.r_[home.scores[name], foreign.scores[name]]
-        is_foreign, known = np.arange(len(scores)) >= len(home.scores[name]), ~np.isnan(scores)
+        is_foreign = np.arange(len(scores)) >= len(home.scores[name])
+        known = ~np.isnan(scores)
         by[name] = auroc(-scores[known], is_foreign[known])
-    own = proxy_label(proxy.preferred(FOR_DETECTION))
+    label = proxy_label(proxy.preferred(FOR_DETECTION))
     return {
-        "auroc": by[own],
-        "rows": len(foreign.scores[own]),
+        "auroc": by[label],
+        "rows": len(foreign.scores[label]),
         "by": by | {"random": 0.5},
         "targets": _imitation(foreign),
     }
@@ -159,34 +165,37 @@ def _ranked(scores: Floats) -> Floats:
 
 
 def _filtering(home: Observed, replay: Replay) -> dict[str, list[float]]:
-    totals, weights = replay.totals(0), replay.weight
+    totals = replay.totals(0)
+    weights = replay.weight
     each = totals / weights
     rankings = home.scores | {"random": np.zeros(len(replay)), "oracle": -each if replay.weighted else each}
-    found = {}
+    by_scorer = {}
     for name, scores in rankings.items():
         left, weight = (Curve.of(_ranked(scores), values, 0 * values).at(REMOVED) for values in (totals, weights))
-        found[name] = (left / weight).tolist()
-    return found
+        by_scorer[name] = (left / weight).tolist()
+    return by_scorer
 
 
 def _allocation(home: Observed, replay: Replay) -> dict[str, dict[str, Any]]:
     sign = -1 if replay.weighted else 1
     small, large = (sign * replay.totals(model) / replay.weight.mean() for model in (0, -1))
-    cheap, dear = replay.cost[0], replay.cost[-1]
-    found = {}
+    cheap = replay.cost[0]
+    dear = replay.cost[-1]
+    by_scorer = {}
     for name, scores in (home.scores | {"random": np.zeros(len(replay)), "oracle": small - large}).items():
-        curve, costs = Curve.of(_ranked(scores), small, large), None
+        curve = Curve.of(_ranked(scores), small, large)
+        costs = None
         if replay.unit and dear.any():
-            own = home.seconds.get(name) or 0.0
+            scoring = home.seconds.get(name) or 0.0
             # A rival that reads the output has run the small model on every input, and its seconds say so.
             kept = np.zeros(len(replay)) if name in RIVALS.values() else cheap
-            costs = Curve.of(_ranked(scores), own + kept, own + dear).at(RATES) / dear.mean()
+            costs = Curve.of(_ranked(scores), scoring + kept, scoring + dear).at(RATES) / dear.mean()
         half = curve.cpt(0.5)
-        found[name] = {
+        by_scorer[name] = {
             "apgr": curve.apgr,
             "cpt50": half,
             "cost50": None if costs is None or half is None else float(np.interp(half, RATES, costs)),
             "curve": (sign * curve.at(RATES)).tolist(),
             "costs": None if costs is None else costs.tolist(),
         }
-    return found
+    return by_scorer

@@ -17,13 +17,15 @@ class StateCache:
     """Under mean pooling, only each example's mean is kept."""
 
     def __init__(self, file: IO[bytes], size: int, pooled: bool) -> None:
-        self._file, self._pooled = file, pooled
+        self._file = file
+        self._pooled = pooled
         self._offsets = np.zeros(size, dtype=np.int64)
         self.lengths = np.zeros(size, dtype=np.int64)  # 0 where an example has no states
         self.width = 0
 
     def put(self, row: int, states: Tensor) -> None:
-        self._offsets[row], self.lengths[row], self.width = self._file.seek(0, 2), *states.shape
+        self._offsets[row] = self._file.seek(0, 2)
+        self.lengths[row], self.width = states.shape
         self._file.write((states.mean(0) if self._pooled else states).numpy().tobytes())
 
     def get(self, row: int) -> Tensor:

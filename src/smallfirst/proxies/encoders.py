@@ -1,13 +1,14 @@
-"""Frozen encoders: a state for each token of a text, or for each 20 ms of speech."""
+"""Encoders: a state for each token of a text, or for each 20 ms of speech."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 from smallfirst.core.arrays import Floats
@@ -17,22 +18,47 @@ from smallfirst.data import audio
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.batching import by_tokens
 from smallfirst.engines.checkpoint import Checkpoint, loading
+from smallfirst.engines.devices import pick_device
 from smallfirst.engines.memory import Room
 from smallfirst.engines.speech import is_whisper
-from smallfirst.engines.transformers.weights import load_weights
+from smallfirst.engines.transformers.packing import pack
+from smallfirst.engines.transformers.weights import PRECISIONS
+from smallfirst.proxies.layers import keep_first, put_weights
 
 WINDOW_TOKENS = 512
 MAX_WINDOWS = 64
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 MIN_SAMPLES = 1600  # the spectrogram needs some frames
 
-Encoded = tuple[int, Tensor | str]  # a position, and its states or why it has none
-
 
 class Encoder(ABC):
+    """An input too long for the model is read in windows, and never cut."""
+
+    model: Any
+    _tapped: Tensor | None = None
+
     @abstractmethod
-    def encode(self, examples: Sequence[Request]) -> Iterator[Encoded]:
-        """States shaped [length, width], in any order."""
+    def windows(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Tensor] | str]]:
+        """In any order, each position with its windows' states, shaped [length, width], or why it has none."""
+
+    @abstractmethod
+    def resume(self, windows: Sequence[Tensor], layer: nn.Module) -> list[Tensor]:
+        """The final states, with gradients, from those that enter `layer`, which is the first that the model has."""
+
+    def encode(self, requests: Sequence[Request]) -> Iterator[tuple[int, Tensor | str]]:
+        """The same as `windows`, joined."""
+        for position, windows in self.windows(requests):
+            yield position, windows if isinstance(windows, str) else torch.cat(windows)
+
+    def tap(self, layer: nn.Module) -> torch.utils.hooks.RemovableHandle:
+        """Until the handle is removed, states are twice as wide: what entered `layer`, and then the final ones."""
+        return layer.register_forward_pre_hook(lambda _, arguments: setattr(self, "_tapped", arguments[0]))
+
+    def _collected(self, states: Tensor) -> Tensor:
+        if self._tapped is not None:
+            states = torch.cat([self._tapped, states], dim=-1)
+            self._tapped = None
+        return states.float().cpu()
 
 
 def has_encoder(checkpoint: Checkpoint) -> bool:
@@ -40,94 +66,132 @@ def has_encoder(checkpoint: Checkpoint) -> bool:
         return bool(transformers.AutoConfig.from_pretrained(checkpoint.folder).is_encoder_decoder)
 
 
-def load_encoder(checkpoint: Checkpoint, precision: str, hardware: Hardware, shots: str = "") -> Encoder:
-    if is_whisper(checkpoint):
-        return SpeechEncoder(checkpoint, precision, hardware)
-    return TextEncoder(checkpoint, precision, hardware, shots)
+def load_encoder(
+    checkpoint: Checkpoint,
+    precision: str,
+    hardware: Hardware,
+    shots: str = "",
+    *,
+    layers: int | None = None,
+    tuned: Mapping[str, Any] | None = None,
+    trainable: bool = False,
+) -> Encoder:
+    """Only its first `layers` run. `tuned` holds weights to use in place of the published ones."""
+    speech = is_whisper(checkpoint)
+    model = _published(checkpoint, speech, precision, hardware)
+    if layers:
+        keep_first(model, layers)
+    if tuned:
+        put_weights(model, tuned)
+    if not trainable:
+        pack(model)
+    return SpeechEncoder(checkpoint, model) if speech else TextEncoder(checkpoint, model, hardware, shots)
+
+
+def _published(checkpoint: Checkpoint, speech: bool, precision: str, hardware: Hardware) -> Any:
+    device, index = pick_device(hardware.device, torch.cuda.device_count())
+    kind = transformers.WhisperForConditionalGeneration if speech else transformers.AutoModel
+    # On a CPU at 16 bits, the fused attention pays only with as many queries as speech has.
+    attention = "sdpa" if speech else "eager" if device == "cpu" and precision != "float32" else None
+    with loading(checkpoint):
+        model, report = kind.from_pretrained(
+            checkpoint.folder, dtype=PRECISIONS[precision], output_loading_info=True, attn_implementation=attention
+        )
+        if not speech and any("pooler" not in key for key in report["missing_keys"]):
+            raise SmallfirstError(f"{checkpoint.model} is not a whole encoder. Name another with --encoder.")
+        model = model.get_encoder() if model.config.is_encoder_decoder else model
+        return model.to("cpu" if device == "cpu" else f"cuda:{index}").eval().requires_grad_(False)
 
 
 class TextEncoder(Encoder):
-    """A text longer than the encoder takes is read in windows, and never cut."""
-
-    def __init__(self, checkpoint: Checkpoint, precision: str, hardware: Hardware, shots: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, model: Any, hardware: Hardware, shots: str) -> None:
         with loading(checkpoint):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
-        model, missing = load_weights(transformers.AutoModel, checkpoint, hardware.device, precision)
-        if missing:
-            raise SmallfirstError(f"{checkpoint.model} is not a whole encoder. Name another with --encoder.")
-        self.model = model.get_encoder() if model.config.is_encoder_decoder else model
-        self.device, self.shots = model.device, shots
+        self.model = model
+        self.shots = shots
         self.window = min(WINDOW_TOKENS, self.tokenizer.model_max_length)
-        self.max_rows, self.room = hardware.batch_size or 256, Room()
+        self.max_rows = hardware.batch_size or 256
+        self.room = Room()
 
     @torch.inference_mode()
-    def encode(self, examples: Sequence[Request]) -> Iterator[Encoded]:
+    def windows(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Tensor] | str]]:
         # The shots are the same for every input, so they tell nothing.
-        texts = [example.as_text().removeprefix(self.shots) for example in examples]
-        found = self.tokenizer(texts, truncation=True, max_length=self.window, return_overflowing_tokens=True)
-        ids, owners = found["input_ids"], found["overflow_to_sample_mapping"]
-        windows = np.bincount(owners, minlength=len(examples))
-        refused = {at: "This proxy reads text, and the input is audio." for at, one in enumerate(examples) if one.audio}
-        for at in np.flatnonzero(windows > MAX_WINDOWS).tolist():
-            refused[at] = f"A proxy reads at most {MAX_WINDOWS * self.window:,} tokens. Shorten the input."
-        refused |= {
-            at: "The input has no tokens. Fill or remove it." for at, own in zip(owners, ids, strict=True) if not own
+        texts = [request.as_text().removeprefix(self.shots) for request in requests]
+        tokenized = self.tokenizer(texts, truncation=True, max_length=self.window, return_overflowing_tokens=True)
+        ids = tokenized["input_ids"]
+        owners = tokenized["overflow_to_sample_mapping"]
+        counts = np.bincount(owners, minlength=len(requests))
+        refused = {
+            at: "This proxy reads text, and the input is audio." for at, request in enumerate(requests) if request.audio
         }
+        for at in np.flatnonzero(counts > MAX_WINDOWS).tolist():
+            refused[at] = f"A proxy reads at most {MAX_WINDOWS * self.window:,} tokens. Shorten the input."
+        for at, tokens in zip(owners, ids, strict=True):
+            if not tokens:
+                refused[at] = "The input has no tokens. Fill or remove it."
         yield from refused.items()
         lengths = {row: len(ids[row]) for row, at in enumerate(owners) if at not in refused}
-        parts: dict[int, dict[int, Tensor]] = {}
+        finished: dict[int, dict[int, Tensor]] = {}
 
         def run(batch: list[int]) -> Tensor:
-            rows = [torch.tensor(ids[row]) for row in batch]
-            padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(self.device)
-            mask = padded >= 0
-            tokens = padded.where(mask, self.tokenizer.pad_token_id or 0)
-            states: Tensor = self.model(input_ids=tokens, attention_mask=mask.long())[0]
-            return states.float().cpu()
+            return self._collected(self._forward([torch.tensor(ids[row]) for row in batch]))
 
-        for batch in by_tokens(lengths, BATCH_TOKENS[self.device.type], self.max_rows):
-            for row, own in zip(batch, chain.from_iterable(self.room.run(run, batch)), strict=True):
+        for batch in by_tokens(lengths, BATCH_TOKENS[self.model.device.type], self.max_rows):
+            for row, states in zip(batch, chain.from_iterable(self.room.run(run, batch)), strict=True):
                 at = owners[row]
-                parts.setdefault(at, {})[row] = own[: lengths[row]]
-                if len(parts[at]) == windows[at]:
-                    yield at, torch.cat([part for _, part in sorted(parts.pop(at).items())])
+                finished.setdefault(at, {})[row] = states[: lengths[row]]
+                if len(finished[at]) == counts[at]:
+                    yield at, [window for _, window in sorted(finished.pop(at).items())]
+
+    def resume(self, windows: Sequence[Tensor], layer: nn.Module) -> list[Tensor]:
+        entering = nn.utils.rnn.pad_sequence(list(windows), batch_first=True).to(self.model.device)
+        # The model still makes its own mask, in its own form. What it makes of the tokens is dropped.
+        with layer.register_forward_pre_hook(lambda _, arguments: (entering, *arguments[1:])):
+            states = self._forward([torch.zeros(len(window), dtype=torch.long) for window in windows])
+        return [padded[: len(window)] for padded, window in zip(states, windows, strict=True)]
+
+    def _forward(self, rows: list[Tensor]) -> Tensor:
+        padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1).to(self.model.device)
+        mask = padded >= 0
+        tokens = padded.where(mask, self.tokenizer.pad_token_id or 0)
+        states: Tensor = self.model(input_ids=tokens, attention_mask=mask.long())[0]
+        return states
 
 
 class SpeechEncoder(Encoder):
     """Whisper's encoder on the real frames only. Padded to 30 s, it would cost most of a transcription."""
 
-    def __init__(self, checkpoint: Checkpoint, precision: str, hardware: Hardware) -> None:
+    def __init__(self, checkpoint: Checkpoint, model: Any) -> None:
         with loading(checkpoint):
             self.extractor = transformers.WhisperFeatureExtractor.from_pretrained(checkpoint.folder)
-        kind = transformers.WhisperForConditionalGeneration
-        # Many queries at once is the case that the fused attention is good at.
-        self.model = load_weights(kind, checkpoint, hardware.device, precision, attn_implementation="sdpa")[
-            0
-        ].get_encoder()
+        self.model = model
 
     @torch.inference_mode()
-    def encode(self, examples: Sequence[Request]) -> Iterator[Encoded]:
-        for position, example in enumerate(examples):
+    def windows(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Tensor] | str]]:
+        for position, request in enumerate(requests):
             try:
-                if not example.audio:
+                if not request.audio:
                     raise SmallfirstError("This proxy reads audio, and the input is text.")
-                segments = audio.segments(audio.decode(example.audio))
+                segments = audio.segments(audio.decode(request.audio))
             except SmallfirstError as error:
                 yield position, str(error)
             else:
-                yield (
-                    position,
-                    torch.cat([self._states(np.pad(one, (0, max(0, MIN_SAMPLES - len(one))))) for one in segments]),
-                )
+                yield position, [self._collected(self._forward(self._frames(segment)))[0] for segment in segments]
 
-    def _states(self, samples: Floats) -> Tensor:
+    def resume(self, windows: Sequence[Tensor], layer: nn.Module) -> list[Tensor]:
+        return [self._forward(window[None].to(self.model.device))[0] for window in windows]
+
+    def _frames(self, samples: Floats) -> Tensor:
         model = self.model
-        found = self.extractor(samples, sampling_rate=audio.RATE, padding="longest", return_tensors="pt")
-        hidden = gelu(model.conv2(gelu(model.conv1(found.input_features.to(model.device, model.dtype))))).transpose(
-            1, 2
-        )
-        hidden = hidden + model.embed_positions.weight[: hidden.shape[1]]
-        for layer in model.layers:
+        samples = np.pad(samples, (0, max(0, MIN_SAMPLES - len(samples))))
+        spectrogram = self.extractor(samples, sampling_rate=audio.RATE, padding="longest", return_tensors="pt")
+        hidden = gelu(model.conv1(spectrogram.input_features.to(model.device, model.dtype)))
+        hidden = gelu(model.conv2(hidden)).transpose(1, 2)
+        frames: Tensor = hidden + model.embed_positions.weight[: hidden.shape[1]]
+        return frames
+
+    def _forward(self, hidden: Tensor) -> Tensor:
+        for layer in self.model.layers:
             hidden = layer(hidden, None)
-        states: Tensor = model.layer_norm(hidden)[0].float().cpu()
+        states: Tensor = self.model.layer_norm(hidden)
         return states

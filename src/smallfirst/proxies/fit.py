@@ -1,29 +1,27 @@
 """From a recording to a proxy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import torch
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.errors import SmallfirstError, unknown
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log, progress
 from smallfirst.core.state import Arrays
 from smallfirst.core.text import count
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.checkpoint import Checkpoint, fetch
-from smallfirst.engines.transformers.weights import PRECISIONS
 from smallfirst.proxies import targets
 from smallfirst.proxies.cache import StateCache, state_cache
 from smallfirst.proxies.encoders import Encoder, has_encoder, load_encoder
-from smallfirst.proxies.head import ACTIVATIONS, POOLINGS
-from smallfirst.proxies.losses import LOSSES
-from smallfirst.proxies.novelty import Novelty
+from smallfirst.proxies.learning import Heads, LearningRows, train_heads, train_tuned
 from smallfirst.proxies.predictor import WINDOW, Predictor
-from smallfirst.proxies.saved import Saved, SavedHead
-from smallfirst.proxies.training import Recipe, Trained, train
+from smallfirst.proxies.saved import TUNED, Saved, SavedHead
+from smallfirst.proxies.settings import Settings
+from smallfirst.proxies.tuning import Tuner
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay, load_replay
 from smallfirst.stats.curves import pearson, spearman
@@ -31,51 +29,62 @@ from smallfirst.stats.folds import portion
 
 SMALL_ENCODERS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "audio": "openai/whisper-tiny"}
 HELD_OUT_SHARE = 0.2
-MIN_ROWS = 20
-MIN_GROUPS = 5
-
-
-@dataclass(frozen=True)
-class Settings:
-    targets: Sequence[str]
-    encoder: str | None
-    pooling: str
-    activation: str
-    loss: str | None
-    precision: str
-    seed: int
-
-    def check(self) -> None:
-        if not self.targets:
-            raise SmallfirstError(f"Name what to predict with --target: {', '.join(targets.TARGETS)}.")
-        for name in self.targets:
-            targets.kind(name)
-        for name, known in {
-            "pooling": POOLINGS,
-            "activation": ACTIVATIONS,
-            "loss": LOSSES,
-            "precision": PRECISIONS,
-        }.items():
-            if getattr(self, name) not in (None, *known):
-                raise unknown(name, getattr(self, name), known)
 
 
 def fit_proxy(
     path: StrPath, models: Sequence[str], settings: Settings, hardware: Hardware, group: str | None
 ) -> Predictor:
-    settings.check()
     if len(models) not in (1, 2):
         raise SmallfirstError("Name the model to imitate with -m, or two for the target gain: -m SMALL -m LARGE.")
-    reader, replay = Reader(path), load_replay(path, models, group=group)
+    reader = Reader(path)
+    replay = load_replay(path, models, group=group)
     recorded = targets.recorded(reader, replay) | {targets.NOVELTY: np.zeros(len(replay))}
     values = {name: targets.require(recorded, name, path) for name in settings.targets}
     held = portion(replay.groups, HELD_OUT_SHARE, settings.seed)
-    learning, held = replay.train_and_test() or (~held, held)
+    learns, held = replay.train_and_test() or (~held, held)
+    learning = LearningRows(
+        {name: column[learns] for name, column in values.items()},
+        replay.groups[learns],
+        [column[learns] for column in targets.hints(replay, values)],
+    )
     checkpoint = _checkpoint(reader, replay, settings.encoder)
     template = reader.manifest.template
-    with state_cache(len(replay), settings.pooling == "mean") as cache:
-        _encode(load_encoder(checkpoint, settings.precision, hardware, template.with_shots("")), reader, replay, cache)
-        return fit_heads(cache, replay, values, (learning, held), settings, checkpoint, hardware)
+    encoder = load_encoder(
+        checkpoint,
+        "float32" if settings.tune_layers else settings.precision,  # 16 bits would round the small steps away
+        hardware,
+        template.with_shots(""),
+        layers=settings.layers,
+        trainable=bool(settings.tune_layers),
+    )
+    examples = reader.examples(replay.examples["id"].filter(learns))
+    with state_cache(len(examples), settings.pooling == "mean") as cache:
+        heads, tuned = _learn(encoder, examples, cache, learning, settings)
+    readable = cache.lengths > 0
+    saved = Saved.model_validate(
+        {
+            "models": {model.name: model.signature for model in replay.models},
+            "template": template,
+            "encoder": checkpoint.model,
+            "revision": checkpoint.revision,
+            "layers": settings.layers,
+            "tuned_layers": settings.tune_layers if tuned else 0,
+            "precision": settings.precision,
+            "width": cache.width,
+            "pooling": settings.pooling,
+            "activation": settings.activation,
+            "targets": {name: _described(name, heads, replay, settings) for name in heads},
+            "learning_rows": int(readable.sum()),
+            "held_out_rows": 0,
+        }
+    )
+    arrays = _arrays(heads, replay.ties[learns], readable) | {TUNED + name: array for name, array in tuned.items()}
+    predictor = Predictor(saved, arrays, hardware)
+    if not settings.tune_layers:
+        predictor.encoder = encoder
+    held_examples = reader.examples(replay.examples["id"].filter(held))
+    predictor.saved = _judged(predictor, held_examples, {name: column[held] for name, column in values.items()})
+    return predictor
 
 
 def _checkpoint(reader: Reader, replay: Replay, name: str | None) -> Checkpoint:
@@ -87,87 +96,81 @@ def _checkpoint(reader: Reader, replay: Replay, name: str | None) -> Checkpoint:
     if name:
         return fetch(name)
     signature = replay.models[0].signature
-    if (
-        signature
-        and signature.engine in ("ct2", "transformers")
-        and has_encoder(own := fetch(signature.model, signature.revision))
-    ):
-        return own
+    if signature and signature.engine in ("ct2", "transformers"):
+        imitated = fetch(signature.model, signature.revision)
+        if has_encoder(imitated):
+            return imitated
     return fetch(SMALL_ENCODERS["text" if stored["audio"].null_count else "audio"])
 
 
-def _encode(encoder: Encoder, reader: Reader, replay: Replay, cache: StateCache) -> None:
-    examples, errors = reader.examples(replay.examples["id"]), []
+def _learn(
+    encoder: Encoder, examples: Sequence[Example], cache: StateCache, learning: LearningRows, settings: Settings
+) -> tuple[Heads, Arrays]:
+    if not settings.tune_layers:
+        _encode(encoder, examples, cache, None)
+        return train_heads(cache, learning, settings), {}
+    learning.validation(np.ones(len(examples), dtype=bool), settings.seed)  # refuses too few rows before the long work
+    with state_cache(len(examples), pooled=False) as entering:
+        tuner = Tuner(encoder, settings.tune_layers, entering)
+        _encode(encoder, examples, cache, tuner)
+        return train_tuned(tuner, cache, learning, settings)
+
+
+def _encode(encoder: Encoder, examples: Sequence[Example], cache: StateCache, tuner: Tuner | None) -> None:
+    errors = []
     with progress("Encoding", len(examples)) as advance:
         for first in range(0, len(examples), WINDOW):
-            for position, states in encoder.encode(examples[first : first + WINDOW]):
-                if isinstance(states, str):
-                    errors.append(f"example {examples[first + position].id}: {states}")
+            for position, windows in encoder.windows(examples[first : first + WINDOW]):
+                row = first + position
+                if isinstance(windows, str):
+                    errors.append(f"example {examples[row].id}: {windows}")
                 else:
-                    cache.put(first + position, states)
+                    cache.put(row, tuner.keep(row, windows) if tuner else torch.cat(windows))
                 advance(1)
-    if len(errors) == len(examples):
+    if errors and len(errors) == len(examples):
         raise SmallfirstError(f"The encoder can read no example. The first is {errors[0]} Name another with --encoder.")
+    _warn_of(errors, "example")
+
+
+def _warn_of(errors: Sequence[str], noun: str) -> None:
     if errors:
-        log.warning(
-            f"Leaving out {count(len(errors), 'example')} that the encoder cannot read. The first is {errors[0]}"
-        )
+        log.warning(f"Leaving out {count(len(errors), noun)} that the encoder cannot read. The first is {errors[0]}")
 
 
-def fit_heads(
-    cache: StateCache,
-    replay: Replay,
-    values: targets.Values,
-    split: tuple[Mask, Mask],
-    settings: Settings,
-    checkpoint: Checkpoint,
-    hardware: Hardware,
-) -> Predictor:
-    learning, held = (rows & (cache.lengths > 0) for rows in split)
-    arrays: Arrays = {"learned_rows": np.unique(replay.ties[learning])}
-    heads: dict[Any, SavedHead] = {}
+def _described(target: str, heads: Heads, replay: Replay, settings: Settings) -> SavedHead:
     forcing = replay.models[0].forcing
-    for name, wanted in values.items():
-        rows = np.flatnonzero(learning & ~np.isnan(wanted))
-        if len(rows) < MIN_ROWS or len(np.unique(replay.groups[rows])) < MIN_GROUPS:
-            raise SmallfirstError(
-                f"A proxy needs {MIN_ROWS} rows in {MIN_GROUPS} groups to learn {name} from, apart from the held-out "
-                f"ones, and there are {count(len(rows), 'row')}. Record more."
-            )
-        along = (forcing.along if forcing else "output") if name in targets.UNCERTAINTIES else None
-        if along == "output":
-            log.info(f"The recording is not teacher-forced, so {name} is that of the decoded output.")
-        recipe = Recipe(
-            settings.pooling, settings.activation, settings.loss or targets.TARGETS[name].loss, settings.seed
-        )
-        if name == targets.NOVELTY:
-            trained = Trained(Novelty.fit(cache, rows), np.ones(1), 0.0, np.full(len(rows), np.nan), None)
-        else:
-            trained = train(cache, rows, wanted[rows], replay.groups[rows], recipe)
+    along = (forcing.along if forcing else "output") if target in targets.UNCERTAINTIES else None
+    if along == "output":
+        log.info(f"The recording is not teacher-forced, so {target} is that of the decoded output.")
+    loss = targets.TARGETS[target].loss and settings.recipe(target).loss
+    return SavedHead(loss=loss, along=along, validation=heads[target].validation)
+
+
+def _arrays(heads: Heads, ties: Floats, readable: Mask) -> Arrays:
+    learned = np.unique(ties[readable])
+    arrays: Arrays = {"learned_rows": learned}
+    for target, trained in heads.items():
+        kind = targets.TARGETS[target]
+        known = ~np.isnan(trained.left_out)
+        left_out = np.full(len(learned), np.nan, dtype=np.float32)
+        left_out[np.searchsorted(learned, ties[known])] = trained.left_out[known].clip(kind.low, kind.high)
         state = {key: tensor.numpy() for key, tensor in trained.head.state_dict().items()}
-        kind, left_out = targets.TARGETS[name], np.full(len(arrays["learned_rows"]), np.nan, dtype=np.float32)
-        left_out[np.searchsorted(arrays["learned_rows"], replay.ties[rows])] = trained.left_out.clip(
-            kind.low, kind.high
-        )
         state |= {"slopes": trained.slopes, "offset": np.array([trained.offset]), "left_out": left_out}
-        arrays |= {f"{name}.{key}": array for key, array in state.items()}
-        heads[name] = SavedHead(
-            loss=targets.TARGETS[name].loss and recipe.loss, along=along, validation=trained.validation
-        )
-    saved = Saved.model_validate(
-        {name: getattr(settings, name) for name in ("precision", "pooling", "activation")}
-        | {"models": {model.name: model.signature for model in replay.models}, "template": replay.manifest.template}
-        | {"encoder": checkpoint.model, "revision": checkpoint.revision, "width": cache.width, "targets": heads}
-        | {"learning_rows": int(learning.sum()), "held_out_rows": int(held.sum())}
-    )
-    predictor = Predictor(saved, arrays, hardware)
-    rows = np.flatnonzero(held)
-    batches = [predictor.from_states(cache.batch(rows[first : first + 64])) for first in range(0, len(rows), 64)]
-    for name, wanted in values.items():
-        predicted = np.concatenate([np.zeros(0), *(batch[name] for batch in batches)])
-        heads[name] = heads[name].model_copy(update=correlations(predicted, wanted[rows]))
-    predictor.saved = saved.model_copy(update={"targets": heads})
-    return predictor
+        arrays |= {f"{target}.{key}": array for key, array in state.items()}
+    return arrays
+
+
+def _judged(predictor: Predictor, examples: Sequence[Example], values: targets.Values) -> Saved:
+    """The held-out rows go through the proxy as it will be saved, so the figures are those of what users run."""
+    with progress("Scoring the held-out rows", len(examples), quiet=True) as advance:
+        predictions = predictor.predict(examples, advance=advance)
+    _warn_of([f"example {examples[at].id}: {error}" for at, error in predictions.errors.items()], "held-out example")
+    heads = {
+        target: head.model_copy(update=correlations(predictions.values[target], values[target]))
+        for target, head in predictor.saved.targets.items()
+    }
+    judged = len(examples) - len(predictions.errors)
+    return predictor.saved.model_copy(update={"targets": heads, "held_out_rows": judged})
 
 
 def correlations(predicted: Floats, wanted: Floats) -> dict[str, float | None]:

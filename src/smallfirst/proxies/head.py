@@ -29,7 +29,9 @@ class Head(nn.Module):
         heads = ATTENTION_HEADS if width % ATTENTION_HEADS == 0 else 1
         # With one query, the key projection folds into it. At zero, attention starts out as the mean.
         self.query = nn.Parameter(torch.zeros(width, heads, MEMBERS)) if pooling == "attention" else None
-        self.first, self.second, self.third = _layer(width, WIDTHS[0]), _layer(*WIDTHS), _layer(WIDTHS[1], 1)
+        self.first = _layer(width, WIDTHS[0])
+        self.second = _layer(*WIDTHS)
+        self.third = _layer(WIDTHS[1], 1)
         self.length = _layer(1, WIDTHS[0])
         self.biases = nn.ParameterList(torch.zeros(MEMBERS, 1, size) for size in (*WIDTHS, 1))
 

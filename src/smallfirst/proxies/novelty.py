@@ -33,9 +33,10 @@ class Novelty(nn.Module):
         variances, directions = np.linalg.eigh(spread.covariance_)
         whitening = directions / np.sqrt(np.maximum(variances, 1e-12))
         whitening /= np.sqrt(np.square((means - spread.location_) @ whitening).mean()) or 1.0
-        found = cls(cache.width)
-        found.centre, found.whitening = torch.tensor(spread.location_).float(), torch.tensor(whitening).float()
-        return found
+        novelty = cls(cache.width)
+        novelty.centre = torch.tensor(spread.location_).float()
+        novelty.whitening = torch.tensor(whitening).float()
+        return novelty
 
     def forward(self, states: Tensor, real: Tensor, lengths: Tensor) -> Tensor:
         whitened = (states.sum(1) / real.sum(1, keepdim=True) - self.centre) @ self.whitening

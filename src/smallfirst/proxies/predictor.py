@@ -23,11 +23,12 @@ from smallfirst.engines.cluster import spread
 from smallfirst.proxies.encoders import Encoder, load_encoder
 from smallfirst.proxies.head import Head, batched
 from smallfirst.proxies.novelty import Novelty
-from smallfirst.proxies.saved import FILE, Saved
+from smallfirst.proxies.saved import FILE, TUNED, Saved
 from smallfirst.proxies.targets import NOVELTY, TARGETS, Values
 from smallfirst.recording.replay import Replay
 
 WINDOW = 1024  # examples that are sorted into batches together
+READ_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,18 @@ class Predictions:
 
 
 class Predictor:
-    """`arrays` holds `learned_rows`, and for each target its head's weights, `slopes`, `offset` and `left_out`."""
+    """`arrays` holds `learned_rows`, any tuned weights, and for each target its head's weights, `slopes`, `offset`
+    and `left_out`.
+    """
 
     def __init__(self, saved: Saved, arrays: Arrays, hardware: Hardware) -> None:
-        self.saved, self.arrays, self.hardware = saved, arrays, hardware
+        self.saved = saved
+        self.arrays = arrays
+        self.hardware = hardware
+        self._tuned = {key.removeprefix(TUNED): array for key, array in arrays.items() if key.startswith(TUNED)}
+        # Heads on the wrong encoder would give numbers that look right.
+        if bool(self._tuned) != bool(saved.tuned_layers):
+            raise SmallfirstError("The proxy's tuned weights do not match its settings. Restore it, or fit again.")
         self.heads: dict[str, torch.nn.Module] = {
             name: Novelty(saved.width) if name == NOVELTY else Head(saved.width, saved.pooling, saved.activation).eval()
             for name in saved.targets
@@ -52,9 +61,9 @@ class Predictor:
 
     @classmethod
     def load(cls, folder: Path, hardware: Hardware) -> "Predictor":
-        saved = read_json(folder / FILE, Saved, "proxy", "`smallfirst proxy fit`")
+        saved, arrays = _read(folder)
         try:
-            return cls(saved, read_arrays(folder / saved.arrays), hardware)
+            return cls(saved, arrays, hardware)
         except (KeyError, RuntimeError):
             raise SmallfirstError(f"{folder / FILE} does not match its weights. Restore it, or fit again.") from None
 
@@ -69,7 +78,12 @@ class Predictor:
     def encoder(self) -> Encoder:
         saved = self.saved
         return load_encoder(
-            fetch(saved.encoder, saved.revision), saved.precision, self.hardware, saved.template.with_shots("")
+            fetch(saved.encoder, saved.revision),
+            saved.precision,
+            self.hardware,
+            saved.template.with_shots(""),
+            layers=saved.layers,
+            tuned=self._tuned,
         )
 
     def unseen(self, replay: Replay) -> Mask:
@@ -77,19 +91,26 @@ class Predictor:
         return ~np.isin(replay.groups, replay.groups[np.isin(replay.ties, self.arrays["learned_rows"])])
 
     def fingerprint(self) -> str:
-        return digest(self.saved.model_dump(mode="json", exclude={"arrays"}), arrays_name(self.arrays))
+        # Unused fields stay out, so that a job which began before they existed can be finished.
+        unused = {name for name in ("layers", "tuned_layers") if not getattr(self.saved, name)}
+        return digest(self.saved.model_dump(mode="json", exclude={"arrays", *unused}), arrays_name(self.arrays))
 
-    def predict(self, examples: Sequence[Request], cluster: Hardware | None = None) -> Predictions:
+    def predict(
+        self, examples: Sequence[Request], cluster: Hardware | None = None, advance: Callable[[int], None] | None = None
+    ) -> Predictions:
         if (cluster or self.hardware).pool:
             return self._on_cluster(examples, cluster or self.hardware)
         encoder = self.encoder
         began = time.perf_counter()
         values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
-        lengths, errors = np.full(len(examples), np.nan), {}
+        lengths = np.full(len(examples), np.nan)
+        errors = {}
 
         def encoded() -> Iterator[tuple[int, Tensor]]:
             for first in range(0, len(examples), WINDOW):
                 for position, states in encoder.encode(examples[first : first + WINDOW]):
+                    if advance:
+                        advance(1)
                     if isinstance(states, str):
                         errors[first + position] = states
                     else:
@@ -99,32 +120,48 @@ class Predictor:
         stream = encoded()
         while batch := dict(islice(stream, 16)):
             rows = list(batch)
-            for name, found in self.from_states(batched(list(batch.values()), lengths[rows].tolist())).items():
-                values[name][rows] = found
+            for name, predicted in self.from_states(batched(list(batch.values()), lengths[rows].tolist())).items():
+                values[name][rows] = predicted
         return Predictions(values, lengths, errors, time.perf_counter() - began)
 
     def _on_cluster(self, examples: Sequence[Request], hardware: Hardware) -> Predictions:
         values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
-        lengths, errors, seconds = np.full(len(examples), np.nan), dict[int, str](), 0.0
-        for positions, found in spread(partial(_predict_with, self.saved, self.arrays), examples, hardware):
-            for name, own in found.values.items():
-                values[name][positions] = own
-            lengths[positions], seconds = found.lengths, seconds + found.seconds
-            errors |= {positions[at]: error for at, error in found.errors.items()}
+        lengths = np.full(len(examples), np.nan)
+        errors: dict[int, str] = {}
+        seconds = 0.0
+        for positions, part in spread(partial(_predict_with, self.saved, self.arrays), examples, hardware):
+            for name, predicted in part.values.items():
+                values[name][positions] = predicted
+            lengths[positions] = part.lengths
+            seconds += part.seconds
+            errors |= {positions[at]: error for at, error in part.errors.items()}
         return Predictions(values, lengths, errors, seconds)
 
     @torch.inference_mode()
     def from_states(self, batch: tuple[Tensor, Tensor, Tensor]) -> Values:
         """In each target's own units."""
-        found: Values = {}
+        values: Values = {}
         for name, head in self.heads.items():
             mapped = self.arrays[f"{name}.slopes"] @ head(*batch).numpy() + self.arrays[f"{name}.offset"]
-            found[name] = np.clip(mapped, TARGETS[name].low, TARGETS[name].high)
-        return found
+            values[name] = np.clip(mapped, TARGETS[name].low, TARGETS[name].high)
+        return values
 
     def preferred(self, order: Sequence[str]) -> str:
         """The first of `order` that this proxy predicts, or else its first target."""
         return next((name for name in order if name in self.heads), next(iter(self.heads)))
+
+
+def _read(folder: Path) -> tuple[Saved, Arrays]:
+    """A save between the two reads removes the arrays that the first one named, so both are then read again."""
+    attempts = READ_ATTEMPTS
+    while True:
+        saved = read_json(folder / FILE, Saved, "proxy", "`smallfirst proxy fit`")
+        try:
+            return saved, read_arrays(folder / saved.arrays)
+        except (SmallfirstError, FileNotFoundError):
+            attempts -= 1
+            if not attempts:
+                raise
 
 
 def _predict_with(saved: Saved, arrays: Arrays, hardware: Hardware) -> Callable[[Sequence[Request]], Predictions]:

@@ -11,6 +11,7 @@ from smallfirst.core.text import count, shown, table
 from smallfirst.data.template import Template
 
 FILE = "proxy.json"
+TUNED = "encoder."  # the prefix of the arrays that hold tuned weights
 TargetName = Literal["confidence", "entropy", "mutual-information", "quality", "wer", "errors", "gain", "novelty"]
 
 
@@ -30,6 +31,8 @@ class Saved(Stored):
     template: Template
     encoder: str
     revision: str
+    layers: Annotated[int, Field(ge=1)] | None = None  # the encoder's first ones, or all
+    tuned_layers: Annotated[int, Field(ge=0)] = 0  # the last of those
     precision: Literal["float32", "bfloat16", "float16"]
     width: Annotated[int, Field(ge=1, le=65536)]
     pooling: Literal["mean", "attention"]
@@ -49,8 +52,11 @@ class Saved(Stored):
             ]
             for name, head in self.targets.items()
         ]
+        part = f"the first {count(self.layers, 'layer')} of " if self.layers else ""
+        tuned = f" and {count(self.tuned_layers, 'tuned layer')}" if self.tuned_layers else ""
         return (
-            f"A proxy for {' > '.join(self.models)}, on the encoder of {self.encoder} with {self.pooling} pooling.\n"
+            f"A proxy for {' > '.join(self.models)}, on {part}the encoder of {self.encoder} "
+            f"with {self.pooling} pooling{tuned}.\n"
             f"It learned from {count(self.learning_rows, 'row')}, and is judged on {self.held_out_rows:,} others.\n\n"
             + table(["target", "loss", "Spearman", "Pearson"], rows, left=2)
         )

@@ -55,13 +55,13 @@ def kind(name: str) -> Kind:
 
 def decoded(outputs: Outputs) -> Values:
     """The mean log-prob and entropy of the outputs themselves."""
-    found = {}
+    means = {}
     for name, column in (("confidence", "logprobs"), ("entropy", "entropies")):
         known = outputs.has(column)
-        found[name] = np.full(len(outputs), np.nan)
+        means[name] = np.full(len(outputs), np.nan)
         if known.any():
-            found[name][known] = outputs.take(known).ragged(column).mean()
-    return found
+            means[name][known] = outputs.take(known).ragged(column).mean()
+    return means
 
 
 def scored(metric: str | None, quality: Floats, value: Floats, weight: Floats) -> Values:
@@ -78,13 +78,22 @@ def recorded(reader: Reader, replay: Replay) -> Values:
     model = replay.models[0]
     values = decoded(replay.outputs[0])
     if model.forcing:
-        found = forced(aligned(reader.table(model.uncertainty), "case", replay.examples["case"]))
+        along = forced(aligned(reader.table(model.uncertainty), "case", replay.examples["case"]))
         # Along its own output, the engine's log-probs are the ones to imitate.
-        values = found | ({"confidence": values["confidence"]} if model.forcing.along == "output" else {})
+        values = along | ({"confidence": values["confidence"]} if model.forcing.along == "output" else {})
     values |= scored(replay.manifest.scoring.metric, replay.quality[0], replay.value[0], replay.weight)
     if len(replay.models) > 1:
         values["gain"] = replay.quality[-1] - replay.quality[0]
-    return {name: found for name, found in values.items() if not np.isnan(found).all()}
+    return {name: column for name, column in values.items() if not np.isnan(column).all()}
+
+
+def hints(replay: Replay, wanted: Values) -> list[Floats]:
+    """How sure the model was of its own outputs. That is less noisy than a score against one reference."""
+    return [
+        column
+        for column in decoded(replay.outputs[0]).values()
+        if not np.isnan(column).all() and not any(np.array_equal(column, other, True) for other in wanted.values())
+    ]
 
 
 def require(values: Values, name: str, where: object) -> Floats:

@@ -50,14 +50,16 @@ def train(cache: StateCache, rows: Ints, targets: Floats, groups: Ints, recipe: 
     """`targets` and `groups` belong to `rows`."""
     parts = folds(groups, MEMBERS, recipe.seed)
     held = np.stack([parts[member % len(parts)] for member in range(MEMBERS)])
-    centre, spread = float(targets.mean()), float(targets.std()) or 1.0
+    centre = float(targets.mean())
+    spread = float(targets.std()) or 1.0
     wanted = torch.from_numpy((targets - centre) / spread).float()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(recipe.seed)
         head = Head(cache.width, recipe.pooling, recipe.activation)
         head.centre, head.scale = cache.moments(rows)
         predicted = _descend(head, cache, rows, wanted, held, recipe)
-    slopes, offsets = np.ones(MEMBERS), np.zeros(MEMBERS)
+    slopes = np.ones(MEMBERS)
+    offsets = np.zeros(MEMBERS)
 
     def unseen() -> Floats:
         return np.asarray(((predicted * slopes[:, None] + offsets[:, None]) * held).sum(axis=0) / held.sum(axis=0))
@@ -67,20 +69,25 @@ def train(cache: StateCache, rows: Ints, targets: Floats, groups: Ints, recipe: 
         slopes = 1 / np.maximum(predicted.std(axis=1), 1e-9)
         offsets = -predicted.mean(axis=1) * slopes
         shrink = max(float(np.mean(unseen() * wanted.numpy()) / max(np.mean(unseen() ** 2), 1e-9)), 1e-3)
-        slopes, offsets = slopes * shrink, offsets * shrink
-    measure = spearman if recipe.loss == "spearman" else pearson
-    merits = [measure(own[mask], targets[mask]) for own, mask in zip(predicted, held, strict=True)]
+        slopes *= shrink
+        offsets *= shrink
+    merits = [merit(member[mask], targets[mask], recipe.loss) for member, mask in zip(predicted, held, strict=True)]
     validation = None if None in merits else float(np.mean(np.array(merits)))
     left_out = centre + spread * unseen()
     return Trained(head, slopes * spread / MEMBERS, centre + spread * float(offsets.mean()), left_out, validation)
+
+
+def merit(predicted: Floats, targets: Floats, loss: str) -> float | None:
+    """The correlation by which a head with this loss is judged."""
+    return spearman(predicted, targets) if loss == "spearman" else pearson(predicted, targets)
 
 
 @torch.no_grad()
 def _predict(head: Head, cache: StateCache, rows: Ints) -> Tensor:
     head.eval()
     order = np.argsort(cache.lengths[rows], kind="stable")
-    found = [head(*cache.batch(rows[order[first : first + BATCH]])) for first in range(0, len(rows), BATCH)]
-    return torch.cat(found, dim=1)[:, np.argsort(order)]
+    batches = [head(*cache.batch(rows[order[first : first + BATCH]])) for first in range(0, len(rows), BATCH)]
+    return torch.cat(batches, dim=1)[:, np.argsort(order)]
 
 
 def _descend(head: Head, cache: StateCache, rows: Ints, wanted: Tensor, held: Mask, recipe: Recipe) -> Floats:
@@ -92,23 +99,24 @@ def _descend(head: Head, cache: StateCache, rows: Ints, wanted: Tensor, held: Ma
     )
     optimiser = torch.optim.AdamW([{"params": layers}, *query], lr=LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     random = np.random.default_rng(recipe.seed)
-    best, lowest, since = copy.deepcopy(head), np.full(MEMBERS, np.inf), 0
+    best = copy.deepcopy(head)
+    lowest = np.full(MEMBERS, np.inf)
+    since = 0
     checked = np.sort(random.permutation(len(rows))[: MAX_STEPS * BATCH])
     for _ in range(LOOKS):
         head.train()
         for _ in range(int(np.clip(len(rows) // BATCH, MIN_STEPS, MAX_STEPS))):
             batch = random.choice(len(rows), min(BATCH, len(rows)), replace=False)
             pairs = zip(head(*cache.batch(rows[batch])), torch.from_numpy(~held[:, batch]), strict=True)
-            losses = [loss(own[learns], wanted[batch][learns]) for own, learns in pairs if learns.sum() > 1]
+            losses = [loss(member[learns], wanted[batch][learns]) for member, learns in pairs if learns.sum() > 1]
             optimiser.zero_grad()
             torch.stack(losses).sum().backward()
             optimiser.step()
-        found = _predict(head, cache, rows[checked])
-        now = np.array(
-            [float(loss(own[mask], wanted[checked][mask])) for own, mask in zip(found, held[:, checked], strict=True)]
-        )
+        members = zip(_predict(head, cache, rows[checked]), held[:, checked], strict=True)
+        now = np.array([float(loss(member[mask], wanted[checked][mask])) for member, mask in members])
         better = now < lowest - 1e-4
-        lowest, since = np.where(better, now, lowest), 0 if better.any() else since + 1
+        lowest = np.where(better, now, lowest)
+        since = 0 if better.any() else since + 1
         _copy_members(head, best, better)
         if since == PATIENCE:
             break
