@@ -40,10 +40,17 @@ def written(path, rows):
     return path
 
 
-def translations(given):
+def translations(given, ensemble=(SMALL,)):
     rows = [row for part in WMT.rows(given) for row in part]
     rows = [row | {"split": "train" if number < 2400 else "test"} for number, row in enumerate(rows)]
-    return sf.record(rows, [BASE], given.out / "wmt", **WMT.options, teacher_force=True, ensemble=[SMALL])
+    return sf.record(
+        rows,
+        [BASE],
+        given.out / ("wmt" if ensemble else "wmt-alone"),
+        **WMT.options,
+        teacher_force=True,
+        ensemble=ensemble,
+    )
 
 
 def text(given):
@@ -59,6 +66,21 @@ def text(given):
     print(proxy.report(recording, ood=foreign, limit=150, report=given.out / "wmt.html"))
 
 
+def compared(recording, model, targets, variants):
+    """Each variant's held-out correlations, and then the report of the last, which has the model's own confidence."""
+    rows = []
+    for name, options in variants.items():
+        proxy = sf.Proxy.fit(recording, [model], targets, **options)
+        figures = proxy.to_dict()["targets"].values()
+        rows.append([name, *(f"{target['spearman']:.3f} / {target['pearson']:.3f}" for target in figures)])
+    print(markdown(["Spearman / Pearson", *targets], rows), proxy.report(recording), sep="\n\n")
+
+
+def text_tuned(given):
+    variants = {"--layers 1": {"layers": 1}, "frozen": {}, "--tune": {"tune": True}}
+    compared(translations(given, ensemble=()), BASE, ["entropy", "quality"], variants)
+
+
 def allocation(given):
     shared = Namespace(data=given.data, out=given.out.parent)
     proxy = sf.Proxy.fit(WMT.spare_recorded(shared), [BASE], ["quality"], **FAST)
@@ -67,11 +89,11 @@ def allocation(given):
 
 def ablation(given):
     rows = []
-    for options in [*({"encoder": MINILM, **one} for one in ABLATIONS), {"encoder": SMALL}]:
+    for options in [*({"encoder": MINILM, **change} for change in ABLATIONS), {"encoder": SMALL}]:
         proxy = sf.Proxy.fit(translations(given), [BASE], ["entropy"], **FAST, **options)
-        found = proxy.to_dict()["targets"]["entropy"]
+        figures = proxy.to_dict()["targets"]["entropy"]
         rows.append(
-            [", ".join(options.values()), *(f"{found[key]:.3f}" for key in ("validation", "spearman", "pearson"))]
+            [", ".join(options.values()), *(f"{figures[key]:.3f}" for key in ("validation", "spearman", "pearson"))]
         )
     print(markdown(["proxy for entropy", "validation", "Spearman", "Pearson"], rows))
 
@@ -82,11 +104,19 @@ def routing(given):
     print(proxy, sf.compare(recording, rules=["proxy"], proxy=proxy), sep="\n\n")
 
 
-def speech(given):
+def transcriptions(given):
     options = {"reference": "text", "language": "en", "group": "speaker_id"}
-    recording = sf.record(given.data / "librispeech" / "manifest.jsonl", [TINY], given.out / "tiny", **options)
+    return sf.record(given.data / "librispeech" / "manifest.jsonl", [TINY], given.out / "tiny", **options)
+
+
+def speech(given):
+    recording = transcriptions(given)
     proxy = sf.Proxy.fit(recording, [TINY], ["errors", "wer"], **FAST)
     print(proxy, proxy.report(recording, report=given.out / "tiny.html"), sep="\n\n")
+
+
+def speech_tuned(given):
+    compared(transcriptions(given), TINY, ["errors"], {"frozen": {}, "--tune": {"tune": True}})
 
 
 def speech_cascade(given):
@@ -95,42 +125,63 @@ def speech_cascade(given):
     print(sf.compare(sf.record(manifest, [TINY, WHISPER_SMALL], given.out / "whisper", **options)))
 
 
-def speed(given):
-    """Scoring beside decoding on CTranslate2, in three turns and without loading. Run it on an idle machine."""
-    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 300)
-    clips = [
-        {"audio": str(given.data / "librispeech" / row["audio"])}
-        for row in read(given.data / "librispeech" / "manifest.jsonl")[:40]
+def speed(given, model, rows, options, proxies):
+    """Scoring beside decoding on CTranslate2, without loading. Run it on an idle machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        decoding = []
+        scoring = {name: [] for name in proxies}
+        fitted = {}
+        for turn in range(given.turns):
+            recording = sf.record(rows, [model], f"{folder}/{turn}", **options)
+            decoding.append(load_replay(recording).cost.sum())
+            for name, settings in proxies.items():
+                if name not in fitted:
+                    # What a head or a layer has learned does not change its time.
+                    fitted[name] = sf.Proxy.fit(recording, [model], ["confidence"], **FAST, **settings)
+                scoring[name].append(timed(fitted[name].score, rows, f"{folder}/{turn}-{name}.jsonl")[0])
+    table = [
+        [
+            name,
+            *(f"{1000 * np.median(seconds) / len(rows):.1f} ms" for seconds in (decoding, turns)),
+            spread(np.divide(decoding, turns), ".1f"),
+        ]
+        for name, turns in scoring.items()
     ]
-    work = [(BASE, sentences, WMT.options, [BASE, SMALL, MINILM]), (TINY, clips, {"language": "en"}, [TINY])]
-    table = []
-    for model, rows, options, encoders in work:
-        with tempfile.TemporaryDirectory() as folder:
-            # What a head has learned does not change its time.
-            few = sf.record(rows[:40], [model], f"{folder}/few", **options)
-            proxies = [sf.Proxy.fit(few, [model], ["confidence"], encoder=one, **FAST) for one in encoders]
-            for proxy in proxies:
-                proxy(rows[0])
-            turns = [
-                [
-                    load_replay(sf.record(rows, [model], f"{folder}/{turn}", **options)).cost.sum(),
-                    *(timed(one.score, rows, f"{folder}/{turn}-{at}.jsonl")[0] for at, one in enumerate(proxies)),
-                ]
-                for turn in range(3)
-            ]
-        decoding, *scorings = 1000 * np.array(turns).T / len(rows)
-        for encoder, scoring in zip(encoders, scorings, strict=True):
-            times = [f"{np.median(one):.1f} ms" for one in (decoding, scoring)]
-            table.append([model, encoder, *times, spread(decoding / scoring, ".1f")])
-    print(hardware(), markdown(["model", "proxy's encoder", "decoding", "scoring", "ratio"], table), sep="\n\n")
+    print(hardware(), markdown([f"proxy for {model}", "decoding", "scoring", "ratio"], table), sep="\n\n")
 
 
-PARTS = {part.__name__: part for part in (text, allocation, ablation, routing, speech, speech_cascade, speed)}
+def text_speed(given):
+    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 150)
+    speed(given, BASE, sentences, WMT.options, {"whole encoder": {}, "--layers 1": {"layers": 1}})
+
+
+def speech_speed(given):
+    folder = given.data / "librispeech"
+    clips = [{"audio": str(folder / row["audio"])} for row in read(folder / "manifest.jsonl")[:40]]
+    speed(given, TINY, clips, {"language": "en"}, {"whole encoder": {}})
+
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        text,
+        text_tuned,
+        allocation,
+        ablation,
+        routing,
+        speech,
+        speech_tuned,
+        speech_cascade,
+        text_speed,
+        speech_speed,
+    )
+}
 
 
 def main():
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
+    options.add_argument("--turns", type=int, default=3, help="how often the speed parts measure")
     given = arguments(options, logging.INFO)
     given.out /= "proxies"
     for name in given.parts or PARTS:

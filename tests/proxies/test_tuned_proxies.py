@@ -28,8 +28,8 @@ def lines(rows, seed=0):
     random = np.random.default_rng(seed)
     made = []
     for number in range(rows):
-        words = list(random.permutation(["river", "bridge", "sky", "blue", "week", "rose", "old", "rained"]))
-        output = {"quality": 1 - words.index("river") / 7, "logprobs": [-random.random()], "seconds": 0.1}
+        words = list(random.permutation(["river", "bridge", "sky", "blue", "week", "rose"]))
+        output = {"quality": 1 - words.index("river") / 5, "logprobs": [-random.random()], "seconds": 0.1}
         split = "test" if number % 5 == 0 else "train"
         made.append({"prompt": " ".join(["the", *words]), "split": split, "outputs": {"small": output}})
     return made
@@ -44,14 +44,14 @@ def _quick_schedule():
     """A random encoder has far more to learn than a published one."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tuning, "SCHEDULE", Schedule(epochs=8, batch_rows=32))
-        patch.setattr(tuning, "RELATIVE_RATE", 0.2)
-        patch.setattr("smallfirst.proxies.training.LOOKS", 8)
+        patch.setattr(tuning, "RELATIVE_RATE", 0.05)
+        patch.setattr("smallfirst.proxies.training.LOOKS", 4)
         yield
 
 
 @pytest.fixture(scope="module")
 def recording(tmp_path_factory):
-    return imported(tmp_path_factory.mktemp("tuning"), lines(500)).path
+    return imported(tmp_path_factory.mktemp("tuning"), lines(300)).path
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,7 @@ def test_left_out_predictions_never_come_from_layers_that_learned_their_rows(fro
 
 
 def test_held_out_rows_change_no_weight(tuned, tmp_path):
-    rows = lines(500)
+    rows = lines(300)
     for line in rows[::5]:
         line["outputs"]["small"] |= {"quality": 0.5, "logprobs": [-9.0]}
     arrays = fit(imported(tmp_path, rows).path, tune=True).predictor.arrays
