@@ -62,7 +62,7 @@ class Tuner:
         def batch_loss(batch: Ints) -> Tensor:
             # One window stands for a long input, so that memory does not grow with it.
             windows = [self._windows(row) for row in rows[batch].tolist()]
-            drawn = [several[random.integers(len(several))] for several in windows]
+            drawn = [several[int(random.integers(len(several)))] for several in windows]
             means = torch.stack([states.mean(0) for states in self._encoder.resume(drawn, self._layers[0])])
             predicted: Tensor = readout(torch.cat([means, log_lengths[batch, None].to(means)], dim=1)).cpu()
             return ((predicted - ranks[batch].nan_to_num()) * ranks[batch].isfinite()).square().mean()
@@ -88,7 +88,7 @@ class Tuner:
                 advance(len(batch))
 
     def _windows(self, row: int) -> Sequence[Tensor]:
-        return self._entering.get(row).split(self._window_lengths[row])
+        return torch.split(self._entering.get(row), self._window_lengths[row])
 
     @torch.no_grad()
     def _states(self, rows: Sequence[int]) -> list[Tensor]:
