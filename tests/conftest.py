@@ -10,6 +10,12 @@ pytest.register_assert_rewrite("tests.support")
 SLOWEST = {"test_cluster", "test_install", "test_llama_server", "test_package", "test_speech"}
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Where slow tests are left out, a file of them is not even imported, since that alone takes seconds."""
+    quick = config.getoption("markexpr") == "not slow" and collection_path.name.startswith("test_")
+    return (quick and "\npytestmark = pytest.mark.slow" in collection_path.read_text(encoding="utf-8")) or None
+
+
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the workers end together."""
     items.sort(key=lambda item: item.path.stem not in SLOWEST)

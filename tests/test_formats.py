@@ -12,6 +12,7 @@ from tests.support.helpers import read_lines
 FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_a_stored_recording_cascade_and_proxy_give_what_they_gave(folder, tmp_path):
     expected = json.loads((folder / "expected.json").read_text())
@@ -31,6 +32,7 @@ def test_a_stored_recording_is_finished_and_needs_no_model(folder, tmp_path, mon
     assert (len(recording), recording.errors, upstream.requests) == (160, 0, [])
 
 
+@pytest.mark.slow
 def test_a_damaged_proxy_gets_a_message(tmp_path):
     copy = shutil.copytree(FORMATS[0] / "proxy", tmp_path / "p")
     (copy / "proxy.json").write_text((copy / "proxy.json").read_text().replace('"width": 384', '"width": 8'))

@@ -11,6 +11,8 @@ import pytest
 from tests.support.helpers import read_lines
 from tests.support.serving import write_config
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 

@@ -2,6 +2,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 import smallfirst as sf
 from tests.support.helpers import WITHOUT_EXTRAS, cli, read_lines, simulated, write_lines
 
@@ -29,6 +31,7 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
     assert (result.status, 'pip install ".[local]"' in result.err) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_demo_saves_on_real_models(tmp_path):
     result = cli("demo", "-o", tmp_path / "demo")
     assert result.status == 0, result.err

@@ -22,6 +22,8 @@ from tests.support.helpers import cli, eventually, read_lines, write_lines
 from tests.support.jobs import INSTANT, instant_cascade, killed_runs, write_prompts
 from tests.support.serving import sums_cascade
 
+pytestmark = pytest.mark.slow
+
 NOTES = ["=1+1", "+A1", "@x", "-2+3", " =x", "-5", "007", 'a,"b"\nc', "bell\a _x0041_", "é"]
 
 

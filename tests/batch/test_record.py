@@ -53,6 +53,7 @@ def test_an_interruption_loses_no_finished_batch(tmp_path, fake):
     assert len(fake.calls) == 160
 
 
+@pytest.mark.slow
 def test_kills_leave_a_recording_that_finishes_to_the_same_result(tmp_path, fake):
     data = write_lines(tmp_path / "sums.jsonl", sums(400))
     command = [

@@ -103,6 +103,7 @@ def messages(rows):
         return [{"id": row["id"], "message": row["message"]} for row in list(csv.DictReader(file))[:rows]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "precision"), [("chow-average", "int8"), ("auto", "float32"), ("post-hoc-embed-1+2", "float32")]
 )
@@ -152,6 +153,7 @@ def test_a_mended_row_is_the_only_one_run_again(tmp_path, cascade, fake):
     assert read_lines(out) == read_lines(tmp_path / "whole.jsonl")
 
 
+@pytest.mark.slow
 def test_run_and_check_price_the_large_models_start_alike(tmp_path):
     table = '[models.{}]\nmodel = "{}"\nprices.per_million_input_tokens = {}\nprices.per_million_output_tokens = 9e3\n'
     config = tmp_path / "models.toml"

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from smallfirst.encoders.download import fetch_encoder
@@ -6,6 +7,8 @@ from smallfirst.encoders.sentence import SentenceEncoder
 from smallfirst.encoders.tunable import TunableEncoder
 from smallfirst.encoders.tuning import Schedule, fine_tune, shuffled_batches
 from tests.support.tiny_encoder import tiny_encoder
+
+pytestmark = pytest.mark.slow
 
 TEXTS = ["my card was stolen", "where is my refund", "the card is lost", "refund please"] * 4
 

@@ -17,6 +17,8 @@ from tests.support.helpers import eventually, read_lines, write_lines
 from tests.support.serving import sums_cascade, write_config
 from tests.support.tiny_models import tiny_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster():

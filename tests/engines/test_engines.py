@@ -13,6 +13,8 @@ from smallfirst.engines.spec import ModelSpec
 from tests.support.plain_model import path, plain
 from tests.support.tiny_models import SMALL, tiny_model
 
+pytestmark = pytest.mark.slow
+
 PROMPTS = [
     "Translate to German: The house is small and the garden is large.",
     "Is the sky blue?",

@@ -26,6 +26,8 @@ from tests.support.parity import assert_parity
 from tests.support.plain_model import plain
 from tests.support.serving import serving
 
+pytestmark = pytest.mark.slow
+
 TURNS = [
     {"role": "system", "content": "Be brief."},
     *chat("Hello"),

@@ -19,6 +19,8 @@ from smallfirst.metrics.registry import make_metric
 from smallfirst.proxies.encoders import load_encoder
 from tests.support.helpers import SHARED, needs_shared_data, read_lines, write_lines
 
+pytestmark = pytest.mark.slow
+
 TINY = "openai/whisper-tiny"
 CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "libmp3lame", "opus": "libopus", "m4a": "aac"}
 engines = pytest.mark.parametrize("engine", ["ct2", "transformers"])

@@ -11,6 +11,8 @@ import smallfirst as sf
 from tests.support.helpers import chat, read_lines
 from tests.support.serving import serving, sums_cascade
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_one_stage_cascades_audits_keep_all_that_fitting_again_needs(upstream, tmp_path):
     saved = sums_cascade(tmp_path, upstream.url, keep=0.5)

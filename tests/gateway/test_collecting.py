@@ -12,6 +12,8 @@ from tests.support.helpers import WITHOUT_EXTRAS, chat, cli, eventually
 from tests.support.serving import load, serving, sums_cascade, write_config
 from tests.support.upstream import answer, doubt
 
+pytestmark = pytest.mark.slow
+
 BASE_INSTALL = ("-c", WITHOUT_EXTRAS)
 
 

@@ -15,6 +15,8 @@ from tests.support.helpers import chat, cli, eventually
 from tests.support.serving import load, serving, sums_cascade, write_config
 from tests.support.upstream import Upstream, answer, doubt
 
+pytestmark = pytest.mark.slow
+
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 
 

@@ -13,6 +13,8 @@ from tests.support.helpers import SHARED, chat, needs_shared_data
 from tests.support.serving import serving
 from tests.support.tiny_models import SMALL, tiny_model
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [f"Translate to German: The house has {n} rooms, and the garden is large." for n in range(40)]
 
 

@@ -15,6 +15,7 @@ def quality(name, text, *references):
     return float(metric.quality(metric.score([text], [references]))[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METRICS)
 @pytest.mark.usefixtures("judges")
 def test_every_metric_stays_in_range_and_takes_the_best_reference(name):
@@ -80,6 +81,7 @@ def test_chrf_is_sacrebleus():
     assert quality("chrf", text, *references) == pytest.approx(sacrebleu.sentence_chrf(text, references).score / 100)
 
 
+@pytest.mark.slow
 def test_bertscore_follows_the_published_method():
     name = "FacebookAI/roberta-base"
     try:
@@ -104,6 +106,7 @@ def test_bertscore_follows_the_published_method():
     assert found == pytest.approx([expected, 1, 0], abs=1e-5)
 
 
+@pytest.mark.slow
 def test_bleurt_reads_the_reference_first():
     folder = tiny_model("bert-regressor")
     inputs = transformers.AutoTokenizer.from_pretrained(folder)("the river", "it rained", return_tensors="pt")

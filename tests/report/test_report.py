@@ -16,6 +16,8 @@ import smallfirst as sf
 from smallfirst.evaluation.diagnostics import LengthBias, relative_costs
 from tests.support.helpers import imported, simulated
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = '<script>document.title="owned"</script><img src=x onerror=alert(1)> $x^$ {{ 7*7 }}'
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 needs_browser = pytest.mark.skipif(not BROWSER, reason="Chromium is not on the PATH")

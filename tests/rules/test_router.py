@@ -17,6 +17,8 @@ from tests.support.helpers import cli, imported, read_lines, simulated, write_li
 from tests.support.resampling import TARGET, drawn, on_population
 from tests.support.tiny_models import tiny_model
 
+pytestmark = pytest.mark.slow
+
 
 def hardness(prompt):
     return prompt.count("river") / 12
