@@ -50,7 +50,7 @@ def main():
     fit.OTHER_KEEPS = ()  # no table here shows them
     for task, target in product((task for task in TASKS if task.name in given.tasks), ("confidence", "quality")):
         proxy = sf.Proxy.fit(task.spare_recorded(given), [BASE], [target], encoder=ENCODER, precision=fast_precision())
-        recording, router = task.recorded(given), Router.of(proxy._predictor)
+        recording, router = task.recorded(given), Router.of(proxy.predictor)
         population = router.on(Reader(recording), load_replay(recording, [BASE, LARGE]), Hardware())
         rows += [
             [task.name, target, str(keep), *cells(population, router, keep, given.samples)] for keep in (0.95, 0.98)

@@ -10,17 +10,23 @@ import smallfirst as sf
 from tests.support.helpers import read_lines
 
 FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
+CASCADES = [path.parent for folder in FORMATS for path in sorted(folder.rglob("expected.json"))]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-def test_a_stored_recording_cascade_and_proxy_give_what_they_gave(folder, tmp_path):
+@pytest.mark.parametrize("folder", CASCADES, ids=lambda folder: folder.name)
+def test_a_stored_recording_and_cascade_give_what_they_gave(folder, tmp_path):
     expected = json.loads((folder / "expected.json").read_text())
     sf.export(folder / "recording", tmp_path / "lines.jsonl")
     assert read_lines(tmp_path / "lines.jsonl")[:3] == expected["lines"]
     checked = sf.check(folder / "cascade", folder / "recording")
     assert (checked.deferred, checked.cost) == (expected["deferred"], pytest.approx(expected["cost"]))
-    assert sf.Proxy.load(folder / "proxy")(expected["lines"][0]["prompt"]) == pytest.approx(expected["proxy"], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_stored_proxy_gives_what_it_gave():
+    expected = json.loads((FORMATS[0] / "expected.json").read_text())
+    proxy = sf.Proxy.load(FORMATS[0] / "proxy")
+    assert proxy(expected["lines"][0]["prompt"]) == pytest.approx(expected["proxy"], abs=1e-3)
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)

@@ -9,11 +9,14 @@ import smallfirst as sf
 from smallfirst.cascade.target import Target
 from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
+from smallfirst.core.request import Request
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.agreement import Agreement
+from smallfirst.rules.input_words import fit_words
 from smallfirst.rules.likeness import Likeness
-from tests.support.helpers import imported, read_lines, write_lines
+from tests.support.helpers import chat, imported, read_lines, write_lines
 from tests.support.resampling import resampled, too_many
+from tests.support.serving import serving
 
 COSTS = {"tiny": 0.02, "small": 0.05, "large": 1.0}
 ERRORS = {"tiny": 0.35, "small": 0.2, "large": 0.0}
@@ -96,3 +99,56 @@ def test_auto_reads_the_form_of_an_answer(tmp_path):
     cascade = sf.fit(imported(tmp_path, rows))
     assert cascade.to_dict()["stages"][0]["rule"] == "auto"
     assert cascade.expected.relative_cost < 0.52  # to defer at random would cost 0.97
+
+
+def tickets(rows, seed):
+    """The small model's mistakes look like its other answers, and come with refunds."""
+    random = np.random.default_rng(seed)
+    for number in range(rows):
+        words = [f"w{word}" for word in random.zipf(1.3, 15) % 500]
+        hard = random.random() < 0.3
+        prompt = f"Route this ticket: {' '.join(words)}{' refund' * hard}"
+        right = not (hard and random.random() < 0.7)
+        outputs = {
+            "small": {"text": "a", "quality": int(right), "cost": 0.1},
+            "large": {"text": "a" if right else "b", "quality": 1, "cost": 1},
+        }
+        yield {"id": str(number), "prompt": prompt, "outputs": outputs}
+
+
+def test_auto_reads_the_words_of_the_input_and_decides_live_as_in_check(tmp_path, fake, monkeypatch):
+    sf.fit(imported(tmp_path, list(tickets(900, 0)))).save(tmp_path / "c")
+    assert "refund" not in (tmp_path / "c" / "cascade.json").read_text()
+    new = list(tickets(300, 1))
+    checked = sf.check(tmp_path / "c", imported(tmp_path, new, "new"))
+    assert checked.deferral_rate < 0.4  # to defer at random would take 0.76
+    assert checked.quality >= 0.95
+
+    monkeypatch.setattr(fake, "_output", lambda *_: Output("a", seconds=0.0, input_tokens=1))
+    config = tmp_path / "models.toml"
+    entry = '[models.{0}]\nmodel = "fake:{0}"\nprices.per_million_input_tokens = 1\n'
+    config.write_text(entry.format("small") + entry.format("large"))
+    answers = sf.Cascade.load(tmp_path / "c", config=config).batch([line["prompt"] for line in new])
+    assert sum(answer.deferred for answer in answers) == checked.deferred
+
+
+def test_words_that_predict_nothing_are_seldom_read():
+    requests = [Request(line["prompt"]) for line in tickets(300, 0)]
+    noise = np.random.default_rng(0).choice([-1.0, 0, 0, 0, 1], (100, 300))
+    assert sum(fit_words(requests, gain) is not None for gain in noise) <= 5
+    assert fit_words([Request()] * 300, noise[0]) is None
+
+
+@pytest.mark.slow
+def test_the_gateway_asks_a_second_opinion_beside_the_next_stage(tmp_path, upstream):
+    sf.fit(imported(tmp_path, lines(600), metric="number"), rule="agreement", keep=0.97).save(tmp_path / "c")
+    config = tmp_path / "models.toml"
+    entry = '[models.{0}]\nmodel = "openai:{0}@{1}"\nprices.per_million_input_tokens = 1e6\n'
+    config.write_text("".join(entry.format(model, upstream.url) for model in COSTS))
+    upstream.gather = 2
+    with serving(tmp_path / "c", "-c", config) as served:
+        for text in ("1 + 1 tiny:gather small:gather", "1 + 1 tiny:slow", "1 + 1 small:slow"):
+            upstream.requests.clear()
+            reply = served.client().chat.completions.with_raw_response.create(model="any", messages=chat(text))
+            assert float(reply.headers["x-smallfirst-cost"]) == pytest.approx(len(text) * len(upstream.requests))
+            assert (len(upstream.asked("tiny")), len(upstream.asked("small")), upstream.most_active) == (1, 1, 2)

@@ -17,6 +17,7 @@ from smallfirst.recording.recording import Reader
 from tests.support.helpers import cli, imported, read_lines, write_lines
 from tests.support.tiny_models import SMALL, tiny_model
 
+pytestmark = pytest.mark.slow
 WORDS = ["river", "bridge", "sky", "blue", "week"]
 
 

@@ -20,6 +20,7 @@ from smallfirst.rules.router import Router
 from tests.support.helpers import cli, imported
 from tests.support.tiny_models import tiny_model
 
+pytestmark = pytest.mark.slow
 SIZES = {"d_model": 16, "d_kv": 4, "d_ff": 32, "num_heads": 4, "num_layers": 3, "vocab_size": 320}
 
 
@@ -141,7 +142,6 @@ def test_the_layers_that_are_tuned_are_those_that_later_run(kind, layers, tmp_pa
     assert_tuner_matches_the_loaded_encoder(checkpoint, [Request(text) for text in texts], layers)
 
 
-@pytest.mark.slow
 def test_whispers_layers_that_are_tuned_are_those_that_later_run(tmp_path, monkeypatch):
     from scipy.io import wavfile
 
@@ -187,7 +187,6 @@ def test_tuned_heads_never_run_on_the_published_encoder(tuned, tmp_path):
         sf.Proxy.load(tmp_path / "p")
 
 
-@pytest.mark.xfail(strict=True, raises=sf.SmallfirstError, reason="Router.of drops the encoder's arrays")
 def test_a_router_carries_the_tuned_weights(recording, tuned):
     predictor = sf.Proxy.load(tuned).predictor
     router = Router.of(predictor)

@@ -146,7 +146,7 @@ def test_the_promise_holds_with_a_proxy(proxy, tmp_path, monkeypatch):
     population = load_replay(imported(tmp_path, simulated(4000, large=0.98, small_cost=0.4)))
     noise = np.random.default_rng(0).normal(size=len(population))
     population = population.with_routing(population.quality[0] + noise / 2, np.zeros(len(population)))
-    router, target = Router.of(sf.Proxy.load(proxy)._predictor), TARGET.model_copy(update={"confidence": 0.8})
+    router, target = Router.of(sf.Proxy.load(proxy).predictor), TARGET.model_copy(update={"confidence": 0.8})
     cascades = [
         fitting.fit_cascade(drawn(population, 400, seed), target, make_rule("chow-sum"), seed, router)
         for seed in range(60)

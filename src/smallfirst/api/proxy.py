@@ -31,7 +31,6 @@ class Proxy:
 
     def __init__(self, predictor: "Predictor") -> None:
         self.predictor = predictor
-        self._predictor = predictor  # its former name
 
     @classmethod
     def fit(

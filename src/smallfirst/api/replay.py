@@ -117,7 +117,7 @@ def fit(
 
 
 def _router(proxy: Proxy | StrPath, price: float | None = None) -> Router:
-    return Router.of((proxy if isinstance(proxy, Proxy) else Proxy.load(proxy))._predictor, price)  # noqa: SLF001
+    return Router.of((proxy if isinstance(proxy, Proxy) else Proxy.load(proxy)).predictor, price)
 
 
 def check(

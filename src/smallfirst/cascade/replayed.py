@@ -14,7 +14,7 @@ from smallfirst.core.request import Request
 from smallfirst.metrics.rescoring import scored
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.base import LearningRows, Rule, scores, voted
-from smallfirst.rules.signals import StartOfNext
+from smallfirst.rules.signals import StartOfNext, signal_named
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ def learning_rows(
     before: Sequence[int] = (),
 ) -> LearningRows:
     outputs = seen_by(rule, replay, model, following, before)
+    for name in rule.may_read(outputs):
+        outputs = signal_named(name).added(outputs, RecordedEvidence(replay, following, before))
     cost = replay.cost[following] if per_cost else None
     return LearningRows(outputs, replay.quality[model], replay.quality[following], replay.groups, seed, cost)
 

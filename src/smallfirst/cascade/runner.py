@@ -1,8 +1,10 @@
 """The one runner: it performs a cascade's steps on engines, for the library, `run` and the gateway."""
 
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import Request
 from smallfirst.engines.base import Hardware, Needs, Start, Stream
+from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.signals import Samples, StartOfNext
 
 
@@ -46,6 +49,12 @@ class Runner:
         self._settings = settings
         self.scorers = {stage.model: scorer(stage.rule, policy, models[stage.model]) for stage in stages if stage.rule}
         self.routers = {stage.model: router_scorer(stage.skip.router, hardware) for stage in stages if stage.skip}
+        # The stage after a second opinion runs in any case, so a client need not wait for one and then the other.
+        self.beside = {
+            stage.model: following
+            for stage, following in pairwise(stages[:-1])
+            if isinstance(stage.rule, SecondOpinion) and not following.skip and models[stage.model].serving
+        }
 
     def covers(self, request: Request) -> bool:
         """Whether the promise says anything about this request. If not, it goes to the large model."""
@@ -88,6 +97,7 @@ class Answering:
         self._for_fitting = for_fitting
         self._majorities: dict[tuple[str, int], str] = {}
         self._starts: dict[str, dict[int, Start]] = {}
+        self._ahead: dict[str, asyncio.Task[Done]] = {}
         safest = runner.large if runner.large in runner.models else runner.stages[-1].model
         # Only a threshold reads the hashes.
         hashes = (request.input_hash if len(runner.stages) > 1 else "0" for request in requests)
@@ -111,14 +121,18 @@ class Answering:
         return replace(output, text=self._majorities[name, row], reply=None, tokens=None, logprobs=None)
 
     async def run(self) -> None:
-        await self._deciding.awaiting(self._perform)
+        try:
+            await self._deciding.awaiting(self._perform)
+        finally:
+            for task in self._ahead.values():
+                task.cancel()
 
     async def _perform(self, step: Step) -> Done:
         match step:
             case Route(stage, rows):
                 return await self._route(stage, rows)
             case Generate(stage, rows):
-                return await self._generate(stage, rows)
+                return await (self._ahead.pop(stage.model, None) or self._generate(stage, rows))
             case Fetch(StartOfNext(), _, following, rows):
                 starts = await self._started(following, rows.tolist())
                 return Done(self.runner.models[following.model].costs([start.output for start in starts]))
@@ -134,6 +148,8 @@ class Answering:
         return Done(stage.skip.router.costs(seconds, self.runner.unit), scores)
 
     async def _generate(self, stage: Stage, rows: Ints) -> Done:
+        if stage.rule and (beside := self.runner.beside.get(stage.model)):
+            self._ahead[beside.model] = asyncio.create_task(self._generate(beside, rows))
         model = self.runner.models[stage.model]
         listed = rows.tolist()
         needs = needs_of(stage) if stage.rule else self.runner.final_needs(model, not self.unfitted[listed[0]])

@@ -13,7 +13,7 @@ from smallfirst.fitting.estimate import Losses
 from smallfirst.fitting.margins import baseline
 from smallfirst.recording.replay import Replay
 from smallfirst.rules import risk
-from smallfirst.rules.agreement import Agreement, SecondOpinion, agreement_between
+from smallfirst.rules.agreement import Agreement, SecondOpinion
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule, scores
 from smallfirst.rules.consistency import Consistency
@@ -195,5 +195,5 @@ class Gates:
         )
 
     def _find_opinion_columns(self, model: int, earlier: int) -> list[risk.Column]:
-        agreement = agreement_between(self._likeness, self.typical.outputs[model], self.typical.outputs[earlier])
+        agreement = self._likeness.between(self.typical.outputs[model], self.typical.outputs[earlier])
         return risk.opinion_columns(agreement, self._confidence(earlier))

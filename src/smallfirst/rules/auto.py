@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from smallfirst.core.arrays import Floats
+from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.outputs import Outputs
 from smallfirst.rules import auto_features, risk
-from smallfirst.rules.agreement import agreement_between
 from smallfirst.rules.base import LearningRows, Rule, steady
 from smallfirst.rules.features import spread
+from smallfirst.rules.input_words import WordWeights, fit_words, gain_from_words
 from smallfirst.rules.likeness import Likeness
 from smallfirst.stats.ridge import ridge
 
@@ -31,7 +31,7 @@ MIN_RELATIVE_COST = 0.2
 class Auto(Rule):
     """With few rows or a weak signal the penalty grows, and what is left ranks like Chow-Sum and Chow-Average.
 
-    Without log-probs, what is left defers the unusual answers first.
+    Without log-probs, what is left defers the unusual answers first, and it may also read the input's words.
     """
 
     name = "auto"
@@ -39,14 +39,18 @@ class Auto(Rule):
     # Older cascades do not have these.
     forms: Sequence[str] = ()
     opinions: dict[str, Any] | None = None
+    words: WordWeights | None = None
 
     def __init__(self, reads_next: bool = False) -> None:
         self.needs: list[str] = ["next_first_embedding"] if reads_next else []
         self.embeddings: list[str] = []
 
+    def may_read(self, outputs: Outputs) -> Sequence[str]:
+        return () if _measured(outputs).mean() >= 0.5 else ("request",)
+
     def fit(self, learning: LearningRows) -> None:
         required = self.needs
-        measured = learning.outputs.has("logprobs") & ~learning.outputs.floored()
+        measured = _measured(learning.outputs)
         if measured.mean() >= 0.5:
             learning = learning.take(measured)
             self._read_logprobs(learning.outputs)
@@ -80,6 +84,9 @@ class Auto(Rule):
                     self.embedding_weights = joint.weights[len(prior) :] * unit * weight
                     self.intercept = joint.intercept - float(centre @ self.embedding_weights)
         self.needs += self.embeddings
+        if requests := outputs.context.requests:
+            self.words = fit_words(requests, learning.gain - self._gain(outputs))
+            self.needs += ["request"] if self.words else []
         self._fit_cost(learning)
 
     def _read_logprobs(self, outputs: Outputs) -> None:
@@ -159,17 +166,25 @@ class Auto(Rule):
         columns = risk.own_columns(np.interp(alone, *opinions["scores"]), risk.blank(outputs), confidence)
         for model, curve in opinions["earlier"]:
             earlier = (outputs.context.earlier or {})[model]
-            columns += risk.opinion_columns(
-                agreement_between(likeness, outputs, earlier), risk.confidence(earlier, curve)
-            )
+            columns += risk.opinion_columns(likeness.between(outputs, earlier), risk.confidence(earlier, curve))
         return steady(-risk.log_odds(columns, opinions["weights"]))
 
-    def _score_alone(self, outputs: Outputs) -> Floats:
+    def _gain(self, outputs: Outputs) -> Floats:
         gain = self._features(outputs, self._raw(outputs)) @ self.weights + self.intercept
         if self.embeddings:
             gain += np.hstack([outputs.matrix(name) for name in self.embeddings]) @ self.embedding_weights
+        if self.words:
+            assert outputs.context.requests
+            gain += gain_from_words(outputs.context.requests, *self.words)
+        return np.asarray(gain)
+
+    def _score_alone(self, outputs: Outputs) -> Floats:
         cost = np.maximum(self._sizes(outputs) @ self.cost_weights + self.cost_intercept, MIN_RELATIVE_COST)
-        return steady(-gain / cost)
+        return steady(-self._gain(outputs) / cost)
+
+
+def _measured(outputs: Outputs) -> Mask:
+    return outputs.has("logprobs") & ~outputs.floored()
 
 
 def _frequent(texts: Sequence[str], most: int, repeats: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""All that an output tells for free, as features for `auto`. None of them reads the prompt."""
+"""All that an output tells for free, as features for `auto`. None of them reads the input."""
 
 import math
 import re
@@ -11,8 +11,8 @@ import numpy as np
 from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.ragged import Ragged
-from smallfirst.rules.agreement import answers_of
 from smallfirst.rules.features import margins, probabilities
+from smallfirst.rules.likeness import answers_of
 
 OPTIONAL = ("text", "input_tokens", "finish_reason", "runner_up_logprobs", "entropies", "overlong")
 LEVELS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)

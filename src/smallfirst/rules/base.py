@@ -64,6 +64,10 @@ class Rule(ABC):
         """Where it votes, each row's answer: 0 for the model's own, and then the samples in their order."""
         return np.zeros(len(outputs), dtype=np.int64)
 
+    def may_read(self, outputs: Outputs) -> Sequence[str]:
+        """Free signals that `fit` is shown beside its `needs`, and adds to those if they help."""
+        return ()
+
     def fit(self, learning: LearningRows) -> None:  # noqa: B027
         """Learn from outputs that have all that the rule needs."""
 

@@ -5,7 +5,7 @@ import numpy as np
 from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.outputs import Outputs
 from smallfirst.rules.base import Rule
-from smallfirst.rules.likeness import Likeness, answers_in
+from smallfirst.rules.likeness import Likeness, answers_of
 
 NAME = "consistency"
 COUNTS = (1, 2, 3, 5, 8, 12, 20, 32)  # of samples, among which `fit` chooses
@@ -29,7 +29,7 @@ class Consistency(Rule):
         count = self.count or 1
         likeness = Likeness(**self.likeness)
         rows = [
-            [first, *drawn[:count]] for first, drawn in zip(answers_in(outputs), outputs.values("samples"), strict=True)
+            [first, *drawn[:count]] for first, drawn in zip(answers_of(outputs), outputs.values("samples"), strict=True)
         ]
         pairs = [(a, b) for a in range(count + 1 if self.votes else 1) for b in range(count + 1) if a != b]
         alike = likeness.of([row[a] for row in rows for a, _ in pairs], [row[b] for row in rows for _, b in pairs])

@@ -1,14 +1,17 @@
 """How alike two answers are, by a metric that is cheap enough to run beside every request."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import unknown
+from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.number import NUMBER
@@ -19,6 +22,7 @@ from smallfirst.recording.manifest import Scoring
 CHEAP = ("exact", "f1", "choice", "number", "json", "chrf")
 MOSTLY = 0.8
 PICKED_FROM = 2000  # answers
+_ANSWERS = WeakKeyDictionary[Outputs, list[str]]()  # several features read them
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,19 @@ class Likeness:
         known = dict(zip(distinct, self._scorer.quality(values).tolist(), strict=True))
         return np.array([known.get(pair, 0.0) for pair in pairs])
 
+    def between(self, outputs: Outputs, others: Outputs) -> Floats:
+        return self.of(answers_of(outputs), answers_of(others))
 
-def answers_in(outputs: Outputs) -> list[str | None]:
-    """Each output's text, or its tool calls as JSON."""
-    return list(map(answer_of, outputs)) if outputs.has("tool_calls").any() else outputs.values("text")
+
+def answers_of(outputs: Outputs) -> list[str]:
+    """What a metric would score of each output, and nothing where it failed."""
+    if outputs not in _ANSWERS:
+        columns = (outputs.column(name).to_pylist() for name in ("text", "tool_calls", "error"))
+        _ANSWERS[outputs] = [_answer(*fields) for fields in zip(*columns, strict=True)]
+    return _ANSWERS[outputs]
+
+
+def _answer(text: str | None, calls: str | None, error: str | None) -> str:
+    if error is not None:
+        return ""
+    return (answer_of(Output(text, tool_calls=json.loads(calls))) if calls else text) or ""

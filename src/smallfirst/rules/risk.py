@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.outputs import Outputs
-from smallfirst.rules.agreement import answers_of
+from smallfirst.rules.likeness import answers_of
 from smallfirst.stats.curves import midranks
 from smallfirst.stats.logistic import logistic
 

@@ -14,7 +14,7 @@ from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.state import Arrays
 from smallfirst.engines.base import Hardware
-from smallfirst.proxies.saved import Saved
+from smallfirst.proxies.saved import TUNED, Saved
 from smallfirst.proxies.targets import TARGETS
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
@@ -51,7 +51,8 @@ class Router:
         saved = proxy.saved.model_copy(
             update={"targets": {k: v for k, v in proxy.saved.targets.items() if k == target}}
         )
-        arrays = {key: array for key, array in proxy.arrays.items() if key.split(".")[0] in (target, "learned_rows")}
+        kept = (f"{target}.", TUNED, "learned_rows")
+        arrays = {key: array for key, array in proxy.arrays.items() if key.startswith(kept)}
         return cls(saved, arrays, price, proxy)
 
     @property
