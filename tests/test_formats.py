@@ -19,7 +19,8 @@ def test_a_stored_recording_and_cascade_give_what_they_gave(folder, tmp_path):
     sf.export(folder / "recording", tmp_path / "lines.jsonl")
     assert read_lines(tmp_path / "lines.jsonl")[:3] == expected["lines"]
     checked = sf.check(folder / "cascade", folder / "recording")
-    assert (checked.deferred, checked.cost) == (expected["deferred"], pytest.approx(expected["cost"]))
+    tolerance = 0.2 if folder.name == "student" else 1e-6  # whose seconds are measured afresh
+    assert (checked.deferred, checked.cost) == (expected["deferred"], pytest.approx(expected["cost"], rel=tolerance))
 
 
 @pytest.mark.slow

@@ -39,3 +39,10 @@ def test_a_result_that_never_comes_is_an_error_and_no_hang(executor):
 
     first, second = asyncio.run(ask())
     assert (first, type(second)) == (["first"], RuntimeError)
+
+
+def test_a_caller_hears_that_the_process_is_ending():
+    executor = ThreadPoolExecutor(1)
+    executor.shutdown()
+    with pytest.raises(RuntimeError, match="shutdown"):
+        asyncio.run(asyncio.wait_for(Batcher(lambda items, _: enumerate(items), executor)([1]), 10))

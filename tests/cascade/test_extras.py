@@ -57,6 +57,14 @@ def test_samples_come_in_one_call_whose_input_is_paid_once(recorded, server):
     assert len(server.requests) == before
 
 
+@pytest.mark.parametrize(("limit", "sample"), [(2, "It is"), (17, "")])
+def test_a_sample_that_was_cut_off_counts_only_under_a_labels_limit(server, tmp_path, limit, sample):
+    config = configured(tmp_path, server)
+    text = "1 + 1 small:length"
+    recording = sf.record([text], PAIR, tmp_path / "r", config=config, samples=2, max_new_tokens=limit)
+    assert next(iter(load_replay(recording).outputs[0])).samples == [sample] * 2
+
+
 def test_a_server_that_ignores_n_is_asked_once_for_each_sample(server, tmp_path):
     recording = sf.record(TEXTS[:5], PAIR, tmp_path / "r", config=configured(tmp_path, server, small="one"), samples=3)
     assert len(server.asked("one")) == 5 * (1 + 3)

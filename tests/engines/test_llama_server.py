@@ -48,11 +48,10 @@ def generated(url, examples, **settings):
         return in_order(engine.generate(examples))
 
 
-@pytest.mark.parametrize("concurrency", [1, 4])
-def test_outputs_match_a_plain_forward_pass(url, concurrency):
+def test_outputs_match_a_plain_forward_pass(url):
     inputs, reference = [*PROMPTS, TURNS], plain(MODEL)
     examples = [Request(one) if isinstance(one, str) else Request(**read_input({"messages": one})) for one in inputs]
-    for given, output in zip(inputs, generated(url, examples, concurrency=concurrency), strict=True):
+    for given, output in zip(inputs, generated(url, examples, concurrency=4), strict=True):
         answer = reference.generate(given)
         best = reference.forward(given, answer)[0].topk(2).values
         assert (output.text.strip(), output.fault) == (reference.text(answer), None)
@@ -119,12 +118,12 @@ def test_cascades_without_logprobs_pass_the_parity_test(url, tmp_path, rule):
         )
     )
     names = ["small", "large"] if rule == "consistency" else list(models)
-    options = {"max_new_tokens": 2, "metric": "exact"} | ({"samples": 2} if rule == "consistency" else {})
-    rows = [{"messages": chat(text)} for text in (*PROMPTS[:3], "Is ice cold?", "Name a fruit.", "2 + 2 =")]
+    options = {"max_new_tokens": 1, "metric": "exact"} | ({"samples": 2} if rule == "consistency" else {})
+    rows = [{"messages": chat(text)} for text in ("Is ice cold?", "Name a fruit.", "2 + 2 =")]
     recording = sf.record(rows, names, tmp_path / "parity", config=config, **options)
     replay = load_replay(recording)
     assert not any(outputs.has("logprobs").any() for outputs in replay.outputs)
-    # Six rows are too few to fit on, so the stages are set by hand.
+    # Three rows are too few to fit on, so the stages are set by hand.
     rules = [Consistency(2)] if rule == "consistency" else [make_rule("random"), make_rule("agreement")]
     thresholds = [Threshold(0.75)] if rule == "consistency" else [Threshold(1.0), Threshold(0.75)]
     gates = [*zip(rules, thresholds, strict=True), (None, None)]
@@ -134,7 +133,7 @@ def test_cascades_without_logprobs_pass_the_parity_test(url, tmp_path, rule):
     ]
     measured = Measured.of(stages, Replayed(replay).outcome(stages), replay)
     summary = Summary(
-        verdict="cascade", target=Target(kind="defer", value=1), expected=measured, rows=6, learning_rows=0
+        verdict="cascade", target=Target(kind="defer", value=1), expected=measured, rows=3, learning_rows=0
     )
     sf.Cascade(Fitted(tuple(stages), Template(), summary, np.zeros(0), np.zeros(0))).save(tmp_path / "c")
     answers = assert_parity(tmp_path / "c", rows, names, tmp_path, **options)

@@ -170,8 +170,9 @@ def test_a_whisper_cascade_and_a_proxy_from_a_manifest(tmp_path):
     (tmp_path / "set" / "clips").symlink_to(SHARED / "librispeech")
     rows = [{**row, "audio": "clips\\" + row["audio"].rpartition("/")[2]} for row in clips()[:26]]
     manifest = write_lines(tmp_path / "set" / "manifest.jsonl", rows)
-    models = [TINY, "openai/whisper-base"]
-    recording = sf.record(manifest, models, tmp_path / "r", reference="text", language="en")
+    # The same model at a higher precision stands for a larger one, which would take minutes.
+    (config := tmp_path / "models.toml").write_text(f'[models.large]\nmodel = "{TINY}"\nprecision = "float32"')
+    recording = sf.record(manifest, [TINY, "large"], tmp_path / "r", reference="text", language="en", config=config)
     comparison = sf.compare(recording, rules=["chow-sum", "margin", "entropy"])
     assert (comparison.metric, comparison.left_out) == ("wer", {})
     assert comparison.models[TINY].value < 0.2

@@ -122,14 +122,14 @@ def test_auto_reads_the_words_of_the_input_and_decides_live_as_in_check(tmp_path
     new = list(tickets(300, 1))
     checked = sf.check(tmp_path / "c", imported(tmp_path, new, "new"))
     assert checked.deferral_rate < 0.4  # to defer at random would take 0.76
-    assert checked.quality >= 0.95
+    assert checked.quality > 0.925  # two standard errors under the promise, where the small model has 0.79
 
     monkeypatch.setattr(fake, "_output", lambda *_: Output("a", seconds=0.0, input_tokens=1))
     config = tmp_path / "models.toml"
     entry = '[models.{0}]\nmodel = "fake:{0}"\nprices.per_million_input_tokens = 1\n'
     config.write_text(entry.format("small") + entry.format("large"))
     answers = sf.Cascade.load(tmp_path / "c", config=config).batch([line["prompt"] for line in new])
-    assert sum(answer.deferred for answer in answers) == checked.deferred
+    assert [line["id"] for line, answer in zip(new, answers, strict=True) if answer.deferred] == checked.deferred
 
 
 def test_words_that_predict_nothing_are_seldom_read():

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import smallfirst as sf
+from smallfirst.cascade.policy import Policy
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import WITHOUT_EXTRAS, chat, cli, eventually
 from tests.support.serving import load, serving, sums_cascade, write_config
@@ -96,8 +97,8 @@ def test_a_small_model_that_failed_or_was_cut_short_defers_in_the_recording_too(
         for text in ("small:500", "small:length", "small:null", "1"):
             assert served.client().completions.create(model="m", prompt=text).choices[0].text == answer("large", text)
         served.stop()
-    outputs = load_replay(tmp_path / "r").outputs[0]
-    assert (outputs.has("error").sum(), (outputs.has("logprobs") & ~outputs.has("error")).sum()) == (2, 1)
+    outputs = Policy().applied(load_replay(tmp_path / "r")).outputs[0]
+    assert (outputs.unacceptable().sum(), (outputs.has("logprobs") & ~outputs.unacceptable()).sum()) == (2, 1)
     assert all("prompt" in body for body in upstream.requests)
     with pytest.raises(sf.SmallfirstError, match="a gateway's traffic"):
         sf.record(["1"], ["small"], tmp_path / "r", config=tmp_path / "models.toml")

@@ -37,7 +37,9 @@ def lines(rows, start=0, small_cost=0.3, logprobs=True):
         share = random.choice([0.05, 0.95], p=[0.6, 0.4])
         prompt = " ".join([*random.choice(["river", "sky"], 12, p=[share, 1 - share]), str(number)])
         small = small_answer(prompt)
-        small |= {"quality": int(small["text"] == "yes"), "cost": small_cost} | ({} if logprobs else {"logprobs": None})
+        small |= {"quality": int(small["text"] == "yes"), "cost": small_cost} | (
+            {} if logprobs else {"logprobs": None, "text": None}
+        )
         outputs = {"small": small, "large": {"text": "yes", "quality": 1, "cost": 1.0}}
         found.append({"id": f"q{number}", "prompt": prompt, "outputs": outputs})
     return found
@@ -88,7 +90,7 @@ def test_costs_in_seconds_hold_the_proxys_time(proxy, tmp_path):
 
 
 @pytest.mark.parametrize("target", [{"keep": 0.85}, {"budget": 0.7}, {"defer": 0.45}])
-def test_a_recording_without_logprobs_gives_a_pure_router(proxy, tmp_path, target):
+def test_a_recording_without_logprobs_or_answers_gives_a_pure_router(proxy, tmp_path, target):
     cascade = sf.fit(imported(tmp_path, lines(900, start=1000, logprobs=False)), proxy=proxy, **target)
     expected, first = cascade.expected, cascade.to_dict()["stages"][0]
     assert (first["rule"], first["threshold"]) == ("proxy", first["skip"]["threshold"])

@@ -44,15 +44,13 @@ def learning_rows(rows=500, seed=0, binary=True, telling="logprobs"):
         )
     table = Outputs.of(outputs)
     small = (hard + random.normal(0, 0.1, rows) < 0.6).astype(float) if binary else 1 - hard
-    return LearningRows(
-        table.with_column("next_first_embedding", table.column("first_embedding")).with_column(
-            "next_encoder_embedding", table.column("encoder_embedding")
-        ),
-        small,
-        np.ones(rows),
-        np.arange(rows),
-        seed,
-    )
+    return LearningRows(as_its_own_next(table), small, np.ones(rows), np.arange(rows), seed)
+
+
+def as_its_own_next(outputs):
+    for name in ("first_embedding", "encoder_embedding"):
+        outputs = outputs.with_column(f"next_{name}", outputs.column(name))
+    return outputs
 
 
 def apgr(name, recipe="fast", **kind):
@@ -82,7 +80,7 @@ def test_every_rule_ranks_saves_and_defers_what_it_cannot_score(name, binary):
     np.testing.assert_array_equal(alone, found[:20])
 
     empty = Outputs.of([Output(error="failed"), Output(text="a", logprobs=[])])
-    assert list(scores(rule, empty.with_next(empty))) == [-np.inf, 0 if name == "random" else -np.inf]
+    assert list(scores(rule, as_its_own_next(empty))) == [-np.inf, 0 if name == "random" else -np.inf]
 
 
 def test_fixed_rules_worked_by_hand():
@@ -197,4 +195,4 @@ def test_a_selection_of_outputs_reads_like_a_copy():
     view, copy = whole.take(first).take(second), Outputs.of([listed[row] for row in first[second]])
     assert list(view) == list(copy)
     np.testing.assert_array_equal(quantile_features(view), quantile_features(copy))
-    np.testing.assert_array_equal(view.with_next(view).matrix("next_first_embedding"), copy.matrix("first_embedding"))
+    np.testing.assert_array_equal(as_its_own_next(view).matrix("next_first_embedding"), copy.matrix("first_embedding"))

@@ -67,15 +67,16 @@ def add_extras(writer: Writer, names: Sequence[str], job: Job) -> None:
 
 
 def _add_samples(writer: Writer, model: Model, job: Job, samples: int) -> None:
-    assert model.signature
+    signature = model.signature
+    assert signature
     _add(
         writer,
         model,
-        Account(job.spending, model.name, model.signature, model.prices),
+        Account(job.spending, model.name, signature, model.prices),
         job,
         f"Samples of {model.name}",
         lambda output: len(output.samples or ()) < samples,
-        lambda requests, outputs: extras.sampling(requests, outputs, samples, model.prices),
+        lambda requests, outputs: extras.sampling(requests, outputs, samples, signature, model.prices),
     )
 
 

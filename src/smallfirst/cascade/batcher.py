@@ -65,10 +65,13 @@ class Batcher(Generic[Item, Result]):
     async def _drain(self) -> None:
         loop = asyncio.get_running_loop()
         while callers := self._next_batch():
-            if self._executor:
-                error = await loop.run_in_executor(self._executor, self._run, callers, loop.call_soon_threadsafe)
-            else:
-                error = self._run(callers, lambda settle: settle())
+            try:
+                if self._executor:
+                    error = await loop.run_in_executor(self._executor, self._run, callers, loop.call_soon_threadsafe)
+                else:
+                    error = self._run(callers, lambda settle: settle())
+            except RuntimeError as shut_down:  # the process is ending, as after Ctrl-C
+                error = shut_down
             for caller in callers:
                 if not caller.future.done() and len(caller.results) < len(caller.items):
                     caller.future.set_exception(error or RuntimeError("The engine gave no output for some request."))

@@ -33,7 +33,9 @@ VERIFY = (
 Calls = Generator[list[Request], list[Output], None]
 
 
-def sampling(requests: Sequence[Request], outputs: Sequence[Output], count: int, prices: Prices | None) -> Calls:
+def sampling(
+    requests: Sequence[Request], outputs: Sequence[Output], count: int, signature: Signature, prices: Prices | None
+) -> Calls:
     """One call with `n` for each request, and then single calls for whatever a server left out."""
     first = yield [_for_samples(request, count) for request in requests]
     calls = [[output] for output in first]
@@ -43,7 +45,7 @@ def sampling(requests: Sequence[Request], outputs: Sequence[Output], count: int,
             calls[row].append(output)
     for request, output, made in zip(requests, outputs, calls, strict=True):
         drawn = [choice for call in made for choice in _choices(call)][:count]
-        output.samples = [_sample(choice, request) for choice in drawn] or None
+        output.samples = [_sample(choice, request, signature) for choice in drawn] or None
         seconds = sum(call.seconds or 0.0 for call in made)
         money = float(output_costs(made, "money", prices).sum())
         # One call reads the input once, and takes about as long, however many samples it gives.
@@ -66,9 +68,10 @@ def _choices(output: Output) -> list[Output]:
     return [] if output.error else [output, *output.other_choices]
 
 
-def _sample(choice: Output, request: Request) -> str:
+def _sample(choice: Output, request: Request, signature: Signature) -> str:
     """One that could not be an answer is empty, and agrees with nothing."""
-    cut_off = choice.finish_reason == "length" and (request.max_tokens or math.inf) > LABEL_TOKENS
+    limit = min(request.max_tokens or math.inf, signature.decoding.max_new_tokens or math.inf)
+    cut_off = choice.finish_reason == "length" and limit > LABEL_TOKENS
     invalid = (request.wants_json or choice.tool_calls) and not valid_json(choice.text, choice.tool_calls)
     return "" if choice.fault == "refusal" or cut_off or invalid else answer_of(choice) or ""
 

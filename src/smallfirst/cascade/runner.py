@@ -179,7 +179,7 @@ class Answering:
         requests = [self.requests[row] for row in step.rows[sound].tolist()]
         outputs = [of_stage[row] for row in step.rows[sound].tolist()]
         if isinstance(step.call, Samples):
-            calls = extras.sampling(requests, outputs, step.call.count, model.stage.prices)
+            calls = extras.sampling(requests, outputs, step.call.count, model.signature, model.stage.prices)
         else:
             assert model.verifier
             model = model.verifier
