@@ -74,10 +74,11 @@ def sample(suffix):
 def read(name, content):
     with tempfile.TemporaryDirectory() as folder, suppress(sf.SmallfirstError):
         (Path(folder) / name).write_bytes(content)
-        examples = Intake(Path(folder) / name, Task(), None, None, Failures())
+        examples = Intake(Path(folder) / name, Task(), None, None, None, Failures())
         assert pa.Table.from_pylist([example_row(one) for one in examples], SCHEMAS["examples"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json", ".txt", ".parquet", ".xlsx"])
 @fuzz
 @given(edits)
@@ -97,6 +98,7 @@ extras = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @fuzz
 @given(st.lists(st.tuples(extras, outputs, st.text(max_size=2)), min_size=1, max_size=3))
 def test_an_import_of_any_shape(lines):
@@ -109,6 +111,7 @@ def test_an_import_of_any_shape(lines):
         assert len(file.read_bytes().splitlines()) == len(recording)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["recording", "cascade"])
 @fuzz
 @given(st.floats(0, 1, exclude_max=True), edits)

@@ -43,6 +43,7 @@ def register(monkeypatch):
     return sf.register_engine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", [Echo, AsyncEcho])
 def test_an_engine_of_one_method_records_fits_and_runs(register, engine, tmp_path):
     register("echo", engine)
@@ -103,6 +104,7 @@ def changing(**fields):
     return change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "problem"),
     [

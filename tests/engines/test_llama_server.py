@@ -125,7 +125,7 @@ def test_cascades_without_logprobs_pass_the_parity_test(url, tmp_path, rule):
     assert not any(outputs.has("logprobs").any() for outputs in replay.outputs)
     # Three rows are too few to fit on, so the stages are set by hand.
     rules = [Consistency(2)] if rule == "consistency" else [make_rule("random"), make_rule("agreement")]
-    thresholds = [Threshold(0.75)] if rule == "consistency" else [Threshold(1.0), Threshold(0.75)]
+    thresholds = [Threshold(0.25)] if rule == "consistency" else [Threshold(1.0), Threshold(0.75)]
     gates = [*zip(rules, thresholds, strict=True), (None, None)]
     stages = [
         Stage(model.name, model.signature, model.prices, *gate)

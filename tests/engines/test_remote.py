@@ -86,7 +86,7 @@ def test_invalid_json_defers_where_json_was_asked_for(upstream):
     assert [one.fault for one in generated(f"openai:small@{upstream.url}", *asked)] == [None, "json"]
 
 
-@pytest.mark.parametrize("given", ["speculative", "marker", "reasoning"])
+@pytest.mark.parametrize("given", ["speculative", "marker"])
 def test_record_finds_a_broken_signal_before_money_is_spent(tmp_path, upstream, given):
     result = record(tmp_path, upstream, small=f"small+{given}")
     assert (result.status, "logprobs = false" in result.err) == (2, True)
@@ -94,7 +94,8 @@ def test_record_finds_a_broken_signal_before_money_is_spent(tmp_path, upstream, 
     assert len({json.dumps(body["messages"]) for body in upstream.requests}) == 4
 
 
-@pytest.mark.parametrize("given", ["null", "strict"])
+@pytest.mark.slow
+@pytest.mark.parametrize("given", ["null", "strict", "reasoning"])
 def test_record_goes_on_without_logprobs_and_says_what_will_be_used(tmp_path, upstream, given):
     result = record(tmp_path, upstream, small=f"small+{given}")
     assert (result.status, "`fit` will judge by the answer" in result.err, len(load_replay(tmp_path / "r"))) == (
@@ -110,6 +111,7 @@ def test_a_model_can_be_recorded_without_logprobs(tmp_path, upstream):
     assert not any("logprobs" in body for body in upstream.requests)
 
 
+@pytest.mark.slow
 def test_record_asks_each_model_once_and_the_last_for_no_logprobs(tmp_path, upstream):
     result = record(tmp_path, upstream, more="concurrency = 20", small="small+slow", large="large+strict")
     assert (result.status, upstream.most_active, len(upstream.asked("small"))) == (0, 20, 60)
@@ -122,6 +124,7 @@ def test_record_asks_each_model_once_and_the_last_for_no_logprobs(tmp_path, upst
     assert not upstream.requests
 
 
+@pytest.mark.slow
 def test_retry_after_is_respected(tmp_path, upstream):
     assert record(tmp_path, upstream, more="concurrency = 1", small="small+busy").status == 0
     first, second = upstream.requests[:2]
@@ -136,6 +139,7 @@ def billed(upstream):
     )
 
 
+@pytest.mark.slow
 def test_max_spend_is_not_passed_and_the_job_goes_on_later(tmp_path, upstream):
     result = record(tmp_path, upstream, "--max-spend", 0.5, "--max-new-tokens", 4)
     assert (result.status, "Stopped at --max-spend" in result.err) == (0, True)
@@ -145,6 +149,7 @@ def test_max_spend_is_not_passed_and_the_job_goes_on_later(tmp_path, upstream):
     assert len(upstream.requests) == 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_max_spend_holds_where_a_few_inputs_are_far_dearer(tmp_path, upstream, seed):
     dear = [f"{seed} + {n} " + "x" * 3000 for n in range(6)]
@@ -153,6 +158,7 @@ def test_max_spend_holds_where_a_few_inputs_are_far_dearer(tmp_path, upstream, s
     assert 8 - 3.5 < billed(upstream) <= 8
 
 
+@pytest.mark.slow
 def test_a_call_that_timed_out_counts_at_its_worst_and_is_not_repeated_under_a_limit(tmp_path, upstream):
     result = record(tmp_path, upstream, "--max-spend", 50, more="timeout = 0.5", data=[*SUMS, "small:stall"])
     assert len(upstream.asked("small")) <= 62  # the first four may be asked twice
@@ -189,11 +195,13 @@ def test_a_field_that_is_always_refused_is_left_out_in_time(upstream):
     ]
 
 
+@pytest.mark.slow
 def test_record_names_a_fault_once(tmp_path, upstream):
     result = record(tmp_path, upstream, data=[*SUMS, *(f"{n} small:refusal" for n in range(30))])
     assert result.err.count("refuses some inputs") == 1
 
 
+@pytest.mark.slow
 def test_a_cost_without_usage_is_unknown_and_not_zero(tmp_path, upstream):
     assert "reports no usage" in record(tmp_path, upstream, "--max-spend", 1, small="small+no-usage").err
     assert record(tmp_path, upstream, small="small+no-usage").status == 0
@@ -243,6 +251,7 @@ def test_a_server_that_is_not_there_is_named(monkeypatch):
     assert "cannot be reached" in output.error
 
 
+@pytest.mark.slow
 def test_run_defers_as_check_does_and_follows_a_server_that_moved(tmp_path, upstream):
     cascade = sums_cascade(tmp_path, upstream.url)
     new = [f"{n} + 8" for n in range(50)]
@@ -255,6 +264,7 @@ def test_run_defers_as_check_does_and_follows_a_server_that_moved(tmp_path, upst
     assert sf.Cascade.load(cascade)("1 + 1 small:500").model == "large"
 
 
+@pytest.mark.slow
 def test_fit_says_where_cut_offs_cost_a_saving(tmp_path, upstream):
     assert record(tmp_path, upstream, data=[*SUMS, *(f"{n} small:length" for n in range(9))]).status == 0
     assert "cut off by the limit" in cli("fit", tmp_path / "r", "--defer", 0.3, "-o", tmp_path / "c").err

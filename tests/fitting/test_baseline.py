@@ -8,6 +8,7 @@ from tests.support.fake_engine import sums
 from tests.support.helpers import cli, imported, simulated, write_lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "every", "refused"), [(None, 10, True), (None, 25, False), (16, 1, False)])
 def test_a_last_model_that_was_cut_off_is_no_baseline(tmp_path, fake, monkeypatch, limit, every, refused):
     def answer(engine, request):
@@ -25,6 +26,7 @@ def test_a_last_model_that_was_cut_off_is_no_baseline(tmp_path, fake, monkeypatc
         assert ("cut off by the limit of 128 tokens on 10% of the rows" in result.err) == refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tokens", "asked", "status", "told"),
     [(128, None, 2, True), (128, 128, 0, False), (24, None, 0, True), (1, None, 0, False)],
@@ -48,14 +50,24 @@ def answers(rows, prose):
     return lines
 
 
-def test_a_last_model_that_does_not_agree_with_itself_is_no_baseline(tmp_path):
+@pytest.fixture
+def strict_json(tmp_path, monkeypatch):
+    """A user's metric, under which prose does not equal itself."""
+    (tmp_path / "strict.py").write_text("def json(text, references):\n    return text in references and '{' in text")
+    monkeypatch.chdir(tmp_path)
+    return "strict:json"
+
+
+def test_a_last_model_that_does_not_agree_with_itself_is_no_baseline(tmp_path, strict_json):
     with pytest.raises(sf.SmallfirstError, match="json, large does not agree with itself on 30% of the rows"):
-        sf.fit(imported(tmp_path, answers(100, prose=30), metric="json"))
+        sf.fit(imported(tmp_path, answers(100, prose=30), metric=strict_json))
+    assert sf.fit(imported(tmp_path, answers(100, prose=30), metric="json")).expected.large_quality == 1
 
 
-def test_agreement_is_promised_as_a_share_of_all_answers(tmp_path):
+@pytest.mark.slow
+def test_agreement_is_promised_as_a_share_of_all_answers(tmp_path, strict_json):
     """The small model alone agrees on 94.1%, which is 95.9% of what the large one scores against itself."""
-    cascade = sf.fit(imported(tmp_path, answers(3000, prose=57), metric="json"), keep=0.945, rule="chow-sum")
+    cascade = sf.fit(imported(tmp_path, answers(3000, prose=57), metric=strict_json), keep=0.945, rule="chow-sum")
     assert cascade.verdict == "cascade"
     assert cascade.expected.quality > 0.945
 
@@ -69,6 +81,7 @@ def with_hard_rows(share):
     return lines
 
 
+@pytest.mark.slow
 def test_a_last_model_that_often_failed_is_no_baseline(tmp_path):
     lines = with_hard_rows(0.16)
     blind = sf.fit(imported(tmp_path, lines[160:], "others"), rule="chow-sum")
@@ -78,6 +91,7 @@ def test_a_last_model_that_often_failed_is_no_baseline(tmp_path):
         sf.fit(imported(tmp_path, lines), rule="chow-sum")
 
 
+@pytest.mark.slow
 def test_the_headline_names_every_row_outside_the_promise(tmp_path):
     lines = with_hard_rows(0.05)
     for line in lines[100:300]:

@@ -18,6 +18,7 @@ import zlib
 from aiohttp import web
 
 CHAOS = ("429", "500", "stall", "broken", "cut", "garbage")
+THOUGHT = 300  # tokens, under the fault `thinks`
 
 
 def doubt(prompt):
@@ -40,7 +41,8 @@ def entry(token, logprob, alternatives=True):
 def choice(model, prompt, fault, body):
     text = {"json": '{"sum": 1}', "long": "word " * 20 + "end"}.get(fault) or answer(model, prompt)
     whole, unsure = re.findall(r" ?\S+", text), -doubt(prompt) * (model == "small")
-    tokens = whole[: body.get("max_tokens") or body.get("max_completion_tokens")]
+    limit = body.get("max_tokens") or body.get("max_completion_tokens")
+    tokens = whole[: limit and max(limit - THOUGHT * (fault == "thinks"), 0)]
     text = "".join(tokens)
     content = [entry(token, -0.01 if at else unsure) for at, token in enumerate(tokens)]
     found = {
@@ -54,6 +56,13 @@ def choice(model, prompt, fault, body):
             content = [one | {"top_logprobs": None} for one in content]
         case "certain":
             content = [entry(token, 0.0) for token in tokens]
+        case "zeros":
+            content = [entry(token, 0.0, alternatives=False) for token in tokens]
+        case "parts":
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+            found["message"]["content"] = [thought, *({"type": "text", "text": token} for token in tokens)]
+        case "broke-off":
+            found |= {"finish_reason": "error", "error": {"code": 503, "message": "Too busy."}}
         case "speculative":
             content[1:] = [entry(token, 0.0, alternatives=False) for token in tokens[1:]]
         case "marker" | "lowest" | "logits" | "nan":
@@ -63,7 +72,8 @@ def choice(model, prompt, fault, body):
             content = [entry("Hm.", -0.1), *content]
         case "think":
             content = [entry("<think>", -0.1), entry("</think>", -0.1), *content]
-        case "tool" | "measured-tool" | "unparsed-tool":
+        case "tool" | "measured-tool" | "unparsed-tool" | "bare-tool":
+            call["function"]["arguments"] *= fault != "bare-tool"
             call["function"]["arguments"] += "}" * (fault == "unparsed-tool")
             found |= {"message": {"role": "assistant", "content": None, "tool_calls": [call]}}
             found["finish_reason"], content = "tool_calls", None if fault == "tool" else [entry("add", -0.01)]
@@ -115,6 +125,7 @@ class Upstream:
     def app(self):
         app = web.Application(client_max_size=2**25)
         app.router.add_post("/v1/{route:chat/completions|completions|audio/transcriptions}", self.handle)
+        app.router.add_post("/openai/deployments/{name}/{route:chat/completions}", self.handle)
         return app
 
     def __enter__(self):
@@ -143,7 +154,8 @@ class Upstream:
         fault = fault or next(iter(re.findall(rf"{re.escape(model)}:([\w-]+)", prompt)), None)
         fault = self.random.choice(CHAOS) if self.random.random() < self.chaos else fault
         if self.keep:
-            self.requests.append(body | {"key": request.headers.get("authorization"), "time": time.monotonic()})
+            seen = {"key": request.headers.get("authorization"), "time": time.monotonic()}
+            self.requests.append(body | seen | {"headers": request.headers, "query": request.query_string})
         began = time.monotonic()
         self.active += 1
         self.most_active = max(self.most_active, self.active)
@@ -159,14 +171,16 @@ class Upstream:
             self.active -= 1
 
     def refusal(self, request, body, fault):
-        if fault in ("400", "401", "404", "429", "500"):
+        if fault in ("400", "401", "402", "404", "429", "500"):
             said = f"No: {request.headers.get('authorization')} {body.get('messages')}"
             return error(int(fault), said, **{"retry-after": "7"} if fault == "429" else {"x-should-retry": "false"})
         if fault == "busy" and len(self.requests) == 1:
             return error(429, "Slow down.", **{"retry-after": "1"})
-        if fault == "strict" and "max_tokens" in body:
+        if fault == "inner-error":
+            return web.json_response({"error": {"code": 503, "message": "Too busy."}})
+        if fault in ("strict", "thinks") and "max_tokens" in body:
             return error(400, "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.")
-        if fault == "strict" and (names := sorted({"logprobs", "temperature"} & set(body))):
+        if fault in ("strict", "thinks") and (names := sorted({"logprobs", "temperature"} & set(body))):
             return error(400, f"Unsupported parameter: '{names[0]}'.")
         if fault == "blip" and len(self.requests) == 1:
             return error(400, "Something went wrong with logprobs and temperature.")
@@ -180,6 +194,7 @@ class Upstream:
     async def reply(self, request, body, model, prompt, fault):
         found, written = choice(model, prompt, fault, body)
         usage = {"prompt_tokens": len(prompt), "completion_tokens": written, "total_tokens": len(prompt) + written}
+        usage["total_tokens"] += min(THOUGHT, body.get("max_completion_tokens", THOUGHT)) * (fault == "thinks")
         head = {"id": "r", "created": 1, "model": f"{model}-2026", "served_by": "upstream"}
         if "file" in body:
             return web.json_response(

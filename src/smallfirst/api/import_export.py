@@ -56,7 +56,7 @@ def import_(
         group=group,
         encoding=encoding,
         answers=answer_columns(answer or ()),
-        template=Template(text=template).check(),
+        template=Template(text=template),
         reference=reference,
         choice=Choice(tasks, model, None if since is None else parse_when(since)),
     )

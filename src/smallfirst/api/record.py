@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from smallfirst.batch.adding import keeps_qualities, models_to_run, plan_additions, require_inputs
+from smallfirst.batch.adding import keeps_qualities, models_to_run, plan_additions, require_inputs, require_texts
 from smallfirst.batch.extras import add_extras, check_extras
 from smallfirst.batch.forcing import force_model
 from smallfirst.batch.generating import run_models
@@ -33,7 +33,7 @@ from smallfirst.recording.writer import Writer, existing_manifest, require_input
 
 def record(
     data: Data,
-    models: Sequence[str],
+    models: Sequence[str] = (),
     out: StrPath | None = None,
     *,
     task: str | None = None,
@@ -64,13 +64,14 @@ def record(
     """Run each model, cheapest first, over `data`. Calling it again finishes what is missing.
 
     `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats. Where it is a recording, the
-    models are added to that, and get the requests that it holds. Each model but the last can also get `samples`
-    further answers to each request, and the verdicts of a `verifier`.
+    models are added to that, and get the requests that it holds; with no models, it is only scored again. Each model
+    but the last can also get `samples` further answers to each request, and the verdicts of a `verifier`.
     """
     require_positive(samples=samples, limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     if max_spend is not None and not max_spend > 0:
         raise SmallfirstError(f"--max-spend is {max_spend:g}. Give an amount of money above 0.")
-    names = model_names(models)
+    is_recording = isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST)
+    names = model_names(models) if models or not is_recording or samples or verifier else []
     job = Job(
         read_config(config),
         _decoding(max_new_tokens, beams, choices, language),
@@ -84,11 +85,13 @@ def record(
         samples,
         verifier,
     )
-    if isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST):
+    if is_recording and isinstance(data, str | os.PathLike):
         flags = {"task": task, "template": template, "reference": reference, "shots": shots, "limit": limit}
         _refuse_flags_for_data(flags | {"group": group, "encoding": encoding})
         if out is not None and Path(out).resolve() != Path(data).resolve():
             raise SmallfirstError(f"Models are added to {os.fspath(data)} itself. Drop -o, or copy the folder first.")
+        if not names:
+            return _score_again(Path(data), job, metric)
         return _add_models(Path(data), names, job, metric, max_new_tokens)
     if out is None:
         raise SmallfirstError(f"{describe(data)} is no recording, so name the folder to record to with -o.")
@@ -100,7 +103,7 @@ def record(
     require_own_list(Path(out))
     chosen = chosen.model_copy(update={"reference": chosen.reference or before.reference})
     group = group or before.group
-    examples = Intake(data, chosen, group, encoding, job.failures)
+    examples = Intake(data, chosen, group, encoding, limit, job.failures)
     examples.choose(chosen.shots, before.template, limit, seed)
     rendering = examples.template
     check_template(before, rendering, str(out))
@@ -134,10 +137,7 @@ def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, ma
         require_inputs(writer)
         asked = models_to_run(before, names)
         planned = plan_additions(before, names, job, flags)
-        inherited = None if before.scoring.picked else before.scoring.metric
-        if not metric and inherited and before.imported_from and not runs_unasked(inherited):
-            raise SmallfirstError(f"{folder} was scored by {inherited}. If you trust that, give --metric {inherited}.")
-        metric = metric or inherited
+        metric = metric or _inherited_metric(before, folder)
         check_extras(planned, job)
         keeps = keeps_qualities(writer, planned, metric)
         _check_metric_and_prices(metric, [model for model in planned if model.name in asked], job)
@@ -147,6 +147,27 @@ def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, ma
         if len(job.failures):  # otherwise the list stays, since it has the rows that never became examples
             job.failures.write(folder)
     return _finished(folder, job)
+
+
+def _score_again(folder: Path, job: Job, metric: str | None) -> Recording:
+    with writing(folder) as writer:
+        before = writer.manifest
+        if not before.models:
+            raise SmallfirstError(f"{folder} has no outputs yet. Repeat the command that was to make it.")
+        if not metric and not before.scoring.metric:
+            raise SmallfirstError(f"{folder} has no metric. Name a model to add with -m, or a --metric to score by.")
+        metric = metric or _inherited_metric(before, folder)
+        require_texts(writer)
+        _check_metric_and_prices(metric, [], job)
+        score_recording(writer, metric, Means(before.scoring.labels, job.hardware.device, job.config, job.spending))
+    return _finished(folder, job)
+
+
+def _inherited_metric(manifest: Manifest, folder: Path) -> str | None:
+    metric = None if manifest.scoring.picked else manifest.scoring.metric
+    if metric and manifest.imported_from and not runs_unasked(metric):
+        raise SmallfirstError(f"{folder} was scored by {metric}. If you trust that, give --metric {metric}.")
+    return metric
 
 
 def _refuse_flags_for_data(flags: dict[str, object]) -> None:

@@ -15,6 +15,7 @@ from smallfirst.core.signature import Decoding
 from smallfirst.data.audio import MAX_NEW_TOKENS
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
+from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.spec import Config, read_config
 
 
@@ -81,4 +82,5 @@ def _stage(name: str, last: bool, max_new_tokens: int | None, config: Config, ha
     if spec.engine == registry.REMOTE:
         decoding = Decoding(max_new_tokens=0 if last else max_new_tokens or 0, temperature=None if last else 0)
         spec = spec.model_copy(update={"completions": spec.completions is not False})
-    return Stage(name, registry.sign(spec, decoding, hardware), spec.prices)
+    signature = registry.sign(spec, decoding, hardware)
+    return Stage(name, signature, spec.prices or list_prices(signature))

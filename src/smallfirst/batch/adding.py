@@ -92,7 +92,12 @@ def keeps_qualities(reader: Reader, models: Sequence[Model], metric: str | None)
     same_baseline = has_references or scoring.agreement_with == models[-1].name
     if same_baseline and (metric is None or scoring.metric in (None, metric)):
         return True
-    for model in manifest.models:
+    require_texts(reader)
+    return False
+
+
+def require_texts(reader: Reader) -> None:
+    for model in reader.manifest.models:
         for table in reader.chunks(model.outputs, ["text", "tool_calls", "error"]):
             lacking = pc.and_(pc.and_(table["text"].is_null(), table["tool_calls"].is_null()), table["error"].is_null())
             if pc.any(lacking).as_py():
@@ -100,4 +105,3 @@ def keeps_qualities(reader: Reader, models: Sequence[Model], metric: str | None)
                     f"{model.name} has qualities without texts, which cannot be scored again. Keep the recording's "
                     "metric and its last model."
                 )
-    return False

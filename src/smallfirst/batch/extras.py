@@ -19,6 +19,7 @@ from smallfirst.core.text import count
 from smallfirst.engines import registry
 from smallfirst.engines.asking import within_budget
 from smallfirst.engines.base import Engine, Needs
+from smallfirst.engines.list_prices import list_prices
 from smallfirst.recording.manifest import Model, Verifier
 from smallfirst.recording.parts import examples_of, outputs_table
 from smallfirst.recording.writer import Writer
@@ -38,7 +39,8 @@ def check_extras(models: Sequence[Model], job: Job) -> Verifier | None:
     if not job.verifier:
         return None
     spec = registry.find_spec(job.verifier, job.config)
-    verifier = Verifier(name=job.verifier, signature=extras.sign_verifier(spec, job.hardware), prices=spec.prices)
+    signature = extras.sign_verifier(spec, job.hardware)
+    verifier = Verifier(name=job.verifier, signature=signature, prices=spec.prices or list_prices(signature))
     if job.spending.limit is not None and verifier.signature.takes_key and not verifier.prices:
         raise SmallfirstError(f"--max-spend needs the prices of the verifier {job.verifier}. Give them in models.toml.")
     for earlier in (model.verifier for model in models if model.verifier):

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 from smallfirst.batch.record import Job
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.output import Output
+from smallfirst.core.output import PER_TOKEN, Output
 from smallfirst.core.progress import log, progress
 from smallfirst.core.spending import Account
 from smallfirst.core.text import count
@@ -22,7 +23,9 @@ from smallfirst.recording.parts import outputs_table
 from smallfirst.recording.writer import Writer
 
 PROBES = 4
-ABSENT = ("missing", "refused")  # the faults of a server that has no log-probs, and not broken ones
+ZEROS_PROBED = 32
+THINKING_TOKENS = 16_384
+ABSENT = ("missing", "refused", "zeros", "reasoning")  # the faults of a server that has no log-probs of the answer
 FAILURES_IN_A_ROW = 32
 
 Answered = list[tuple[Example, Output]]
@@ -30,13 +33,12 @@ Answered = list[tuple[Example, Output]]
 
 def run_models(writer: Writer, names: Sequence[str], job: Job) -> None:
     """Each server is tried on a few examples first, so that a fault in one shows before any is paid in full."""
-    models = [writer.model(name) for name in names]
-    needs = {model.name: _needs(writer, model, job) for model in models}
-    for model in models:
-        if model.signature and model.signature.server:
-            needs[model.name] = _probe(writer, model, job, needs[model.name])
-    for model in models:
-        _run(writer, model, job, needs[model.name])
+    needs = {name: _needs(writer, writer.model(name), job) for name in names}
+    for name in names:
+        if (signature := writer.model(name).signature) and signature.server:
+            needs[name] = _probe(writer, writer.model(name), job, needs[name])
+    for name in names:
+        _run(writer, writer.model(name), job, needs[name])
 
 
 def _needs(writer: Writer, model: Model, job: Job) -> Needs:
@@ -72,9 +74,12 @@ def _probe(writer: Writer, model: Model, job: Job, needs: Needs) -> Needs:
     missing = Missing(writer, model, False)
     if missing.done:
         return replace(needs, logprobs=needs.logprobs and missing.has_logprobs)
-    with registry.loaded(model.signature, replace(job.hardware, pool=None)) as engine:
-        batches = _generate(engine, _account(model, job), islice(missing, PROBES), needs, None)
-        answered = [pair for batch in batches for pair in batch]
+    answered = _try_server(model, job, iter(missing), needs)
+    if not model.signature.decoding.thinking_tokens and any(output.thought for _, output in answered):
+        model = _with_room_to_think(writer, model)
+        whole = [pair for pair in answered if pair[1].finish_reason != "length"]
+        cut_off = (example for example, output in answered if output.finish_reason == "length")
+        answered = whole + _try_server(model, job, cut_off, needs)
     faults = Counter(output.fault for _, output in answered)
     if (
         answered
@@ -83,16 +88,15 @@ def _probe(writer: Writer, model: Model, job: Job, needs: Needs) -> Needs:
     ):
         raise SmallfirstError(str(answered[0][1].error))
     absent = [fault for fault in faults.elements() if fault in ABSENT]
+    if len(answered) >= ZEROS_PROBED and all(_is_unmeasured(output) for _, output in answered):
+        absent = ["zeros"] * len(answered)
     if len(absent) == sum(not output.error for _, output in answered) > 0:
         log.warning(
             f"{model.name} {FAULTS[str(absent[0])]}. It is recorded without them, and `fit` will judge by the answer, "
             "the input and other models' answers. --samples and --verifier give it more to go by."
         )
-        _store(
-            writer,
-            model,
-            [(example, output if output.error else replace(output, fault=None)) for example, output in answered],
-        )
+        blank: dict[str, Any] = dict.fromkeys(("fault", *PER_TOKEN))
+        _store(writer, model, [(row, output if output.error else replace(output, **blank)) for row, output in answered])
         return replace(needs, logprobs=False)
     broken = [fault for fault in faults.elements() if fault in OF_THE_SERVER and fault not in ABSENT]
     if 2 * len(broken) >= len(answered) > 0 and model != writer.manifest.models[-1]:
@@ -102,6 +106,36 @@ def _probe(writer: Writer, model: Model, job: Job, needs: Needs) -> Needs:
         )
     _store(writer, model, answered)
     return needs
+
+
+def _try_server(model: Model, job: Job, examples: Iterator[Example], needs: Needs) -> Answered:
+    """A few answers may truly be certain, so where all their log-probs are 0.0 it takes more to tell."""
+    assert model.signature
+    answered: Answered = []
+    with registry.loaded(model.signature, replace(job.hardware, pool=None)) as engine:
+        for _ in range(ZEROS_PROBED // PROBES):
+            batches = _generate(engine, _account(model, job), islice(examples, PROBES), needs, None)
+            answered += [pair for batch in batches for pair in batch]
+            if not all(_is_unmeasured(output) for _, output in answered):
+                break
+    return answered
+
+
+def _is_unmeasured(output: Output) -> bool:
+    return bool(output.logprobs) and not any(output.logprobs or ()) and not any(output.runner_up_logprobs or ())
+
+
+def _with_room_to_think(writer: Writer, model: Model) -> Model:
+    """A server counts thinking against the limit that was meant for the answer."""
+    assert model.signature
+    log.info(
+        f"{model.name} reasons before it answers, so it gets {THINKING_TOKENS:,} tokens on top of the limit. "
+        "Give another number as thinking_tokens in models.toml."
+    )
+    decoding = model.signature.decoding.model_copy(update={"thinking_tokens": THINKING_TOKENS})
+    roomy = model.model_copy(update={"signature": model.signature.model_copy(update={"decoding": decoding})})
+    writer.update(models=tuple(roomy if other.name == model.name else other for other in writer.manifest.models))
+    return roomy
 
 
 def _run(writer: Writer, model: Model, job: Job, needs: Needs) -> None:

@@ -28,7 +28,7 @@ from smallfirst.logs.records import read_records
 from smallfirst.logs.selection import Selection, since
 from smallfirst.logs.table import Table
 from smallfirst.recording.exchange import parse_line
-from smallfirst.recording.manifest import Scoring
+from smallfirst.recording.manifest import SCORING_VERSION, Scoring
 
 Source = Path | list[Mapping[str, Any]]  # a file, or rows from Python
 
@@ -67,7 +67,7 @@ class ImportOptions:
 
 
 class Sources:
-    """`skips`, `scoring` and `is_log` are known once `entries` has been read."""
+    """The attributes are known once `entries` has been read."""
 
     def __init__(self, sources: Sequence[Source], options: ImportOptions) -> None:
         self._sources = sources
@@ -77,6 +77,12 @@ class Sources:
         self.skips = Skips()
         self.scoring: Scoring | None = None
         self.is_log = bool(options.answers)
+        self.is_batch = False
+        self._table: Table | None = None
+
+    @property
+    def template(self) -> Template:
+        return (self._table or self._options).template
 
     def entries(self, failures: Failures, advance: Callable[[int], None]) -> Iterable[Entry]:
         """Rows that cannot be read go to `failures`."""
@@ -93,14 +99,14 @@ class Sources:
         """The entries, whether to tell their tasks apart, and whether each has one output, of whichever model."""
         options = self._options
         if options.answers:
-            table = Table(options.answers, options.template, self._task, options.group, not options.costs)
-            entries = table.entries(self._sources, options.encoding, self.skips)
+            self._table = Table(options.answers, options.template, self._task, options.group, not options.costs)
+            entries = self._table.entries(self._sources, options.encoding, self.skips)
             return entries, not options.template.text, len(options.answers) == 1
         if options.template.text:
             raise SmallfirstError("--template is for a table. Name its column of answers with --answer.")
         first = self._first_records()
         if any(map(is_batch_line, first)):
-            self.is_log = True
+            self.is_log = self.is_batch = True
             return self._parsed(joined(self._records(), options.known_models)), bool(options.choice.tasks), False
         if any(row.has("outputs") for row in first) or not first:
             return self._parsed(self._records()), bool(options.choice.tasks), False
@@ -141,7 +147,7 @@ class Sources:
                 yield BadRow(id, str(error))
                 continue
             self.scoring = self.scoring or Scoring(
-                metric=_text(row, "metric"), agreement_with=_text(row, "agreement_with")
+                metric=_text(row, "metric"), agreement_with=_text(row, "agreement_with"), version=SCORING_VERSION
             )
             yield entry
 

@@ -18,6 +18,7 @@ from smallfirst.core.progress import log, progress
 from smallfirst.core.text import count
 from smallfirst.data.failures import FILE as ERRORS
 from smallfirst.data.failures import Failures, require_own_list
+from smallfirst.engines.list_prices import list_prices_of
 from smallfirst.logs.entry import Entry
 from smallfirst.logs.models import undated
 from smallfirst.recording.manifest import Manifest, Model, Scoring
@@ -66,6 +67,7 @@ class _Importer:
         self.outputs: dict[str, list[tuple[str, Output]]] = defaultdict(list)
         self.scores: dict[str, list[Json]] = defaultdict(list)
         self.unpriced = Counter[str]()
+        self.uncounted: set[str] = set()  # models with an unpriced output whose tokens are unknown
         self.any_quality = False
         self.any_reference = False
         self.any_unscored = False
@@ -105,6 +107,10 @@ class _Importer:
             if name not in self.models and not all_priced:
                 raise unknown("model in --cost:", name, self.models)
         for name, outputs in (+self.unpriced).items() if self.sources.is_log else ():
+            # A batch is billed below the list.
+            if name not in self.uncounted and not self.sources.is_batch and (prices := list_prices_of(name)):
+                self.models[name] = self.models[name].model_copy(update={"prices": prices})
+                continue
             log.warning(
                 f"{name} has no cost for {count(outputs, 'answer')}, so a saving cannot be given in money. Import "
                 f"again with --cost {name}=X, or, where tokens were logged, with its prices in -c models.toml."
@@ -122,7 +128,7 @@ class _Importer:
             )
         if self.unreferenced and self.any_quality and not self.any_reference and not exported:
             raise SmallfirstError(self.unreferenced)
-        template = options.template.model_copy(update={"audio": self.all_audio and bool(options.answers)})
+        template = self.sources.template.model_copy(update={"audio": self.all_audio and bool(options.answers)})
         self.writer.update(
             models=tuple(self.models[name] for name in self._order()), scoring=scoring, template=template
         )
@@ -146,8 +152,9 @@ class _Importer:
                 self.models[name] = new_model(name, len(self.models), prices=spec.prices if spec else None)
             if output.cost is None:
                 output.cost = self.options.costs.get(name)
-            if self.sources.is_log and not output.error:
-                self.unpriced[name] += self.options.cost_of(name, output) is None
+            if self.sources.is_log and not output.error and self.options.cost_of(name, output) is None:
+                self.unpriced[name] += 1
+                self.uncounted |= {name} if None in (output.input_tokens, output.output_tokens) else set()
             self.outputs[name].append((stored["key"], output))
             self.characters += len(output.text or "")
             if name in entry.scores:

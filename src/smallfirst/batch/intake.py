@@ -1,12 +1,13 @@
 """Reading all of `record`'s data before any model runs, without holding it in memory."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from smallfirst.core.example import Example
 from smallfirst.core.scratch import Spool
-from smallfirst.data.examples import BadRow, add_shots, pick_shots, sample, stream_examples
+from smallfirst.data.examples import BadRow, add_shots, pick_shots, sample, with_examples
 from smallfirst.data.failures import Failures
-from smallfirst.data.source import Data
+from smallfirst.data.source import Data, read_rows
 from smallfirst.data.task import Task
 from smallfirst.data.template import Template
 
@@ -14,11 +15,14 @@ from smallfirst.data.template import Template
 class Intake:
     """The examples to record, with the template that rendered them."""
 
-    def __init__(self, data: Data, task: Task, group: str | None, encoding: str | None, failures: Failures) -> None:
-        self.template = Template(text=task.template, cut_last_word=task.cut_last_word).check()
+    def __init__(
+        self, data: Data, task: Task, group: str | None, encoding: str | None, limit: int | None, failures: Failures
+    ) -> None:
+        template = Template(text=task.template, cut_last_word=task.cut_last_word)
+        self.template, rows = template.for_data(partial(read_rows, data, encoding=encoding, limit=limit))
         self._spool, self._sample = Spool(), list[Example]()
         self.has_references, audio, chat = False, True, None
-        for row in stream_examples(data, self.template, task, group, encoding):
+        for _, row in with_examples(rows, data, self.template, task, group):
             if isinstance(row, BadRow):
                 failures.add(row.id, row.error)
                 continue

@@ -20,6 +20,7 @@ from smallfirst.data.failures import Failures
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
+from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.spec import Config, ModelSpec
 from smallfirst.recording.manifest import Forcing, Manifest, Model
 from smallfirst.recording.parts import SCHEMAS, example_row
@@ -58,7 +59,8 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
                 )
             if spec.model == pinned.model:
                 spec = spec.model_copy(update={"revision": spec.revision or pinned.revision})
-        signature = registry.sign(spec, job.decoding, job.hardware, job.embeddings and spec.engine != registry.REMOTE)
+        decoding = job.decoding.model_copy(update={"thinking_tokens": pinned and pinned.decoding.thinking_tokens})
+        signature = registry.sign(spec, decoding, job.hardware, job.embeddings and spec.engine != registry.REMOTE)
         if pinned and (changes := pinned.differences(signature)):
             raise SmallfirstError(
                 f"The signature of {name} has changed: {'; '.join(changes)}. Its log-probs "
@@ -67,7 +69,8 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
         model = models.get(name) or new_model(name, len(models), signature=signature)
         if pinned:
             registry.note_move(name, pinned, signature)
-        update = {"signature": signature, "prices": spec.prices or model.prices, "forcing": _forcing(model, job)}
+        prices = spec.prices or model.prices or list_prices(signature)
+        update = {"signature": signature, "prices": prices, "forcing": _forcing(model, job)}
         models[name] = model.model_copy(update=update)
     return tuple(models[name] for name in (names if set(names) == set(models) else models))
 

@@ -15,13 +15,14 @@ from smallfirst.core.output import Output
 from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Scratch
 from smallfirst.core.spending import Spending
+from smallfirst.core.thinking import without_thinking
 from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.choice import Choice
 from smallfirst.metrics.registry import is_custom, make_metric, pick_metric
 from smallfirst.metrics.structured import Calls, answer_of, measure
 from smallfirst.recording.lookup import lookup
-from smallfirst.recording.manifest import Model, Scoring
+from smallfirst.recording.manifest import SCORING_VERSION, Model, Scoring
 from smallfirst.recording.parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
 
@@ -48,7 +49,7 @@ class _Answers:
 
     def of(self, examples: pa.Table) -> list[str | None]:
         pairs = (pair or (None, None) for pair in self._found.get(examples["key"].to_pylist()))
-        return [answer_of(Output(text, tool_calls=json.loads(calls))) if calls else text for text, calls in pairs]
+        return [answer_of(Output(text, tool_calls=json.loads(calls) if calls else None)) for text, calls in pairs]
 
 
 class _References:
@@ -63,7 +64,7 @@ class _References:
     def of(self, examples: pa.Table) -> list[References]:
         if self.answers:
             return [() if text is None else (text,) for text in self.answers.of(examples)]
-        return list(examples["references"].to_pylist())
+        return [[*map(without_thinking, several or ())] for several in examples["references"].to_pylist()]
 
     def known(self) -> Iterator[References]:
         tables = self.writer.chunks("examples", ["key", "references"], CHUNK)
@@ -86,7 +87,11 @@ def score_recording(writer: Writer, metric: str | None, means: Means, imported: 
     if metric == "choice" and not (labels and agreement_with):
         labels.update(one for several in references.known() for one in several)
     labelled = tuple(sorted(labels)) if metric == "choice" else ()
-    scoring = Scoring(metric=metric, picked=picked, labels=labelled, agreement_with=agreement_with)
+    before = writer.manifest.scoring
+    version = before.version if imported and before.metric else SCORING_VERSION  # the old qualities stay
+    scoring = Scoring(metric=metric, picked=picked, labels=labelled, agreement_with=agreement_with, version=version)
+    if before.is_outdated and not imported:
+        log.info("Scoring every output again, since the metrics have been corrected.")
     if scoring != writer.manifest.scoring or is_custom(metric):  # a user's function may have been edited
         writer.update(scoring=scoring, tables=writer.manifest.tables if imported else writer.without_qualities())
         if agreement_with:
@@ -131,5 +136,6 @@ def _score_model(writer: Writer, model: Model, references: _References, metric: 
     if off > OFF_LABEL_SHARE * total:
         log.warning(
             f"{off / total:.0%} of the outputs of {model.name} match no label, such as {first_off!r:.60}, "
-            "and count as wrong. List the labels in the prompt, or score them directly with --choices."
+            "and count as wrong. List the labels in the prompt, score them directly with --choices, or write the "
+            "references as the model does."
         )

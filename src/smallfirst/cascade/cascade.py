@@ -94,7 +94,7 @@ class Cascade:
         template = self.fitted.template
         column = template.text_column()
         rows = (item_row(f"input {number}", item, column) for number, item in enumerate(inputs, 1))
-        return chunks((to_example(row, row.where, template) for row in rows), WINDOW)
+        return chunks((to_example(row, row.where, template, as_given=True) for row in rows), WINDOW)
 
     def _prepared(self, requests: Sequence[Request]) -> tuple[list[Request], Runner]:
         """All that reads files, and so stays off the shared loop."""

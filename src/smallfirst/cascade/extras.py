@@ -16,8 +16,10 @@ from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
 from smallfirst.core.settings import LABEL_TOKENS
 from smallfirst.core.signature import Decoding, Signature
+from smallfirst.core.thinking import without_thinking
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
+from smallfirst.engines.faults import UNANSWERED
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.metrics.structured import answer_of
 
@@ -73,7 +75,7 @@ def _sample(choice: Output, request: Request, signature: Signature) -> str:
     limit = min(request.max_tokens or math.inf, signature.decoding.max_new_tokens or math.inf)
     cut_off = choice.finish_reason == "length" and limit > LABEL_TOKENS
     invalid = (request.wants_json or choice.tool_calls) and not valid_json(choice.text, choice.tool_calls)
-    return "" if choice.fault == "refusal" or cut_off or invalid else answer_of(choice) or ""
+    return "" if choice.fault in UNANSWERED or cut_off or invalid else answer_of(choice) or ""
 
 
 def sign_verifier(spec: ModelSpec, hardware: Hardware) -> Signature:
@@ -104,7 +106,7 @@ def _asked(request: Request) -> str:
 
 def verdict_in(reply: Output) -> float | None:
     """The chance that the answer is right: 1 or 0, or by the log-prob of the word where there is one."""
-    lines = (reply.text or "").rpartition("</think>")[2].strip().splitlines() or [""]
+    lines = without_thinking(reply.text or "").strip().splitlines() or [""]
     words = (
         re.match(r"(?i)\W*(?:(?:final )?(?:verdict|answer)\W+)*(yes|no)(?=\s*(?:[^\w\s]|$))", line)
         for line in (lines[-1], lines[0])

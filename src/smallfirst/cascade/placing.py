@@ -11,6 +11,7 @@ from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
+from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.spec import Config
 from smallfirst.rules.signals import StartOfNext, Verdict
 from smallfirst.students.engine import StudentEngine
@@ -32,6 +33,7 @@ def placed(stage: Stage, config: Config, hardware: Hardware) -> Stage:
     if stage.student:
         return replace(stage, prices=prices)
     signature = _signature(stage, config, hardware)
+    prices = prices or (None if stage.signature else list_prices(signature))
     if (server := signature.server) and server.api_key_env and stage.model not in config:
         log.info(f"Sending the key in {server.api_key_env} to {server.base_url or 'OpenAI'}.")
     verifier = stage.verifier

@@ -132,7 +132,8 @@ class Answering:
             case Route(stage, rows):
                 return await self._route(stage, rows)
             case Generate(stage, rows):
-                return await (self._ahead.pop(stage.model, None) or self._generate(stage, rows))
+                begun = stage.model in self._ahead
+                return await (self._ahead.pop(stage.model) if begun else self._generate(stage, rows))
             case Fetch(StartOfNext(), _, following, rows):
                 starts = await self._started(following, rows.tolist())
                 return Done(self.runner.models[following.model].costs([start.output for start in starts]))

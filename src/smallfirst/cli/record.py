@@ -13,9 +13,9 @@ from smallfirst.cli.printing import show_recording
 def record(
     data: o.Data,
     models: Annotated[
-        list[str],
+        list[str] | None,
         Option("-m", "--model", help="[ENGINE:]NAME, openai:NAME@URL or a folder. Repeat it, cheapest first."),
-    ],
+    ] = None,
     out: Annotated[
         Path | None, Option("-o", "--out", metavar="RECORDING", help="The recording's folder, unless DATA is one.")
     ] = None,
@@ -48,10 +48,10 @@ def record(
         str | None, Option(metavar="MODEL", help="Ask this model whether each answer is right.")
     ] = None,
 ) -> None:
-    """Run each model once over the data. Repeat it to finish. With a recording as DATA, add models to it."""
+    """Run each model once over the data. Repeat it to finish. A recording as DATA gains models, or new scores."""
     recording = sf.record(
         data,
-        models,
+        models or (),
         out,
         task=task,
         template=template and template.replace("\\n", "\n"),

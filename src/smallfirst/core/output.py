@@ -10,6 +10,7 @@ from smallfirst.core.request import Request
 
 ROUNDING = 1e-5  # servers report log-probs this far above zero for a certain token
 FLOOR = -100.0  # stands for a marker such as -9999, which servers give for a token that they did not measure
+OUT_OF_CREDIT = "insufficient_quota"  # the code of a 429 that no wait mends
 PER_TOKEN = ("logprobs", "tokens", "runner_up_logprobs", "entropies")
 
 
@@ -31,6 +32,11 @@ class Failure:
     @property
     def blames_input(self) -> bool:
         return self.status in (400, 413, 422)
+
+    @property
+    def blames_setup(self) -> bool:
+        """A key, an account or a name, which trying again cannot mend."""
+        return self.status in (401, 402, 403, 404) or self.code == OUT_OF_CREDIT
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +72,9 @@ class Output:
     start_seconds: float | None = None  # the part of `seconds` that produced `first_embedding`
     overlong: bool | None = None  # whether the model read only a part of the input, where it can do so
 
+    cached_tokens: int | None = None  # the part of `input_tokens` that was read from the server's cache
+    cache_write_tokens: int | None = None  # and the part that was written to it
+
     # What was paid for after the answer. Costs are in money.
     samples: Sequence[str] | None = None  # further answers to the same request
     sample_cost: float | None = None  # of each
@@ -79,6 +88,7 @@ class Output:
     # These are not stored.
     other_choices: "Sequence[Output]" = ()  # of a request for several
     failure: Failure | None = None
+    thought: bool = False  # whether the model reasoned before its answer
     timeouts: int = 0  # tries that a server may have worked on, and billed, without replying
     reply: Json | None = None  # the server's own, where the client speaks its protocol
     request: Request | None = None  # for a rule that needs it
@@ -88,7 +98,7 @@ class Output:
 def valid_json(text: str | None, tool_calls: Sequence[Any] | None) -> bool:
     """Whether the tool calls' arguments parse, or the text where there are none."""
     try:
-        arguments = [call["function"]["arguments"] for call in tool_calls or () if "function" in call]
+        arguments = [call["function"]["arguments"] or "{}" for call in tool_calls or () if "function" in call]
         for written in arguments if tool_calls else [text or ""]:
             if not isinstance(written, dict):
                 json.loads(written, parse_constant=int)  # NaN is not JSON

@@ -7,39 +7,71 @@ import numpy as np
 from pydantic import Field
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.files import Stored
+from smallfirst.core.files import UNLESS_UNSET, Stored
 from smallfirst.core.output import Output
 
 CostUnit = Literal["money", "seconds"]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Numbers = Callable[[str], Floats]  # a field of some outputs, so that a recording and a live run count in one way
 
 
-class Prices(Stored):
-    """Prices for tokens, for time, or for both."""
+class TokenPrices(Stored):
+    """Cached tokens are a part of the input, and cost as much as the rest unless they have a price."""
 
     per_million_input_tokens: Price = 0.0
     per_million_output_tokens: Price = 0.0
+    per_million_cached_tokens: Annotated[Price | None, UNLESS_UNSET] = None
+    per_million_cache_write_tokens: Annotated[Price | None, UNLESS_UNSET] = None
+
+    def of_tokens(self, used: Numbers) -> Floats:
+        read = used("input_tokens")
+        rate = self.per_million_input_tokens / 1e6
+        cost = _priced(read, rate) + _priced(used("output_tokens"), self.per_million_output_tokens / 1e6)
+        for name in ("cached_tokens", "cache_write_tokens"):
+            if (price := getattr(self, f"per_million_{name}")) is not None:
+                part = np.minimum(np.nan_to_num(used(name)), read)
+                cost = cost + part * (price / 1e6 - rate)
+                read = read - part
+        return cost
+
+
+class LongInput(Stored):
+    """The prices of a whole request that has more than `above` input tokens."""
+
+    above: Annotated[int, Field(ge=0)]
+    prices: TokenPrices
+
+
+class Prices(TokenPrices):
+    """Prices for tokens, for time, or for both."""
+
     per_hour: Price = 0.0
+    long_input: Annotated[LongInput | None, UNLESS_UNSET] = None
 
-    def of(self, input_tokens: Floats, output_tokens: Floats, seconds: Floats) -> Floats:
+    def of(self, used: Numbers) -> Floats:
         """NaN where an amount that has a price is unknown."""
-        rates = self.per_million_input_tokens / 1e6, self.per_million_output_tokens / 1e6, self.per_hour / 3600
-        priced = (used * rate for used, rate in zip((input_tokens, output_tokens, seconds), rates, strict=True) if rate)
-        return sum(priced, np.zeros_like(seconds))
+        cost = self.of_tokens(used)
+        if self.long_input:
+            cost = np.where(used("input_tokens") > self.long_input.above, self.long_input.prices.of_tokens(used), cost)
+        return cost + _priced(used("seconds"), self.per_hour / 3600) if self.per_hour else cost
 
 
-def costs_of(numbers: Callable[[str], Floats], failed: Mask, unit: CostUnit, prices: Prices | None) -> Floats:
-    """Each output's cost, or NaN where it is unknown. A failed call costs what it is known to have used.
+def _priced(amounts: Floats, rate: float) -> Floats:
+    return amounts * rate if rate else np.zeros(len(amounts))
 
-    `numbers` gives a field of the outputs, so that a recording and a live run count in one way.
-    """
-    costs = numbers("seconds" if unit == "seconds" else "cost")
+
+def costs_of(numbers: Numbers, failed: Mask, unit: CostUnit, prices: Prices | None) -> Floats:
+    """Each output's cost, or NaN where it is unknown. A failed call costs what it is known to have used."""
     any_failed = failed.any()
-    if unit == "money" and prices:
-        used = [numbers(name) for name in ("input_tokens", "output_tokens", "seconds")]
-        used = [np.where(failed, np.nan_to_num(amounts), amounts) for amounts in used] if any_failed else used
-        costs = np.where(np.isnan(costs), prices.of(*used), costs)
-    return np.where(failed, np.nan_to_num(costs), costs) if any_failed else costs
+
+    def used(name: str) -> Floats:
+        amounts = numbers(name)
+        return np.where(failed, np.nan_to_num(amounts), amounts) if any_failed else amounts
+
+    if unit == "seconds" or not prices:
+        return used("seconds" if unit == "seconds" else "cost")
+    costs = numbers("cost")
+    return np.where(np.isnan(costs), prices.of(used), costs)
 
 
 def output_costs(outputs: Sequence[Output], unit: CostUnit, prices: Prices | None) -> Floats:

@@ -1,11 +1,14 @@
 """Every setting that changes log-probs, and where a remote model is."""
 
+import re
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from smallfirst.core.files import Stored
+from smallfirst.core.files import UNLESS_UNSET, Stored
+
+AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 
 
 class Decoding(Stored):
@@ -16,15 +19,22 @@ class Decoding(Stored):
     choices: tuple[str, ...] | None = None
     language: str | None = None  # of speech; None detects it in each segment
     temperature: Literal[0] | None = 0  # None leaves it to a gateway's clients and the server
+    thinking_tokens: Annotated[int | None, UNLESS_UNSET] = None  # added to every limit, for a model that reasons
 
 
 def _address(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("it is no address. Write one such as http://localhost:8080/v1")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("it is stored, so it may hold no password or query. Name the key's variable as api_key_env")
-    return url.rstrip("/")
+    if "@" in parts.netloc or parts.fragment or not re.fullmatch(r"(api-version=[\w.-]{1,40})?", parts.query):
+        raise ValueError(
+            "it is stored, so it may hold no password or query but api-version. Name the key's variable as api_key_env"
+        )
+    # Azure's portal shows a whole route, or a bare host.
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    if path in ("", "/openai") and parts.hostname.endswith(AZURE_HOSTS):
+        path = "/openai/v1"
+    return parts._replace(path=path).geturl()
 
 
 class Server(Stored):
@@ -35,6 +45,11 @@ class Server(Stored):
     api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$", max_length=100)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=10_000)] | None = None
     timeout: Annotated[float, Field(gt=0, le=86_400)] | None = None
+
+    @property
+    def is_azure(self) -> bool:
+        parts = urlsplit(self.base_url or "")
+        return bool(parts.query) or "/openai/deployments/" in parts.path or (parts.hostname or "").endswith(AZURE_HOSTS)
 
 
 class Signature(Stored):
@@ -54,7 +69,7 @@ class Signature(Stored):
     @property
     def takes_key(self) -> bool:
         """A server that takes none is taken to be one's own, and may go without prices."""
-        return bool(self.server and (self.server.api_key_env or not self.server.base_url))
+        return bool(self.server and (self.server.api_key_env or not self.server.base_url or self.server.is_azure))
 
     def differences(self, new: Stored) -> list[str]:
         """A server may move."""

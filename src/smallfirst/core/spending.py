@@ -23,6 +23,7 @@ UNLIMITED_TOKENS = 4096  # stands for an output without a limit
 def most_tokens(request: Request, signature: Signature) -> tuple[int, int]:
     """The most that a call can read and write. No token of text is shorter than a byte."""
     limit = min(filter(None, (request.max_tokens, signature.decoding.max_new_tokens)), default=UNLIMITED_TOKENS)
+    limit += signature.decoding.thinking_tokens or 0
     if request.audio:
         heard = Path(request.audio).stat().st_size // AUDIO_BYTES_PER_TOKEN if Path(request.audio).is_file() else 0
         return heard, max(heard, limit)
@@ -37,7 +38,9 @@ def most_tokens(request: Request, signature: Signature) -> tuple[int, int]:
 def worst_cost(request: Request, signature: Signature, prices: Prices) -> float:
     """Of its tokens. Time has no bound."""
     read, written = most_tokens(request, signature)
-    return (read * prices.per_million_input_tokens + written * prices.per_million_output_tokens) / 1e6
+    rates = prices.long_input.prices if prices.long_input and read > prices.long_input.above else prices
+    reading = max(rates.per_million_input_tokens, rates.per_million_cache_write_tokens or 0)
+    return (read * reading + written * rates.per_million_output_tokens) / 1e6
 
 
 def charge_timeouts(output: Output, request: Request, signature: Signature, prices: Prices | None) -> None:

@@ -14,6 +14,7 @@ from smallfirst.core.hashing import digest
 from smallfirst.core.messages import Json
 from smallfirst.core.request import read_input
 from smallfirst.core.scratch import Scratch
+from smallfirst.data.chats import take_answer
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.source import Data, describe, folder_of, read_rows
 from smallfirst.data.task import Task
@@ -57,7 +58,9 @@ def group_of(row: Row, column: str | None) -> str | None:
 def hashed_columns(row: Row) -> dict[str, str]:
     """Enough to tell which rows share a value, without keeping data that the user did not name."""
     plain = ((name, value) for name, value in row.fields.items() if not isinstance(value, list | dict))
-    return {name: digest(as_text(value))[:16] for name, value in plain if not is_blank(value)}
+    return {
+        name: digest(as_text(value))[:16] for name, value in plain if not is_blank(value) and name not in row.repeated
+    }
 
 
 def settings_of(row: Row) -> Json:
@@ -75,26 +78,34 @@ def settings_of(row: Row) -> Json:
 
 
 def to_example(
-    row: Row, id: str, template: Template, task: Task | None = None, group: str | None = None, folder: Path = Path()
+    row: Row,
+    id: str,
+    template: Template,
+    task: Task | None = None,
+    group: str | None = None,
+    folder: Path = Path(),
+    *,
+    as_given: bool = False,
 ) -> Example:
-    """Without a task, references are not read."""
+    """Without a task, references are not read. An answer that ends a chat is not sent, unless `as_given`."""
     if row.problem:
         raise row.error(row.problem)
     row = template.extend(row)
     audio = template.audio_path(row, folder)
     rendered = None if audio else template.render(row)
     stored: Json = {"audio": audio}
+    answer = None
     if isinstance(rendered, str):
         stored["prompt"] = template.with_shots(rendered)
     elif rendered:
-        stored["messages"] = rendered
+        stored["messages"], answer = (rendered, None) if as_given else take_answer(rendered)
         stored["tools"] = structured(row, "tools", list)
         stored["response_format"] = structured(row, "response_format", dict)
     return Example(
         **read_input(stored),
         id=id,
         settings=settings_of(row) if "messages" in stored else {},
-        references=task.references(row) if task else (),
+        references=(task.references(row) or ((answer,) if answer else ())) if task else (),
         split=split_of(row.get("split")),
         group=group_of(row, group),
         columns=hashed_columns(row) if task else None,
@@ -110,8 +121,16 @@ def stream_examples(
 def stream_rows(
     data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
 ) -> Iterator[tuple[Row, Example | BadRow]]:
+    return with_examples(
+        read_rows(data, template.columns, template.text_column(), encoding), data, template, task, group
+    )
+
+
+def with_examples(
+    rows: Iterable[Row], data: Data, template: Template, task: Task | None, group: str | None
+) -> Iterator[tuple[Row, Example | BadRow]]:
     ids, folder = Ids(), folder_of(data)
-    for row in read_rows(data, template.columns, template.text_column(), encoding):
+    for row in rows:
         if task and not task.includes(row):
             continue
         id = ids.of(row)

@@ -36,12 +36,15 @@ class Row:
     where: str
     fields: Mapping[str, Any]
     problem: str | None = None
+    repeated: tuple[str, ...] = ()  # names that several columns have; the later ones are numbered
 
     def error(self, message: str) -> SmallfirstError:
         return SmallfirstError(f"{self.where}: {message}")
 
     def get(self, name: str) -> Any:
         """The value of a column, or MISSING. A dotted name reaches into nested fields."""
+        if self.repeated and plain(name) in map(plain, self.repeated):
+            raise self.error(f"two columns are named {name!r}. Rename one.")
         return _reach(self.fields, name)
 
     def has(self, name: str) -> bool:

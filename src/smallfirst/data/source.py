@@ -1,5 +1,6 @@
 """From whatever a user gives as DATA to rows."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,10 +13,12 @@ import pyarrow.parquet as pq
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.files import StrPath
 from smallfirst.core.imports import require_extra
+from smallfirst.core.progress import log
 from smallfirst.data import audio, tables, text_files
 from smallfirst.data.row import Row, Wanted
 
 PIPE = "-"
+MAX_STREAMED_ROWS = 100_000  # of each split of a hub data set, for a sample
 
 Item = StrPath | Mapping[str, Any] | list[dict[str, Any]]  # a prompt or an audio file, a row, or a chat
 Data = StrPath | Iterable[Item]
@@ -38,13 +41,18 @@ def items_of(data: Any) -> Iterable[Any]:
     return cast(Iterable[Any], data.to_dict("records") if is_frame else data)
 
 
-def read_rows(data: Data, wanted: Wanted, text_column: str, encoding: str | None = None) -> Iterator[Row]:
-    """Stream the rows of a file, a hub data set or Python values. A bare text goes into `text_column`."""
+def read_rows(
+    data: Data, wanted: Wanted, text_column: str, encoding: str | None = None, limit: int | None = None
+) -> Iterator[Row]:
+    """Stream the rows of a file, a hub data set or Python values. A bare text goes into `text_column`.
+
+    `limit` says that only a sample of that size is wanted.
+    """
     if not isinstance(data, str | os.PathLike):
         items = items_of(data)
         return (item_row(f"item {number}", item, text_column) for number, item in enumerate(items, 1))
     if isinstance(data, str) and data.startswith("hf:"):
-        return _read_hub(data)
+        return _read_hub(data, limit)
     if os.fspath(data) in (PIPE, "/dev/stdin"):
         return text_files.read_json_lines(Path("/dev/stdin"), encoding)
     if Path(data).is_dir():
@@ -97,7 +105,7 @@ def _read_parquet(path: Path) -> Iterator[Row]:
         raise SmallfirstError(f"{path} is not a whole Parquet file ({first_line(error)}). Save it again.") from None
 
 
-def _read_hub(name: str) -> Iterator[Row]:
+def _read_hub(name: str, limit: int | None) -> Iterator[Row]:
     """`hf:NAME[:CONFIG][@SPLIT]`. With no split named, `train` learns and the held-out split tests."""
     require_extra("hub", "Reading hf: data")
     import datasets
@@ -106,7 +114,7 @@ def _read_hub(name: str) -> Iterator[Row]:
     if not parts:
         raise SmallfirstError(f"Cannot read {name!r}. Write it as hf:NAME, hf:NAME:CONFIG or hf:NAME:CONFIG@SPLIT.")
     try:
-        loaded = datasets.load_dataset(parts[1], parts[2], split=parts[3])
+        loaded = datasets.load_dataset(parts[1], parts[2], split=parts[3], streaming=bool(limit))
     except Exception as error:
         raise SmallfirstError(f"Cannot load {name}: {first_line(error)}. Check hf:NAME[:CONFIG][@SPLIT].") from error
     if parts[3] or len(loaded) == 1:
@@ -117,6 +125,20 @@ def _read_hub(name: str) -> Iterator[Row]:
         if "train" not in loaded or not held_out:
             raise SmallfirstError(f"{name} has the splits {', '.join(loaded)}. Name one, as in {name}@SPLIT.")
         splits = {"train": loaded["train"], "test": loaded[held_out[0]]}  # type: ignore[dict-item]
+    most = max(limit, MAX_STREAMED_ROWS) if limit else math.inf
     for split, records in splits.items():
-        for number, record in enumerate(records, 1):
+        for number, record in enumerate(_downloaded(name, records), 1):
+            if number > most:
+                log.warning(
+                    f"--limit samples only the first {most:,} rows of {name}, which is no fair sample if they are "
+                    "sorted. To sample them all, download the data to a file."
+                )
+                break
             yield Row(f"{name}, {split or 'data'} row {number}", {**record, "split": split} if split else record)
+
+
+def _downloaded(name: str, records: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from records
+    except Exception as error:
+        raise SmallfirstError(f"Cannot read on in {name}: {first_line(error)}. Repeat the command.") from error

@@ -3,9 +3,10 @@
 import csv
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ TITLE_LINES = 3
 MAX_WORKBOOK_BYTES = 2**30
 
 T = TypeVar("T")
+Record = tuple[int, list[str] | None]  # the line that it starts on, and its cells unless their quotes do not pair up
 
 
 def read_delimited(path: Path, encoding: str | None, wanted: Wanted) -> Iterator[Row]:
@@ -38,15 +40,18 @@ def read_delimited(path: Path, encoding: str | None, wanted: Wanted) -> Iterator
     number, separator, header = _likeliest(headers)
     if len(header) == 1:
         separator = NO_SEPARATOR  # in a single column, a comma is text
-    yield from _rows(f"{path}, line", header, _records(path, encoding, separator, number), separator)
+    yield from _rows(
+        f"{path}, line", header, _records(path, encoding, separator, number, len(header)), separator, wanted
+    )
 
 
-def _records(path: Path, encoding: str | None, separator: str, skip: int) -> Iterator[tuple[int, list[str] | None]]:
-    """Each record with the line that it starts on. None stands for one whose quotes do not pair up."""
+def _records(path: Path, encoding: str | None, separator: str, skip: int, width: int) -> Iterator[Record]:
     raw: list[str] = []
 
     def remembered() -> Iterator[str]:
-        for line in islice(lines(path, encoding), skip, None):
+        for line, following in pairwise(chain(islice(lines(path, encoding), skip, None), [""])):
+            if separator == "\t" and not raw and '"' in line and _quotes_are_text(line, following, width):
+                line = "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.rstrip("\n").split("\t")) + "\n"
             raw.append(line)
             yield line
 
@@ -65,6 +70,14 @@ def _records(path: Path, encoding: str | None, separator: str, skip: int) -> Ite
                     'Put the cell in quotes, and double each quote inside it ("").'
                 ) from None
             yield number, _loosely(raw[0], separator)
+
+
+def _quotes_are_text(line: str, following: str, width: int) -> bool:
+    """Most programs write TSV without quoting. A quote is then text, though it would swallow a tab or the next row."""
+    if line.count("\t") != width - 1:
+        return False
+    cells = next(csv.reader([line], delimiter="\t", skipinitialspace=True))
+    return len(cells) < width or (cells[-1].endswith("\n") and following.count("\t") == width - 1)
 
 
 def _loosely(line: str, separator: str) -> list[str] | None:
@@ -104,7 +117,7 @@ def _read_sheet(path: Path, wanted: Wanted) -> Iterator[Row]:
                 skip, _, header = _likeliest(headers)
                 below = islice(enumerate(sheet.iter_rows(), 1), skip, None)
                 records = ((number, [_cell_text(cell) for cell in cells]) for number, cells in below)
-                yield from _rows(f"{path}, sheet {sheet.title!r}, row", header, records, None)
+                yield from _rows(f"{path}, sheet {sheet.title!r}, row", header, records, None, wanted)
                 return
     if any(_width(cells) for cells in seen):
         raise _no_header(path, seen, wanted)
@@ -149,12 +162,12 @@ def _no_header(path: Path, candidates: list[list[str]], wanted: Wanted) -> Small
 
 
 def _rows(
-    place: str, header: list[str], records: Iterable[tuple[int, list[str] | None]], separator: str | None
+    place: str, header: list[str], records: Iterable[Record], separator: str | None, wanted: Wanted
 ) -> Iterator[Row]:
-    names = [cell.strip() for cell in header]
-    named = [plain(name) for name in names if name]
-    if twice := next((name for name in named if named.count(name) > 1), None):
-        raise SmallfirstError(f"{place.rpartition(',')[0]}: two columns are named {twice!r}. Rename one.")
+    names, repeated = _numbered([cell.strip() for cell in header])
+    named = [plain(cell) for cell in header if cell.strip()]
+    if twice := next((name for name in repeated if plain(name) in map(plain, ("id", *chain(*wanted)))), None):
+        raise SmallfirstError(f"{place.rpartition(',')[0]}: two columns are named {plain(twice)!r}. Rename one.")
     for number, cells in records:
         where = f"{place} {number}"
         if cells is None:
@@ -166,4 +179,16 @@ def _rows(
             yield Row(where, {}, f"{problem} Put a text that contains {separator!r} in quotes.")
         else:
             padded = cells + [""] * (len(names) - len(cells))
-            yield Row(where, {name: cell.strip() for name, cell in zip(names, padded, strict=False) if name})
+            fields = {name: cell.strip() for name, cell in zip(names, padded, strict=False) if name}
+            yield Row(where, fields, repeated=repeated)
+
+
+def _numbered(header: list[str]) -> tuple[list[str], tuple[str, ...]]:
+    """The names, with a second `Labels` as `Labels (2)`, and the first spelling of each that repeats."""
+    first = {plain(name): name for name in reversed(header)}
+    seen = Counter[str]()
+    names = []
+    for name in header:
+        seen[plain(name)] += bool(name)
+        names.append(f"{name} ({seen[plain(name)]})" if seen[plain(name)] > 1 else name)
+    return names, tuple(first[key] for key, times in seen.items() if times > 1)

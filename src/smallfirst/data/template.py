@@ -2,35 +2,42 @@
 
 import json
 import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, tee
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import Stored
+from smallfirst.core.files import UNLESS_UNSET, Stored
 from smallfirst.core.messages import Json
+from smallfirst.core.progress import log
+from smallfirst.data.chats import as_message
 from smallfirst.data.row import MISSING, Row, Wanted, as_text, is_blank, listed
 
-_FIELD = r"\{(\w[\w .-]*)\}"
+_FIELD = r"\w[\w .-]*"
+_MAYBE_FIELD = re.compile(r"(?<!\{)\{([^{}\n\"]{1,200})\}")  # such as {Amount (£)}, or else a part of the wording
+_WORDING = re.compile(r"[:|,<\\']|^\W*$")
 _NAME_A_COLUMN = "Rename a column, or name yours with --template '{column}'."
 
 
-def _pattern(text: str) -> str:
+def _pattern(text: str, odd_fields: Sequence[str]) -> str:
+    field = rf"\{{({'|'.join([_FIELD, *map(re.escape, odd_fields)])})\}}"
     # Doubled braces are escapes only for an author who doubles them, so JSON can be pasted as it is.
-    return r"\{\{|\}\}|" + _FIELD if "{{" in text else _FIELD
+    return r"\{\{|\}\}|" + field if "{{" in text else field
 
 
-def fields_of(text: str) -> list[str]:
-    return list(dict.fromkeys(match[1] for match in re.finditer(_pattern(text), text) if match[1]))
+def fields_of(text: str, odd_fields: Sequence[str] = ()) -> list[str]:
+    return list(dict.fromkeys(match[1] for match in re.finditer(_pattern(text, odd_fields), text) if match[1]))
 
 
-def fill(text: str, row: Row) -> str:
+def fill(text: str, row: Row, odd_fields: Sequence[str] = ()) -> str:
     """One pass over `text`, so braces in a row's values are never read as fields."""
 
     def value(match: re.Match[str]) -> str:
         cure = "Add it, or mend the template: literal braces are written {{ and }}."
         return as_text(row.require(match[1], cure)) if match[1] else match[0][0]
 
-    return re.sub(_pattern(text), value, text)
+    return re.sub(_pattern(text, odd_fields), value, text)
 
 
 class Shot(Stored):
@@ -47,6 +54,11 @@ class Template(Stored):
     cut_last_word: str | None = None  # a column that is offered as {start} and {last_word}
     shots: tuple[Shot, ...] = ()
     audio: bool = False
+    odd_fields: Annotated[tuple[str, ...], UNLESS_UNSET] = ()  # columns with punctuation in their names
+
+    @property
+    def fields(self) -> list[str]:
+        return fields_of(self.text or "", self.odd_fields)
 
     @property
     def columns(self) -> Wanted:
@@ -54,18 +66,30 @@ class Template(Stored):
             return [["audio"]]
         if self.cut_last_word:
             return [[self.cut_last_word]]
-        return [fields_of(self.text)] if self.text else [["prompt"], ["messages"], ["audio"]]
+        return [self.fields] if self.text else [["prompt"], ["messages"], ["audio"], ["conversations"]]
 
     def text_column(self) -> str:
         """The column that a bare text stands for. With several to fill, the missing one is named later."""
         return self.columns[0][0] if len(self.columns[0]) == 1 else "text"
 
-    def check(self) -> "Template":
-        if self.text is not None and not fields_of(self.text):
+    def for_data(self, read: Callable[[Wanted, str], Iterator[Row]]) -> tuple["Template", Iterator[Row]]:
+        """The template with the odd names that the data's first row shows to be columns, and all the rows."""
+        odd = [name for name in dict.fromkeys(_MAYBE_FIELD.findall(self.text or "")) if name not in self.fields]
+        if self.text is not None and not self.fields and not odd:
             raise SmallfirstError(
                 f"The template {self.text!r} names no column. Write one in braces: 'Q: {{question}}'."
             )
-        return self
+        only_odd = odd and not self.fields
+        rows = read([[name] for name in odd], odd[0]) if only_odd else read(self.columns, self.text_column())
+        if not odd:
+            return self, rows
+        rows, ahead = tee(rows)
+        first = next((row for row in islice(ahead, 100) if not row.problem), Row("", {}))
+        columns = [name for name in odd if first.has(name)] or odd[: bool(only_odd)]
+        for name in odd:
+            if name not in columns and not _WORDING.search(name):
+                log.warning(f"{{{name}}} is sent as it stands, since it names no column. {listed(first.fields)}")
+        return self.model_copy(update={"odd_fields": tuple(columns)}), rows
 
     def extend(self, row: Row) -> Row:
         """The row with the columns that this template derives."""
@@ -88,14 +112,15 @@ class Template(Stored):
     def render(self, row: Row) -> str | list[Json]:
         """A prompt or chat messages, without the shots."""
         if self.text:
-            prompt = fill(self.text, row)
-            if all(is_blank(row.get(name)) for name in fields_of(self.text)):
-                raise row.error(f"{' and '.join(map(repr, fields_of(self.text)))} is empty. Fill or remove the row.")
+            prompt = fill(self.text, row, self.odd_fields)
+            if all(is_blank(row.get(name)) for name in self.fields):
+                raise row.error(f"{' and '.join(map(repr, self.fields))} is empty. Fill or remove the row.")
             return prompt
         if not is_blank(row.get("prompt")):
             return as_text(row.get("prompt"))
-        if not is_blank(row.get("messages")):
-            return checked_messages(row, structured(row, "messages", list))
+        for column in ("messages", "conversations"):
+            if not is_blank(row.get(column)):
+                return checked_messages(row, [*map(as_message, structured(row, column, list))])
         if any(name.casefold() in ("prompt", "messages") for name in row.fields):
             raise row.error("the prompt is empty. Fill or remove the row.")
         raise row.error(f"there is no column 'prompt', 'messages' or 'audio'. {listed(row.fields)} {_NAME_A_COLUMN}")
@@ -104,8 +129,8 @@ class Template(Stored):
         """A bare text as a prompt. One that already has the template's wording or its shots does not get them twice."""
         shots = self.with_shots("")
         text = text.removeprefix(shots)
-        if self.text and not self.cut_last_word and len(fields_of(self.text)) == 1:
-            parts = fill(self.text, Row("", {self.text_column(): "\0"})).split("\0")
+        if self.text and not self.cut_last_word and len(self.fields) == 1:
+            parts = fill(self.text, Row("", {self.text_column(): "\0"}), self.odd_fields).split("\0")
             if not (text.startswith(parts[0]) and text.endswith(parts[-1])):
                 text = text.join(parts)
         return shots + text

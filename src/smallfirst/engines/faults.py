@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from smallfirst.core.output import Failure, Output
+from smallfirst.core.output import OUT_OF_CREDIT, Failure, Output
 from smallfirst.core.progress import log
 
 # Why a student cannot answer.
@@ -17,6 +17,8 @@ FAULTS = {
     'extra = { reasoning_effort = "none" } in models.toml, if at all',
     "invalid": "gives values that are no log-probs. In vLLM, set --logprobs-mode raw_logprobs",
     "speculative": "gives 0.0 for tokens that it never measured. Switch off speculative decoding (the draft model)",
+    "zeros": "gives 0.0 for every log-prob, so it does not measure them. Switch them on in the server",
+    "thinking": "reaches the limit on tokens before it has finished thinking. Raise thinking_tokens in models.toml",
     "reasoning": "mixes reasoning tokens into its log-probs. Switch thinking off, on the server or with extra in "
     "models.toml",
     "marker": "gives a marker such as -9999 in place of a log-prob. Decode at temperature 0, so that each token is "
@@ -30,8 +32,8 @@ CUT_OFF = "reaches the limit on tokens. Raise the limit, if that is common"
 # The faults of a failed request, where the input was not to blame.
 SERVER_DOWN = "server"
 TIMEOUT = "timeout"
-UNANSWERED = ("refusal", RARE, NOVEL, OTHER_TASK)  # whatever the rule says
-OF_THE_SERVER = ("missing", "refused", "invalid", "speculative", "reasoning", "marker")  # and not of one input
+UNANSWERED = ("refusal", "thinking", RARE, NOVEL, OTHER_TASK)  # whatever the rule says
+OF_THE_SERVER = ("missing", "refused", "invalid", "speculative", "zeros", "reasoning", "marker")  # and not of one input
 
 
 def failed_output(model: str, failure: Failure, timed_out: bool = False) -> Output:
@@ -44,6 +46,10 @@ def cure_for(failure: Failure, timed_out: bool) -> str:
         return "Check the server, or raise its timeout."
     if failure.status in (401, 403):
         return "Check its key: models.toml names the variable as api_key_env."
+    if failure.status == 402 or failure.code == OUT_OF_CREDIT:
+        return "Its account is out of credit. Add some."
+    if failure.status == 404:
+        return "Check the model's name, which may have been retired, and the address, which usually ends in /v1."
     if failure.status == 429:
         return "Check your quota, or lower its concurrency in models.toml."
     if failure.blames_input:

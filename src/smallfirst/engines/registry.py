@@ -149,4 +149,5 @@ def loaded(signature: Signature, hardware: Hardware) -> Iterator[Engine]:
         yield engine
     finally:
         vars(engine).clear()
-        gc.collect()
+        if not signature.server:
+            gc.collect()

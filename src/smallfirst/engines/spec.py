@@ -32,6 +32,7 @@ class ModelSpec(Server):
     prices: Prices | None = None
     ray: Pool = Pool()
     extra: dict[str, JsonValue] = {}
+    thinking_tokens: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     completions: bool | None = None
     logprobs: bool | None = None  # whether to ask a server for them; by default all but the last model are asked
 

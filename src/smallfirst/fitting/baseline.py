@@ -12,13 +12,14 @@ MAX_CUT_OFF = 0.05
 SHORT_ANSWER_TOKENS = 24  # the limit of the tasks that ask for a phrase, where a longer reply is mostly a loop
 MAX_FAILED = 0.10
 MAX_SELF_DISAGREEMENT = 0.02
+MIN_CREDITED = 0.01  # the share of rows with any quality
 ROUNDING = 1e-3  # of a metric that compares embeddings
 
 
 def require_real_baseline(replay: Replay, target: Target) -> None:
     """A limit on cost promises nothing, so it only gets a warning."""
     cut_off = _cut_off(replay, SHORT_ANSWER_TOKENS)
-    for problem in filter(None, (cut_off, _failed(replay), _disagrees_with_itself(replay))):
+    for problem in filter(None, (cut_off, _failed(replay), _disagrees_with_itself(replay), _never_right(replay))):
         if target.confidence:
             raise SmallfirstError(f"Nothing can be promised. {problem}")
         log.warning(problem)
@@ -65,6 +66,18 @@ def _disagrees_with_itself(replay: Replay) -> str | None:
     return (
         f"Under the metric{f' {metric}' if metric else ''}, {replay.models[-1].name} does not agree with itself on "
         f"{share:.0%} of the rows, so agreement with it means little. Choose a --metric that suits its answers."
+    )
+
+
+def _never_right(replay: Replay) -> str | None:
+    share = np.mean(replay.quality[-1] > 0)
+    if share >= MIN_CREDITED or replay.measures_agreement_with_last:
+        return None
+    answer = next(filter(None, replay.outputs[-1].values("text")), None)
+    return (
+        f"{replay.models[-1].name} scores 0 on {1 - share:.0%} of the rows, so any model would keep its quality. "
+        + (f"It gives answers such as {answer!r:.60}. " if answer else "")
+        + "Write the references as it answers, name the labels in the prompt, or choose another --metric."
     )
 
 

@@ -26,7 +26,7 @@ from smallfirst.gateway.meters import Meters
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.registry import make_metric
 from smallfirst.metrics.structured import answer_of
-from smallfirst.recording.manifest import Scoring
+from smallfirst.recording.manifest import SCORING_VERSION, Scoring
 from smallfirst.recording.parts import SCHEMAS, example_row, outputs_table
 from smallfirst.recording.writer import Writer, new_model
 
@@ -157,7 +157,8 @@ class Capture:
                 asked = [examples[row] for row in answered]
                 cases = rows["case"].take(answered)
                 tables[model.quality] = qualities(self._metric_named(name), cases, asked, texts, references)
-        scoring = Scoring(metric=name, picked=not self._named, agreement_with=models[-1].name)
+        version = writer.manifest.scoring.version if before else SCORING_VERSION
+        scoring = Scoring(metric=name, picked=not self._named, agreement_with=models[-1].name, version=version)
         writer.append_all(tables, traffic=dict(traffic), scoring=scoring)
         doubled = before < PICK_UNTIL and self._rows.bit_length() > before.bit_length()
         if not self._named and answered and (doubled or not name):

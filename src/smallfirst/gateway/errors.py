@@ -2,6 +2,7 @@
 
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Failure, Output
+from smallfirst.engines.faults import cure_for
 
 KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -25,6 +26,14 @@ class Refusal(Exception):
         failure = output.failure or Failure("cannot take this input", 400, output.error or "")
         if failure.blames_input:
             return cls(400, failure.detail or f"{model} {failure.reason}.", failure.code, failure.param)
+        if failure.blames_setup:
+            # Not the upstream's own status, which a client would take to be about its key or its route.
+            message = (
+                f"{model} {failure.reason}. This is for the gateway's operator to mend: {cure_for(failure, False)}"
+            )
+            refusal = cls(502, message, "upstream_misconfigured")
+            refusal.headers["x-should-retry"] = "false"
+            return refusal
         if failure.status == 429:
             return cls(
                 429, f"{model} is over its rate limit or quota.", "upstream_rate_limit", wait=failure.retry_after

@@ -4,6 +4,7 @@ from typing import Any
 
 from smallfirst.core.messages import Json
 from smallfirst.core.when import moment_of
+from smallfirst.data.chats import as_message
 from smallfirst.data.row import Row
 from smallfirst.logs.call import UNANSWERED, Call, Skipped
 from smallfirst.logs.shapes import answer_in, chat_messages, decoded, object_in, request_of
@@ -34,5 +35,4 @@ def read(row: Row) -> Call:
 
 
 def _turns(row: Row) -> list[Json]:
-    turns = decoded(row.first("messages", "conversations"))
-    return [{"role": turn["from"], "content": turn["value"]} if "from" in turn else turn for turn in turns]
+    return [*map(as_message, decoded(row.first("messages", "conversations")))]

@@ -7,6 +7,7 @@ from smallfirst.core import settings
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
+from smallfirst.data.chats import ROLES
 from smallfirst.data.row import as_number
 from smallfirst.data.text_files import too_deep
 from smallfirst.logs.call import FAILED, HIDDEN_HISTORY, MAX_NUMBER, NO_TEXT, UNANSWERED, Skipped, keyword, whole_amount
@@ -14,7 +15,6 @@ from smallfirst.protocols.openai import responses_api
 from smallfirst.protocols.openai.replies import output_of
 from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, read_request
 
-ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "gpt": "assistant"}
 FINISH_REASONS = {
     **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("max_tokens", "max_output_tokens"), "length"),
@@ -176,7 +176,8 @@ def answer_in(logged: Any, request: Request | None, finish_reason: Any = None) -
             message["content"] = "".join(part.get("text") or "" for part in message["content"])
         choice["message"] = choice["message"] | message
     wants_json = bool(request and request.wants_json)
-    usage = {name: whole_amount(value) for name, value in object_in(reply.get("usage")).items()}
+    usage = object_in(reply.get("usage"))
+    usage = {name: value if isinstance(value, dict) else whole_amount(value) for name, value in usage.items()}
     return output_of({"choices": [choice], "usage": usage}, bool(choice.get("logprobs")), wants_json)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
@@ -11,7 +12,7 @@ from smallfirst.data.examples import BadRow, Ids, to_example
 from smallfirst.data.row import Row, as_text, is_blank, plain
 from smallfirst.data.source import Data, folder_of, read_rows
 from smallfirst.data.task import Task
-from smallfirst.data.template import Template, fields_of
+from smallfirst.data.template import Template
 from smallfirst.logs.call import UNANSWERED, add_usage
 from smallfirst.logs.entry import Entry, Skips
 
@@ -31,7 +32,7 @@ def answer_columns(answer: str | Sequence[str] | Mapping[str, str]) -> dict[str,
     return columns
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
     """With one column of answers, the columns `model`, `cost`, `input_tokens` and `output_tokens` describe them."""
 
@@ -41,17 +42,22 @@ class Table:
     group: str | None
     reads_costs: bool  # False where the user gave them, since a table's `cost` may be that of something else
 
-    def __post_init__(self) -> None:
+    def _rows(self, source: Data, encoding: str | None) -> Iterator[Row]:
+        read = partial(read_rows, source, encoding=encoding)
+        if self.template.odd_fields:
+            return read(self.template.columns, self.template.text_column())
+        self.template, rows = self.template.for_data(read)
         for column in self.answers.values():
             if self._is_input(column):
                 raise SmallfirstError(f"{column!r} is both an --answer and part of the input. Take it out of one.")
+        return rows
 
     def entries(self, sources: Sequence[Data], encoding: str | None, skips: Skips) -> Iterator[Entry | BadRow]:
         ids = Ids()
         has_costs = False
         unread_time = None
         for source in sources:
-            for row in read_rows(source, self.template.columns, self.template.text_column(), encoding):
+            for row in self._rows(source, encoding):
                 id = ids.of(row)
                 try:
                     example = to_example(row, id, self.template, self.task, self.group, folder_of(source))
@@ -75,7 +81,7 @@ class Table:
             log.info("The column 'cost' is taken as the cost of each answer. If it is not, give --cost MODEL=X.")
 
     def _is_input(self, column: str) -> bool:
-        inputs = fields_of(self.template.text) if self.template.text else ("prompt", "messages")
+        inputs = self.template.fields if self.template.text else ("prompt", "messages")
         return plain(column) in map(plain, inputs)
 
     def _outputs(self, row: Row) -> dict[str, Output]:

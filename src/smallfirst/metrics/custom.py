@@ -11,6 +11,8 @@ from smallfirst.metrics.base import Metric, References
 class Custom(Metric):
     """Calls `function(text, references)`. Its range is 0 to 1, or its attribute `range = (worst, best)`."""
 
+    rewards_equality = False  # the function may judge by something else, such as whether code runs
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.function = import_named(path)

@@ -16,9 +16,11 @@ from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Account, Spending
+from smallfirst.core.thinking import without_thinking
 from smallfirst.engines import registry
 from smallfirst.engines.asking import within_budget
 from smallfirst.engines.base import Engine, Hardware, Needs
+from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
 
@@ -41,15 +43,16 @@ class Judge(Metric):
 
     def __init__(self, name: str, device: str | None, config: Config, spending: Spending | None) -> None:
         if not name:
-            raise SmallfirstError("Name the judge, as in --metric judge:openai:gpt-4o.")
+            raise SmallfirstError("Name the judge, as in --metric judge:openai:gpt-6-sol.")
         self.name = name
         self.hardware = Hardware(device)
         self.spec = registry.find_spec(name, config)
         remote = self.spec.engine == registry.REMOTE
         decoding = Decoding(max_new_tokens=MAX_NEW_TOKENS) if remote else Decoding(choices=("A", "B", "tie"))
         self.signature = registry.sign(self.spec, decoding, self.hardware)
-        self.account = Account(spending or Spending(), name, self.signature, self.spec.prices)
-        if self.account.spending.limit is not None and self.signature.takes_key and not self.spec.prices:
+        prices = self.spec.prices or list_prices(self.signature)
+        self.account = Account(spending or Spending(), name, self.signature, prices)
+        if self.account.spending.limit is not None and self.signature.takes_key and not prices:
             raise SmallfirstError(f"--max-spend needs the prices of the judge {name}. Give them in models.toml.")
         self._pairs = self._swayed = 0
         self._warned: set[str] = set()
@@ -122,7 +125,7 @@ def _both_orders(request: str, text: str, reference: str) -> tuple[str, ...]:
 
 def _lead(text: str) -> int | None:
     """The verdict, where the reply's last or first line is nothing else. Prose is too easily read backwards."""
-    lines = text.rpartition("</think>")[2].strip().splitlines() or [""]
+    lines = without_thinking(text).strip().splitlines() or [""]
     for line in (lines[-1], lines[0]):
         if match := re.fullmatch(r"(?i)\W*(?:(?:final )?(?:verdict|answer)\W+)*(a|b|tie)(?: is better)?\W*", line):
             return VERDICTS[match[1].casefold()]

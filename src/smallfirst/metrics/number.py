@@ -1,10 +1,12 @@
-"""`number`: whether the last number in an output is the reference's."""
+"""`number`: whether an output's final number is the reference's."""
 
 import re
 from fractions import Fraction
 
 from smallfirst.metrics.base import PairMetric
-from smallfirst.metrics.words import plain_digits, words
+from smallfirst.metrics.latex import typed
+from smallfirst.metrics.marks import CUE, boxed, own_part
+from smallfirst.metrics.words import words
 
 NUMBER = re.compile(
     r"""(?P<minus>(?<![\w)])[-−][$€£]?)?
@@ -14,14 +16,16 @@ NUMBER = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
+_HASHES = re.compile(r"#### ?(\W{0,2}\d[\d,./]{0,40}(?<!\.)(?: ?[a-z%]{1,20})?)\.? {0,9}$", re.MULTILINE)  # no heading
+_LEAD = re.compile(r"(?:[\s*_$€£(]|about|approximately){0,12}")
+_CALCULATION = re.compile(r"[\d\s+\-−*/×x÷().,$€£%]{0,200}=")
+_SYMBOLIC = re.compile(r"\\[a-z]|\^|\d[a-z]?\s?[+*]\s?\w")
+CUES_TRIED = 8
+LINE = 400  # characters after a cue
 
 
-def last_number(text: str) -> Fraction | None:
+def _value(match: re.Match[str]) -> Fraction:
     """A comma before exactly three digits separates thousands. Any other is a decimal comma."""
-    matches = list(NUMBER.finditer(plain_digits(text)))
-    if not matches:
-        return None
-    match = matches[-1]
     if match["commas"]:
         value = Fraction(match["commas"].replace(",", ""))
     else:
@@ -29,7 +33,54 @@ def last_number(text: str) -> Fraction | None:
     return -value if match["minus"] else value
 
 
+def _numbers(text: str) -> list[re.Match[str]]:
+    """Digits that end a word, as in m2 or CO2, count only where there are no others."""
+    matches = list(NUMBER.finditer(text))
+    before = (text[max(match.start() - 1, 0) : match.start()] for match in matches)
+    apart = [
+        match for match, letter in zip(matches, before, strict=True) if not (letter.isascii() and letter.isalpha())
+    ]
+    return apart or matches
+
+
+def _after_cue(text: str) -> re.Match[str] | None:
+    """ "Answer:" may also open the working, so only a number right after it is marked, or a lone sum's result."""
+    for cue in reversed(list(CUE.finditer(text))[-CUES_TRIED:]):
+        lead = _LEAD.match(text, cue.end())
+        start = lead.end() if lead else cue.end()
+        line = text[start : start + LINE].partition("\n")[0]
+        if calculation := _CALCULATION.match(line):
+            results = _numbers(line[calculation.end() :])
+            if len(results) == 1 and "=" not in text[start + len(line) :]:
+                return results[0]
+        elif number := NUMBER.match(line):
+            return None if "=" in line and not line[number.end() :].lstrip("*$ ").startswith((".", "(")) else number
+        elif text[: cue.start()].casefold().endswith("final ") and (numbers := _numbers(line)):
+            return numbers[-1]
+    return None
+
+
+def final_number(text: str) -> Fraction | str | None:
+    """The marked number, or else the last. An expression that is no plain number stays a text."""
+    text = own_part(text)
+    if box := boxed(text):
+        inside = typed(box).rpartition("=")[2]
+        numbers = _numbers(inside)
+        return _value(numbers[0]) if len(numbers) == 1 and not _SYMBOLIC.search(inside) else _bare(inside)
+    text = typed(text)
+    if _SYMBOLIC.search(text) and len(text.split()) == 1 and "=" not in text:
+        return _bare(text)
+    if hashes := _HASHES.findall(text):
+        text = hashes[-1]
+    match = _after_cue(text) or next(reversed(_numbers(text)), None)
+    return _value(match) if match else None
+
+
+def _bare(expression: str) -> str:
+    return re.sub(r"[\s{}$]", "", expression).replace("dfrac", "frac").casefold()
+
+
 class Number(PairMetric):
     def pair(self, text: str, reference: str) -> float:
-        expected = last_number(reference)
-        return float(words(text) == words(reference) if expected is None else last_number(text) == expected)
+        expected = final_number(reference)
+        return float(words(text) == words(reference) if expected is None else final_number(text) == expected)

@@ -13,7 +13,7 @@ from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.custom import Custom
 from smallfirst.metrics.number import NUMBER
 from smallfirst.metrics.structured import parsed
-from smallfirst.metrics.words import plain_digits
+from smallfirst.metrics.words import plain_digits, split
 
 # Name: (module, class, extra). `judge` and each metric with an extra take an argument, as `name:ARGUMENT`.
 METRICS: dict[str, tuple[str, str, str | None]] = {
@@ -29,6 +29,7 @@ METRICS: dict[str, tuple[str, str, str | None]] = {
     "judge": ("judge", "Judge", None),
 }
 MAX_LABELS = 30
+MAX_CLASS_NUMBERS = 6
 
 
 def is_custom(name: str) -> bool:
@@ -65,14 +66,28 @@ def pick_metric(references: Sequence[References]) -> tuple[str, str]:
     """A metric that suits these references, and the reason."""
     first = [several[0].strip() for several in references]
     distinct = len({text.casefold() for text in first})
+    if _are_class_numbers(first):
+        return "choice", f"the references are {distinct} numbered labels"
     # A leading zero marks a code, which 7 does not match.
     if all(NUMBER.fullmatch(plain_digits(text)) and not re.match(r"0\d", text) for text in first):
         return "number", "every reference is a number"
     if all(isinstance(parsed(text), dict | list) for text in first):
         return "json", "every reference is JSON"
-    length = statistics.median(max(len(text.split()), len(text) // 10) for text in first)
+    length = statistics.median(map(_length, first))
     if distinct <= min(MAX_LABELS, len(first) / 3) and length <= 8:
         return "choice", f"the references are {distinct} labels"
     if length <= 3:
         return "exact", "the references are short answers"
     return ("f1", "the references are phrases") if length <= 7 else ("chrf", "the references are sentences")
+
+
+def _are_class_numbers(references: Sequence[str]) -> bool:
+    """Such as 0 and 1, or 1 to 5 stars. Under `number`, "1 out of 5" would be 5, and a word would pass unnoticed."""
+    distinct = {text.removesuffix(".0") for text in references}
+    few = len(distinct) <= min(MAX_CLASS_NUMBERS, len(references) / 3)
+    return few and all(re.fullmatch(r"-1|[0-9]", text) for text in distinct)
+
+
+def _length(text: str) -> float:
+    """In words, of which one takes about two characters where there are no spaces."""
+    return max(len(text.split()), len(split(text)) / 2, len(text) // 10)

@@ -1,4 +1,4 @@
-"""`json`, and tool calls as JSON."""
+"""`json`, tool calls as JSON, and what holds under every metric."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from typing import Any
 
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
+from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.base import Metric, PairMetric, References
 
 _FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -44,24 +45,36 @@ class Calls(str):
 def measure(
     metric: Metric, inputs: Sequence[Request] | None, texts: Sequence[str], references: Sequence[References]
 ) -> list[float]:
-    """The metric's values. A tool call that is nearly the reference's is still wrong, so those are held to `json`."""
-    pairs = list(zip(texts, references, strict=True))
-    called = {
-        row: metric.best if Json().score([text], [several]) == [1] else metric.worst
-        for row, (text, several) in enumerate(pairs)
-        if isinstance(text, Calls) or isinstance(several[0], Calls)
-    }
-    rows = [row for row in range(len(pairs)) if row not in called]
+    """The metric's values for the answers in `texts`. Everything that scores comes through here."""
+    texts = [_answer_in(text) for text in texts]
+    references = [[_answer_in(reference) for reference in several] for several in references]
+    values = [_settled(metric, text, several) for text, several in zip(texts, references, strict=True)]
+    rows = [row for row, value in enumerate(values) if value is None]
     requests = [inputs[row].as_text() if inputs else "" for row in rows]
-    measured = metric.given(requests, [texts[row] for row in rows], [references[row] for row in rows]) if rows else []
-    values = called | dict(zip(rows, measured, strict=True))
-    return [values[row] for row in range(len(pairs))]
+    measured = iter(rows and metric.given(requests, [texts[row] for row in rows], [references[row] for row in rows]))
+    return [next(measured) if value is None else value for value in values]
+
+
+def _answer_in(text: str) -> str:
+    return text if isinstance(text, Calls) else without_thinking(text)
+
+
+def _settled(metric: Metric, text: str, references: References) -> float | None:
+    """A tool call that is nearly the reference's is still wrong, so those are held to `json`."""
+    if isinstance(text, Calls) or isinstance(references[0], Calls):
+        return metric.best if Json().score([text], [references]) == [1] else metric.worst
+    if not metric.rewards_equality:
+        return None
+    text = text.strip()
+    is_equal = any(text == reference.strip() for reference in references)
+    is_json = text.startswith(("{", "[", "```"))
+    return metric.best if is_equal or (is_json and Json().score([text], [references]) == [1]) else None
 
 
 def answer_of(output: Output) -> str | None:
-    """What a metric scores: the text, or the tool calls as `[{"name": ..., "arguments": {...}}]`."""
+    """What a metric scores: the text after any thinking, or tool calls as `[{"name": ..., "arguments": {...}}]`."""
     if not output.tool_calls:
-        return output.text
+        return output.text and without_thinking(output.text)
     return Calls(json.dumps([_call(call) for call in output.tool_calls], ensure_ascii=False))
 
 

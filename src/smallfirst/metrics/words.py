@@ -11,6 +11,18 @@ ARTICLES = {"a", "an", "the"}
 _MARK = re.compile(r"(?P<kept>(?<!\w)[-.](?=\d)|(?<=\d)(?:[./:]|,(?!\d{3}\b))(?=\d)|(?<=\w)[+#]+)|[^\w\s]|_")
 
 
+# Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces.
+UNSPACED = (
+    r"\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\U00020000-\U000323af"
+)
+_TOKEN = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+
+
+def split(text: str) -> list[str]:
+    """Words, and single characters of the scripts that have no spaces."""
+    return text.split() if text.isascii() else _TOKEN.findall(text)
+
+
 def _unmarked(match: re.Match[str]) -> str:
     mark = match[0]
     return mark if match["kept"] or not (mark.isascii() or unicodedata.category(mark).startswith("P")) else ""
@@ -24,8 +36,8 @@ def plain_digits(text: str) -> str:
 def words(text: str) -> list[str]:
     """Lower case, without punctuation or articles, unless that would leave nothing."""
     folded = plain_digits(text).casefold()
-    found = _MARK.sub(_unmarked, folded).split() or folded.split()
-    return [word for word in found if word not in ARTICLES] or found
+    every = split(_MARK.sub(_unmarked, folded)) or folded.split()
+    return [word for word in every if word not in ARTICLES] or every
 
 
 class Exact(PairMetric):

@@ -56,6 +56,8 @@ class Exchanged(BaseModel):
     cost: Amount | None = None
     input_tokens: Count | None = None
     output_tokens: Count | None = None
+    cached_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
     seconds: Amount | None = None
     finish_reason: str | None = None
     tool_calls: list[Any] | None = None

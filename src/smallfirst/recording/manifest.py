@@ -12,6 +12,7 @@ from smallfirst.data.template import Template
 
 MANIFEST = "manifest.json"
 VERSION = 2  # format 1 lacks some columns, which read as empty
+SCORING_VERSION = 2  # rises whenever a built-in metric is corrected
 
 # An edited manifest cannot point outside its folder.
 TableName = Annotated[str, Field(pattern=r"^[a-z]+(/\w[\w.-]*)?$")]
@@ -68,6 +69,11 @@ class Scoring(Stored):
     picked: bool = False  # from the references, and so picked again when they change
     labels: tuple[str, ...] = ()
     agreement_with: str | None = None  # the model whose outputs stand in for references
+    version: int = 1
+
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self.metric) and self.version < SCORING_VERSION
 
 
 class Manifest(Stored):

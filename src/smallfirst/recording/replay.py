@@ -163,8 +163,12 @@ class Replay:
     def start_cost(self, model: int) -> Floats:
         """The part of a model's cost that Post-Hoc-Embed-1+2 pays whether or not it defers."""
         outputs, prices = self.outputs[model], self.models[model].prices
-        read, seconds = (np.nan_to_num(outputs.numbers(name)) for name in ("input_tokens", "start_seconds"))
-        return prices.of(read, np.zeros(len(self)), seconds) if self.unit == "money" and prices else seconds
+        fields = {"seconds": "start_seconds"}
+
+        def used(name: str) -> Floats:
+            return np.nan_to_num(outputs.numbers(fields.get(name, name))) * (name != "output_tokens")
+
+        return prices.of(used) if self.unit == "money" and prices else used("seconds")
 
     def with_routing(self, scores: Floats, seconds: Floats) -> "Replay":
         return replace(self, routing=np.stack([scores, seconds]))
@@ -214,6 +218,11 @@ def load_replay(
 
 def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, group: str | None) -> Replay:
     path = reader.path
+    if reader.manifest.scoring.is_outdated:
+        log.warning(
+            f"{path} was scored before the metrics were corrected for thinking, marked answers and other scripts. "
+            f"To score it again, which runs no model: smallfirst record {path}"
+        )
     if names and len(set(names)) < len(names):
         raise SmallfirstError("A model is named twice. Name each once, cheapest first.")
     models = [reader.model(name) for name in names] if names else _scored_models(reader)

@@ -26,13 +26,13 @@ def fit_words(requests: Sequence[Request], unexplained: Floats) -> WordWeights |
     rows, hashes = _entries(requests, _remembered_hashes)
     known, columns, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     residual = unexplained - unexplained.mean()
-    sums = np.bincount(columns, residual[rows], minlength=len(known))
+    sums = _totals(columns, residual[rows], len(known))
     varies = counts <= MAX_SHARE * len(requests)
     best = None
     most_evidence = NEEDED_EVIDENCE
     for noise in residual.std() * np.array(NOISE_LEVELS):
         without_row = _effects(sums[columns] - residual[rows], counts[columns] - 1, noise) * varies[columns]
-        predicted = np.bincount(rows, without_row, minlength=len(requests))
+        predicted = _totals(rows, without_row, len(requests))
         predicted = predicted - predicted.mean()
         products = predicted * residual
         if products.sum() > most_evidence * np.linalg.norm(products):
@@ -45,7 +45,11 @@ def fit_words(requests: Sequence[Request], unexplained: Floats) -> WordWeights |
 def gain_from_words(requests: Sequence[Request], known: Ints, weights: Floats) -> Floats:
     rows, hashes = _entries(requests, _hashes)
     present = np.isin(hashes, known)
-    return np.bincount(rows[present], weights[np.searchsorted(known, hashes[present])], minlength=len(requests))
+    return _totals(rows[present], weights[np.searchsorted(known, hashes[present])], len(requests))
+
+
+def _totals(places: Ints, values: Floats, size: int) -> Floats:
+    return np.bincount(places, values, minlength=size).astype(np.float64)
 
 
 def _effects(sums: Floats, counts: Ints, noise: float) -> Floats:

@@ -13,6 +13,7 @@ from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import unknown
 from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
+from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.number import NUMBER
 from smallfirst.metrics.registry import make_metric, pick_metric
@@ -35,7 +36,8 @@ class Likeness:
         """The recording's own metric, or else one that suits the answers."""
         if scoring.metric in CHEAP:
             return cls(scoring.metric, scoring.labels)
-        answers = [[text] for text in outputs.take(np.arange(min(len(outputs), PICKED_FROM))).values("text") if text]
+        texts = outputs.take(np.arange(min(len(outputs), PICKED_FROM))).values("text")
+        answers = [[answer] for text in texts if (answer := without_thinking(text or ""))]
         if answers and np.mean([bool(NUMBER.fullmatch(text.strip())) for [text] in answers]) >= MOSTLY:
             return cls("number")  # unlike references, a few answers carry a unit or are refusals
         picked = pick_metric(answers)[0] if answers else "exact"
@@ -75,4 +77,4 @@ def answers_of(outputs: Outputs) -> list[str]:
 def _answer(text: str | None, calls: str | None, error: str | None) -> str:
     if error is not None:
         return ""
-    return (answer_of(Output(text, tool_calls=json.loads(calls))) if calls else text) or ""
+    return answer_of(Output(text, tool_calls=json.loads(calls) if calls else None)) or ""

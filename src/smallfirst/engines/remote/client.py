@@ -4,11 +4,14 @@ import asyncio
 import concurrent.futures
 import json
 import os
+import ssl
 from collections import Counter
 from collections.abc import AsyncGenerator
+from contextlib import AbstractContextManager
+from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import openai
@@ -18,17 +21,18 @@ from smallfirst.core.messages import Json
 from smallfirst.core.output import Failure
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Server, Signature
+from smallfirst.core.signature import AZURE_HOSTS, Server, Signature
 from smallfirst.engines.remote.failures import Failed, cap_reply, failing, refusal
+from smallfirst.protocols.openai.dialects import straightened
 from smallfirst.protocols.openai.replies import Malformed
-from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, route_of, write_request
+from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, REASONING, route_of, write_request
 
 OPENAI_HOST = "api.openai.com"
 DEFAULT_TIMEOUT = 600.0
 IDLE_SECONDS = 2  # under the 5 s after which most servers close a connection
 REFUSALS = 3  # of a field that the server has never taken, before it is no longer sent
 SDK_REPORTS = "X-Stainless"  # headers that describe this machine
-DROPPABLE = ("logprobs", "temperature", "stream_options")
+DROPPABLE = ("logprobs", "temperature", "top_p", "stream_options")
 
 
 class Client:
@@ -42,22 +46,30 @@ class Client:
         # A redirect would carry the prompt to an address that nobody named.
         self._http = openai.DefaultAioHttpClient(
             follow_redirects=False,
+            verify=_trusted(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
             limits=httpx2.Limits(max_connections=2**16, keepalive_expiry=IDLE_SECONDS),
             timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
             event_hooks={"response": [cap_reply]},
         )
+        address, _, query = (server.base_url or "").partition("?")
         self._sdk = openai.AsyncOpenAI(
             api_key=self._key or "none",
-            base_url=server.base_url,
+            base_url=address or None,
+            default_query=dict(parse_qsl(query)),
+            default_headers={"api-key": self._key} if self._key and server.is_azure else None,
             timeout=self._http.timeout,
             max_retries=0,
             http_client=self._http,
         )
+        if server.base_url and self._sdk.base_url.host != OPENAI_HOST:
+            self._sdk.organization = self._sdk.project = None  # which the SDK took from the environment
         headers = self._sdk.default_headers | self._sdk.auth_headers
         headers = {name: value for name, value in headers.items() if not name.startswith(SDK_REPORTS)}
         self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
         self._headers["accept-encoding"] = self._http.headers["accept-encoding"]
-        self._urls = {route: self._sdk.base_url.join(route[1:]) for route in (CHAT, COMPLETIONS)}
+        self._urls = {
+            route: self._sdk.base_url.join(route[1:] + (query and f"?{query}")) for route in (CHAT, COMPLETIONS)
+        }
         # Ollama knows only the first name of the limit, and OpenAI's reasoning models only the second.
         self._left_out = {LIMITS[0]} if self._sdk.base_url.host == OPENAI_HOST else set()
         self._taken: set[str] = set()
@@ -84,7 +96,11 @@ class Client:
         response, body = await self._send(request, logprobs, limited, stream=False)
         with failing(self._key):
             is_text = request.audio and body.get("response_format") in ("text", "srt", "vtt")
-            return {"text": response.text} if is_text else response.json(), "logprobs" in body or "include" in body
+            reply = {"text": response.text} if is_text else straightened(response.json())
+            return reply, "logprobs" in body or "include" in body
+
+    def failing(self) -> AbstractContextManager[None]:
+        return failing(self._key)
 
     async def chunks(self, request: Request, limited: bool) -> AsyncGenerator[Json, None]:
         chunks, _ = await self._send(request, False, limited, stream=True)
@@ -123,7 +139,7 @@ class Client:
 
     def _remember(self, refused: set[str]) -> None:
         """Log-probs are asked for every time, since without them every output would defer."""
-        for name in refused - self._taken - {"logprobs"}:
+        for name in refused - self._taken - {"logprobs", REASONING}:
             self._refusals[name] += 1
             if name == "temperature" and self._refusals[name] == 1:
                 log.warning(f"{self._signature.model} refuses a temperature, so it runs at its own.")
@@ -149,19 +165,27 @@ class Client:
         return await self._sdk.post(route, cast_to=object if stream else httpx2.Response, body=body, **options)
 
 
+@cache
+def _trusted(*_places: str | None) -> ssl.SSLContext:
+    """Reading the certificates takes a tenth of a second, and a command makes several clients."""
+    return httpx2.create_ssl_context()
+
+
 def _named_in(failure: Failure, request: Request) -> set[str]:
     """Which of the fields that we add a refusal is about. It may quote the input, which could name one by chance."""
     said = f"{failure.param} {failure.detail}".casefold().replace("log probs", "logprobs")
     names = {name for name in DROPPABLE if name in said}
     names |= {LIMITS[0]} if all(word in said for word in (*LIMITS, "supported")) else set()
+    names |= {REASONING} if "reasoning" in said and "tools" in said and request.tools else set()
     quoted = {name for name in names if name in request.as_text().casefold() and name != failure.param}
     return names - quoted if failure.status in (400, 422) else set()
 
 
 def api_key(model: str, server: Server) -> str | None:
-    """OpenAI's key goes only to the SDK's own address. Any other server gets the key that was named for it, or none."""
+    """OpenAI's key goes only to the SDK's own address. Any but Azure's gets the key named for it, or none."""
     host = urlsplit(server.base_url or os.environ.get("OPENAI_BASE_URL") or f"//{OPENAI_HOST}").hostname
     name = server.api_key_env or ("OPENAI_API_KEY" if not server.base_url or host == OPENAI_HOST else None)
+    name = name or ("AZURE_OPENAI_API_KEY" if (host or "").endswith(AZURE_HOSTS) else None)
     key = os.environ.get(name or "", "").strip()
     if not key and (server.api_key_env or host == OPENAI_HOST):
         raise SmallfirstError(f"{model} needs a key, and the environment variable {name} is empty. Set it.")

@@ -17,8 +17,9 @@ from smallfirst.engines.faults import failed_output
 from smallfirst.engines.remote.client import Client, api_key
 from smallfirst.engines.remote.failures import TIMED_OUT, Failed, failing
 from smallfirst.engines.spec import ModelSpec
-from smallfirst.protocols.openai.replies import Gathered, output_of
+from smallfirst.protocols.openai.replies import output_of
 from smallfirst.protocols.openai.requests import route_of, wants_logprobs
+from smallfirst.protocols.openai.streams import Gathered
 
 FIRST_PAUSE = 0.5  # seconds, which double
 LONGEST_PAUSE = 120  # a request that is asked to wait longer fails
@@ -42,7 +43,7 @@ class RemoteEngine(AsyncEngine):
             revision=spec.revision or "",
             engine="openai",
             precision="the server's",
-            decoding=decoding,
+            decoding=decoding.model_copy(update={"thinking_tokens": spec.thinking_tokens or decoding.thinking_tokens}),
             end_token="the server's",
             server=server,
         )
@@ -98,7 +99,7 @@ class RemoteEngine(AsyncEngine):
         gathered = Gathered()
         async with aclosing(self._client.chunks(request, limited)) as chunks:
             async for chunk in chunks:
-                with failing(None):
+                with self._client.failing():
                     delta = gathered.add(chunk, as_it_came)
                 if delta:
                     await stream(delta)

@@ -1,6 +1,7 @@
 """The ways in which one try at a server fails, and whether another is worth making."""
 
 import email.utils
+import json
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,8 @@ import httpx2
 import openai
 
 from smallfirst.core.errors import first_line
-from smallfirst.core.output import Failure
+from smallfirst.core.output import OUT_OF_CREDIT, Failure
+from smallfirst.protocols.openai.dialects import ErrorReply
 
 MAX_REPLY_BYTES = 64 * 2**20
 TIMED_OUT = "timed out"
@@ -49,13 +51,15 @@ def failing(key: str | None) -> Iterator[None]:
     """Turn whatever the SDK raises into `Failed`, without the `key`."""
     try:
         yield
-    except (openai.APIError, httpx2.HTTPError, OSError, ValueError, RecursionError, _TooLarge) as error:
+    except (openai.APIError, httpx2.HTTPError, OSError, ValueError, RecursionError, _TooLarge, ErrorReply) as error:
         raise _failed(error, key) from None
 
 
 def _failed(error: Exception, key: str | None) -> Failed:
     if isinstance(error, _TooLarge) or isinstance(error.__cause__, _TooLarge):
         return Failed(Failure(f"gave a reply of over {MAX_REPLY_BYTES // 2**20} MiB"))
+    if isinstance(error, ErrorReply):
+        return refusal(httpx2.Response(error.status, content=json.dumps({"error": error.error})), key)
     if isinstance(error, openai.APIStatusError):
         return refusal(error.response, key)
     if isinstance(error, openai.APITimeoutError | httpx2.TimeoutException | TimeoutError):
@@ -64,7 +68,7 @@ def _failed(error: Exception, key: str | None) -> Failed:
     if isinstance(error, openai.APIConnectionError | httpx2.HTTPError):
         return Failed(Failure("cannot be reached, or broke the connection", reached=False), passing=True)
     if isinstance(error, openai.APIError):
-        return Failed(Failure("failed within its stream", detail=_safe(error.message, key)))
+        return _failed(ErrorReply(error.body or error.message), key)
     if isinstance(error, OSError):
         return Failed(Failure("cannot be sent the input", 400, first_line(error)))
     return Failed(Failure("gave a reply that is not in OpenAI's shape"))
@@ -77,17 +81,18 @@ def refusal(response: httpx2.Response, key: str | None) -> Failed:
     said: Any = response.text
     with suppress(ValueError, RecursionError):
         said = response.json()
+    said = said[0] if isinstance(said, list) and said else said  # as Gemini writes it
     said = said.get("error", said) if isinstance(said, dict) else said
     body = said if isinstance(said, dict) else {}
     # A refusal of a key may quote it.
     detail = "" if status in (401, 403) else _safe(body.get("message") or said or "", key)
     code, param = (None if body.get(name) is None else str(body[name]) for name in ("code", "param"))
-    reached = status not in (401, 403, 429)
+    reached = status not in (401, 402, 403, 404, 429)
     failure = Failure(f"answered HTTP {status}", status, detail, code, param, headers.get("retry-after"), reached)
     passing = {"true": True, "false": False}.get(
         headers.get("x-should-retry", ""), status in (408, 409, 429) or status >= 500
     )
-    return Failed(failure, passing, _asked_wait(headers))
+    return Failed(failure, passing and code != OUT_OF_CREDIT, _asked_wait(headers))
 
 
 def _asked_wait(headers: httpx2.Headers) -> float | None:

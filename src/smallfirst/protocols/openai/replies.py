@@ -1,10 +1,10 @@
 """From a server's reply to an output. A signal that is broken is named as a fault, and never passed on."""
 
-from dataclasses import replace
 from typing import Any
 
 from smallfirst.core.messages import Json
-from smallfirst.core.output import FLOOR, ROUNDING, Delta, Output, valid_json
+from smallfirst.core.output import FLOOR, ROUNDING, Output, valid_json
+from smallfirst.core.thinking import without_thinking
 
 Entry = tuple[str, Any, list[tuple[str, Any]]]  # a token, its log-prob, and the likeliest tokens with theirs
 
@@ -20,19 +20,20 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
     try:
         choice = reply["choices"][0] if "choices" in reply else {**reply, "finish_reason": "stop"}
         message = choice["message"] if "message" in choice else {"content": choice["text"]}
-        usage = reply.get("usage") or {}
         output = Output(
             text=_text(message.get("content") or message.get("refusal") or ""),
             tool_calls=[{**call} for call in message.get("tool_calls") or ()] or None,
             finish_reason=_text(choice.get("finish_reason") or "") or None,
-            input_tokens=_count(usage.get("prompt_tokens", usage.get("input_tokens"))),
-            output_tokens=_count(usage.get("completion_tokens", usage.get("output_tokens"))),
         )
+        _add_usage(output, reply.get("usage") or {})
+        output.thought |= bool(_thought_in(message)) or without_thinking(output.text or "") != output.text
     except (LookupError, TypeError, AttributeError):
         raise Malformed from None
     output.other_choices = [output_of({"choices": [other]}, False) for other in reply.get("choices", ())[1:]]
     if message.get("refusal") or output.finish_reason == "content_filter":
         output.fault = "refusal"
+    elif output.thought and output.finish_reason == "length" and not without_thinking(output.text or "").strip():
+        output.fault = "thinking"
     elif (wants_json or output.tool_calls) and not valid_json(output.text, output.tool_calls):
         output.fault = "json"
     elif logprobs:
@@ -41,6 +42,26 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
         except (LookupError, TypeError, AttributeError, ValueError):
             output.fault = "invalid"
     return output
+
+
+def _add_usage(output: Output, usage: Json) -> None:
+    """Cached tokens are a part of the input's, and thinking is a part of the output's, as they are billed."""
+    read = _count(usage.get("prompt_tokens", usage.get("input_tokens")))
+    written = _count(usage.get("completion_tokens", usage.get("output_tokens")))
+    # Gemini shows its thinking only in the total.
+    billed = None if read is None or not (total := _count(usage.get("total_tokens"))) else total - read
+    hidden = written is not None and billed is not None and billed > written
+    output.input_tokens = read
+    output.output_tokens = billed if hidden else written
+    of_input = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    of_output = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
+    output.cached_tokens = _count(of_input.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")) or None
+    output.cache_write_tokens = _count(of_input.get("cache_write_tokens")) or None
+    output.thought = hidden or bool(_count(of_output.get("reasoning_tokens")))
+
+
+def _thought_in(message: Json) -> str:
+    return str(message.get("reasoning_content") or message.get("reasoning") or "").strip()
 
 
 def _text(value: Any) -> str:
@@ -73,6 +94,8 @@ def _add_signals(output: Output, entries: list[Entry], message: Json) -> str | N
         return "missing"
     if not all(value <= ROUNDING and not isinstance(value, bool) for value in values):
         return "invalid"
+    if any(entry[1] == 0 and _two_certain(entry) for entry in entries):
+        return "zeros"
     if _speculative(entries):
         return "speculative"
     if _has_reasoning(written.strip(), output, message):
@@ -97,6 +120,10 @@ def _runner_up(entry: Entry) -> float | None:
     return max(others, default=None)
 
 
+def _two_certain(entry: Entry) -> bool:
+    return sum(value == 0 for _, value in entry[2]) > 1
+
+
 def _speculative(entries: list[Entry]) -> bool:
     """A true 0.0 comes with its alternatives. A drafted token has none."""
     bare = [value == 0 and not top for _, value, top in entries[1:]]
@@ -109,47 +136,7 @@ def _has_reasoning(written: str, output: Output, message: Json) -> bool:
     text = (output.text or "").strip()
     if "</think>" in written and "</think>" not in text:
         return True
-    thought = str(message.get("reasoning_content") or message.get("reasoning") or "").strip()
+    thought = _thought_in(message)
     if thought and thought[:40] in written and thought[:40] not in text:
         return True
     return bool(text) and written.endswith(text) and len(written) > len(text) + (0 if thought else 20)
-
-
-class Gathered:
-    """The first choice of a server's stream, put together for the recording and the cost."""
-
-    def __init__(self) -> None:
-        self.finish_reason: str | None = None
-        self._texts: dict[str, list[str]] = {"content": [], "refusal": []}
-        self._calls: dict[Any, Json] = {}
-        self._usage: Json | None = None
-
-    def add(self, chunk: Json, as_it_came: bool) -> Delta | None:
-        """What to pass on, if anything."""
-        text = ""
-        try:
-            self._usage = {**(chunk.get("usage") or {})} or self._usage
-            for choice in (choice for choice in chunk.get("choices") or () if not choice.get("index")):
-                change = choice.get("delta") or {}
-                text += change.get("content") or change.get("refusal") or choice.get("text") or ""
-                self._texts["refusal" if change.get("refusal") else "content"].append(text)
-                self.finish_reason = choice.get("finish_reason") or self.finish_reason
-                for part in change.get("tool_calls") or ():
-                    self._add_to_call(part)
-        except (AttributeError, TypeError):
-            raise Malformed from None
-        original = {key: value for key, value in chunk.items() if key != "usage"} if as_it_came else None
-        return Delta(text, self.finish_reason, original) if chunk.get("choices") else None
-
-    def _add_to_call(self, part: Json) -> None:
-        call = self._calls.setdefault(
-            part.get("index"), {"type": "function", "function": {"name": "", "arguments": ""}}
-        )
-        call |= {"id": part["id"]} if part.get("id") else {}
-        for key in call["function"]:
-            call["function"][key] += (part.get("function") or {}).get(key) or ""
-
-    def output(self) -> Output:
-        message = {key: "".join(texts) for key, texts in self._texts.items()} | {"tool_calls": [*self._calls.values()]}
-        reply = {"choices": [{"message": message, "finish_reason": self.finish_reason}], "usage": self._usage}
-        return replace(output_of(reply, logprobs=False), reply=reply)

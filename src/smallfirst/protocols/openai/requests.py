@@ -15,6 +15,8 @@ TRANSCRIPTIONS: Route = "/audio/transcriptions"
 LIMITS = ("max_tokens", "max_completion_tokens")
 ADDRESSING = ("model", "api_base", "base_url", "api_key")  # a proxy upstream would follow these
 STREAMING = ("stream", "stream_options")
+SAMPLING = {"temperature", "top_p"}  # which reasoning models refuse
+REASONING = "reasoning"  # which some refuse beside tools
 TOP_LOGPROBS = 2
 
 
@@ -108,17 +110,17 @@ def write_request(
     decoding = signature.decoding
     defaults = {"temperature": decoding.temperature, "language": decoding.language if request.audio else None}
     body: Json = {name: value for name, value in defaults.items() if value is not None and name not in refused}
-    body |= (
-        signature.extra
-        | _fields(request, route, refused)
-        | _input(request, signature, route)
-        | {"model": signature.model}
-    )
-    limited = limited and bool(decoding.max_new_tokens)
-    if not request.audio and (limited or (request.max_tokens and not request.original)):
-        limits = [decoding.max_new_tokens * limited, *(body.pop(name) for name in LIMITS if name in body)]
+    asked = _fields(request, route)
+    if limited or not request.original:  # otherwise a client's request goes on as it came
+        asked = {name: value for name, value in asked.items() if name not in refused & SAMPLING}
+        body |= {"reasoning_effort": "none"} if REASONING in refused else {}
+    limits: list[Any] = [fields[name] for fields in (asked, signature.extra) for name in LIMITS if name in fields]
+    body |= asked | signature.extra | _input(request, signature, route) | {"model": signature.model}
+    limits += [decoding.max_new_tokens] * limited
+    if any(limits) and not request.audio and (limited or not request.original):
         renamed = route == CHAT and LIMITS[0] in refused
-        body[LIMITS[1] if renamed else LIMITS[0]] = min(filter(None, limits))
+        body = {name: value for name, value in body.items() if name not in LIMITS}
+        body[LIMITS[1] if renamed else LIMITS[0]] = min(filter(None, limits)) + (decoding.thinking_tokens or 0)
     if logprobs and "logprobs" not in refused:
         body |= _asking_for_logprobs(body, route)
     if stream:
@@ -128,9 +130,9 @@ def write_request(
     return body
 
 
-def _fields(request: Request, route: Route, refused: set[str]) -> Json:
+def _fields(request: Request, route: Route) -> Json:
     if not request.original:
-        return {name: value for name, value in request.settings.items() if name != "temperature" or name not in refused}
+        return dict(request.settings)
     if request.original.protocol == route:
         return request.original.fields
     # A prompt that is sent as a chat, where the field has another type.
