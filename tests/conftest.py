@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 
@@ -19,6 +20,7 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the workers end together."""
     items.sort(key=lambda item: item.path.stem not in SLOWEST)
+    gc.freeze()  # unloading a model collects garbage, which would walk all that has been imported
 
 
 @pytest.fixture

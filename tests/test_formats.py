@@ -13,6 +13,7 @@ FORMATS = sorted((Path(__file__).parent / "formats").iterdir())
 CASCADES = [path.parent for folder in FORMATS for path in sorted(folder.rglob("expected.json"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", CASCADES, ids=lambda folder: folder.name)
 def test_a_stored_recording_and_cascade_give_what_they_gave(folder, tmp_path):
     expected = json.loads((folder / "expected.json").read_text())

@@ -19,6 +19,7 @@ def test_importing_does_no_work():
     assert all(callable(getattr(sf, name)) for name in sf.__all__)
 
 
+@pytest.mark.slow
 def test_replaying_needs_no_extra_and_gives_the_same_result(tmp_path):
     recording = sf.import_(write_lines(tmp_path / "in.jsonl", simulated(600)), tmp_path / "r").path
     for command in (["compare", recording, "--runs", "1"], ["fit", recording, "-o", tmp_path / "c", "--json"]):

@@ -36,6 +36,7 @@ def test_every_field_survives_a_round_trip(tmp_path):
     assert read_lines(tmp_path / "out.jsonl") == [FULL, twin]
 
 
+@pytest.mark.slow
 def test_an_export_without_inputs_gives_the_same_numbers(tmp_path):
     lines = [
         {**line, "prompt": f"secret {number % 150}", "references": ["secret"]}

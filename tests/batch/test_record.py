@@ -23,6 +23,7 @@ def exported(folder):
     return read_lines(folder.with_suffix(".jsonl"))
 
 
+@pytest.mark.slow
 def test_each_input_runs_once_with_one_model_in_memory(tmp_path, fake):
     rows = [*sums(300), {"id": "again", "prompt": "0 + 7", "reference": "8"}]
     fake.loaded = 0
@@ -123,6 +124,7 @@ def test_new_references_or_another_metric_rescore_without_running(tmp_path, fake
     assert len(fake.calls) == 20
 
 
+@pytest.mark.slow
 def test_without_references_results_say_agreement(tmp_path):
     prompts = [row["prompt"] for row in sums(400)]
     assert sf.compare(sf.record(prompts, MODELS, tmp_path / "r"), rules=["chow-sum"]).models["fake:large"].quality == 1

@@ -18,6 +18,7 @@ def cascade(tmp_path, fake):
     return tmp_path / "c"
 
 
+@pytest.mark.slow
 def test_run_and_check_defer_the_same_and_only_those_reach_the_large_model(tmp_path, cascade, fake):
     rows = sums(700, start=1000)
     summary = sf.run(cascade, rows, tmp_path / "out.jsonl")
@@ -31,6 +32,7 @@ def test_run_and_check_defer_the_same_and_only_those_reach_the_large_model(tmp_p
     assert checked.cost == pytest.approx(summary.cost / 700)
 
 
+@pytest.mark.slow
 def test_run_resumes_after_a_half_written_line(tmp_path, cascade, fake):
     out, rows = tmp_path / "out.jsonl", sums(500)
     sf.run(cascade, rows, tmp_path / "whole.jsonl")
@@ -45,6 +47,7 @@ def test_run_resumes_after_a_half_written_line(tmp_path, cascade, fake):
     assert out.read_bytes() == (tmp_path / "whole.jsonl").read_bytes()
 
 
+@pytest.mark.slow
 def test_run_never_mixes_in_another_input_cascade_or_file(tmp_path, cascade):
     out = tmp_path / "out.jsonl"
     sf.run(cascade, sums(5), out)
@@ -59,6 +62,7 @@ def test_run_never_mixes_in_another_input_cascade_or_file(tmp_path, cascade):
     assert (out.read_bytes(), read_lines(data)) == (before, sums(5))
 
 
+@pytest.mark.slow
 def test_a_bad_row_is_that_rows_error(tmp_path, cascade):
     (tmp_path / "in.jsonl").write_text('{"prompt": "1 + 1"}\n{oops\n{"prompt": "refuse"}\n{"prompt": "large only 3"}\n')
     result = cli("run", cascade, tmp_path / "in.jsonl", "-o", tmp_path / "out.jsonl")
@@ -80,6 +84,7 @@ def test_a_cascade_carries_its_template_and_shots(tmp_path, fake):
     assert fake.calls[-1] == ("small", f"{shot}\n\nQ: 100 + 1\nA:")
 
 
+@pytest.mark.slow
 def test_imported_models_run_where_models_toml_says(tmp_path, fake):
     sf.export(sf.record(sums(300), MODELS, tmp_path / "r"), tmp_path / "e.jsonl")
     lines = [
@@ -93,6 +98,7 @@ def test_imported_models_run_where_models_toml_says(tmp_path, fake):
     assert sf.Cascade.load(tmp_path / "c", config=tmp_path / "m.toml")("large only 1 + 1").text == "2"
 
 
+@pytest.mark.slow
 def test_check_refuses_another_signature(tmp_path, cascade):
     with pytest.raises(sf.SmallfirstError, match="precision was 'exact' and is now 'int8'"):
         sf.check(cascade, sf.record(sums(5), MODELS, tmp_path / "r", precision="int8"))
@@ -142,6 +148,7 @@ def test_run_and_check_agree_on_real_models(tmp_path, rule, precision):
         assert large.cost_share * checked.cost * 60 > deferred_seconds * 1.0001
 
 
+@pytest.mark.slow
 def test_a_mended_row_is_the_only_one_run_again(tmp_path, cascade, fake):
     rows, out = sums(200), tmp_path / "out.jsonl"
     assert sf.run(cascade, [*rows[:7], {"prompt": ""}, *rows[8:150]], out).errors == 1
@@ -164,6 +171,7 @@ def test_run_and_check_price_the_large_models_start_alike(tmp_path):
     assert sf.run(cascade, rows, tmp_path / "out.jsonl").cost / 45 == pytest.approx(sf.check(cascade, recording).cost)
 
 
+@pytest.mark.slow
 def test_equal_inputs_are_answered_and_paid_once(cascade, fake):
     loaded = sf.Cascade.load(cascade)
     fake.calls.clear()

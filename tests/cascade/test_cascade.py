@@ -29,6 +29,7 @@ def saved(server, tmp_path_factory):
     return sums_cascade(tmp_path_factory.mktemp("cascade"), server.url, rule="chow-sum")
 
 
+@pytest.mark.slow
 def test_threads_that_share_a_cascade_do_not_take_turns(server, saved):
     cascade = sf.Cascade.load(saved)
     server.most_active = 0
@@ -153,6 +154,7 @@ def test_a_signal_that_an_engine_never_gives_is_named_before_any_call(server, tm
     assert "needs entropies, and the openai engine gives none" in caplog.text
 
 
+@pytest.mark.slow
 def test_run_stops_where_the_server_no_longer_gives_the_signal(saved, tmp_path):
     data = write_lines(tmp_path / "in.jsonl", [{"prompt": f"{n} small:null"} for n in range(1500)])
     result = cli("run", saved, data, "-o", tmp_path / "out.jsonl")

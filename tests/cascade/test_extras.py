@@ -47,6 +47,7 @@ def recorded(server, tmp_path_factory):
     return folder / "r"
 
 
+@pytest.mark.slow
 def test_samples_come_in_one_call_whose_input_is_paid_once(recorded, server):
     assert sum(body.get("n") == 5 for body in server.asked("small")) == 200
     output = next(iter(load_replay(recorded).outputs[0]))
@@ -157,6 +158,7 @@ def test_auto_buys_a_verifier_that_repays_its_cost_and_it_passes_the_parity_test
     assert all(given.cost > (1100 if given.deferred else 100) * 13 / 1e6 for given in answers)
 
 
+@pytest.mark.slow
 def test_auto_leaves_a_signal_that_costs_more_than_it_saves(tmp_path):
     random = np.random.default_rng(0)
 

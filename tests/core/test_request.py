@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -46,6 +47,7 @@ def format_1_hash(stored):
     return hashlib.sha256(json.dumps([stored], sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:32]
 
 
+@pytest.mark.slow
 @settings(max_examples=400, derandomize=True, deadline=None)
 @given(inputs)
 def test_any_input_comes_back_whole_under_its_old_hash(stored):

@@ -21,6 +21,7 @@ def unit(vector):
     return (vector / vector.norm()).detach().numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model_type", "pooling"), [("bert", "mean"), ("bert", "cls"), ("xlm-roberta", "mean")])
 def test_vectors_match_transformers(model_type, pooling):
     folder = tiny_encoder(model_type, pooling)
@@ -76,6 +77,7 @@ def test_a_hub_encoders_graph_is_kept_where_that_is_possible(tmp_path, monkeypat
     np.testing.assert_array_equal(SentenceEncoder(files).encode(TEXTS).vectors, expected)
 
 
+@pytest.mark.slow
 def test_encoding_needs_no_torch():
     code = (
         "import sys; sys.modules.update(torch=None, transformers=None);"

@@ -6,6 +6,7 @@ import smallfirst as sf
 from tests.support.helpers import cli, imported, simulated
 
 
+@pytest.mark.slow
 def test_json_matches_an_independent_computation(tmp_path):
     lines = simulated(400)
     result = cli("compare", imported(tmp_path, lines).path, "--json", "--runs", "2").json
@@ -75,6 +76,7 @@ def test_there_is_no_gap_where_the_large_model_is_no_better(tmp_path):
     assert [rules["chow-sum"][key] for key in ("apgr", "cpt50", "cpt80")] == [None] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [1, 2, 11])
 def test_very_few_rows_give_a_table_and_a_verdict(tmp_path, rows):
     recording = imported(tmp_path, simulated(rows))

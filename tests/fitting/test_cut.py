@@ -85,6 +85,7 @@ def test_a_group_is_one_draw(tmp_path):
     assert not learning & tested
 
 
+@pytest.mark.slow
 def test_fit_says_how_many_test_rows_repeat_and_distinct_drops_them(tmp_path):
     lines = copied(simulated(30), 30) + simulated(10, seed=1)
     recording = imported(tmp_path, lines)

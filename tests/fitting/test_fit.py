@@ -10,6 +10,7 @@ from tests.support.populations import with_middle
 from tests.support.resampling import fitted_on_draws, resampled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["chow-sum", "auto"])
 @pytest.mark.parametrize(
     ("kind", "verdict", "models"),
@@ -29,6 +30,7 @@ def test_the_four_verdicts(tmp_path, kind, verdict, models, rule):
     assert f"Verdict: {verdict}" in str(sf.Cascade.load(tmp_path / "c"))
 
 
+@pytest.mark.slow
 def test_about_as_many_rows_as_it_asks_for_would_do(tmp_path):
     needed = sf.fit(imported(tmp_path, simulated(40)), rule="chow-sum").to_dict()["rows_needed"]
     assert 40 < needed < 1000
@@ -38,6 +40,7 @@ def test_about_as_many_rows_as_it_asks_for_would_do(tmp_path):
     assert verdicts.count("cascade") >= 6
 
 
+@pytest.mark.slow
 def test_a_better_small_model_keeps_even_the_whole_quality(tmp_path):
     assert sf.fit(imported(tmp_path, simulated(900, large=0.5)), keep=1, rule="chow-sum").verdict == "single-model"
 
@@ -62,6 +65,7 @@ def test_check_counts_the_small_model_on_deferred_rows(tmp_path):
     assert "no independent check" in checked.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["chow-sum", "auto", "random"])
 @pytest.mark.parametrize(("target", "key", "limit"), [("defer", "deferral_rate", 0.3), ("budget", "cost", 0.5)])
 def test_limits_are_met_even_where_scores_tie(tmp_path, rule, target, key, limit):
@@ -124,6 +128,7 @@ class Worst:
 """
 
 
+@pytest.mark.slow
 def test_a_users_rule_is_compared_fitted_and_loaded_only_when_named(tmp_path, monkeypatch):
     (tmp_path / "own_rules.py").write_text(OWN_RULE)
     monkeypatch.chdir(tmp_path)
@@ -178,6 +183,7 @@ def test_mistakes_get_status_2(tmp_path, arguments, message):
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "rule"), [(300, "chow-sum"), (300, "auto")])
 def test_the_alternatives_are_what_fit_finds_for_those_targets(tmp_path, rows, rule):
     recording = imported(tmp_path, simulated(rows))

@@ -90,6 +90,7 @@ def clips(rows):
     return lines
 
 
+@pytest.mark.slow
 def test_under_wer_the_promise_is_about_the_corpus(tmp_path):
     lines = clips(1500)
     recording = imported(tmp_path, lines)

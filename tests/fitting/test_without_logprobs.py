@@ -52,6 +52,7 @@ def test_agreement_is_the_mean_over_earlier_stages_under_the_metric():
     assert Agreement(Likeness("number")).score(seen).tolist() == [1, 0.5, 0, 0.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rule", "logprobs"), [("agreement", False), ("auto", False), ("auto", True)])
 def test_a_second_opinion_decides_live_as_in_check(tmp_path, fake, monkeypatch, rule, logprobs):
     recording = imported(tmp_path, lines(600, logprobs=logprobs), metric="number")
@@ -116,6 +117,7 @@ def tickets(rows, seed):
         yield {"id": str(number), "prompt": prompt, "outputs": outputs}
 
 
+@pytest.mark.slow
 def test_auto_reads_the_words_of_the_input_and_decides_live_as_in_check(tmp_path, fake, monkeypatch):
     sf.fit(imported(tmp_path, list(tickets(900, 0)))).save(tmp_path / "c")
     assert "refund" not in (tmp_path / "c" / "cascade.json").read_text()

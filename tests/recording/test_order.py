@@ -29,6 +29,7 @@ def stopped_after(inputs, rows, folder, monkeypatch, **options):
     return load_replay(sf.record(rows, ["fake:small", "fake:large"], folder / "r", **options))
 
 
+@pytest.mark.slow
 def test_copies_beyond_the_stop_are_not_counted(tmp_path, fake, monkeypatch):
     frequent = [{"id": f"f{copy}", "prompt": "1000000 + 7", "reference": "1000007"} for copy in range(400)]
     replay = stopped_after(300, sums(1600) + frequent, tmp_path, monkeypatch)

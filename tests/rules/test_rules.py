@@ -142,6 +142,7 @@ def test_the_label_is_large_right_and_small_wrong():
     assert np.corrcoef(graded.targets, large - small / 2)[0, 1] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_learns_with_the_papers_shapes(monkeypatch):
     monkeypatch.setattr(paper_recipe, "EPOCHS", 10)
     monkeypatch.setattr(paper_recipe, "LEARNING_RATE", 1e-3)

@@ -34,11 +34,13 @@ def deferred_ids(cascade):
     return [row["id"] for row, answer in zip(sums(200), cascade.batch(sums(200)), strict=True) if answer.deferred]
 
 
+@pytest.mark.slow
 def test_a_rule_reads_the_request_and_never_its_references(recording):
     cascade = sf.fit(recording, models=["fake:small", "fake:large"], defer=0.5, rule=f"{__name__}:ShortInputs")
     assert deferred_ids(cascade) == sf.check(cascade, recording).deferred == [f"s{n}" for n in range(100, 200)]
 
 
+@pytest.mark.slow
 def test_a_rule_reads_the_outputs_of_the_stages_before(recording, fake):
     cascade = sf.fit(recording, models=["fake:small", "fake:large"], defer=0.5, rule="chow-sum")
     small, large = cascade.fitted.stages

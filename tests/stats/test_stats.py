@@ -135,6 +135,7 @@ def test_ridge_is_scikit_learns_at_the_most_likely_penalty(shape):
     np.testing.assert_allclose([*ours.weights, ours.intercept], [*theirs.coef_, theirs.intercept_], atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mean", [0.5, 0.97])
 def test_the_confidence_sequence_holds_however_often_it_is_read(mean):
     random, misses, widths = np.random.default_rng(0), 0, []

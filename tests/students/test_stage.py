@@ -71,6 +71,7 @@ def cascade(folder):
     return sf.Cascade.load(folder / "c", config=folder / "models.toml")
 
 
+@pytest.mark.slow
 def test_a_log_of_one_model_gives_a_student_that_saves_most_of_the_bill(cascade, tmp_path):
     fitted = cascade.to_dict()
     assert ([stage["model"] for stage in fitted["stages"]], fitted["verdict"]) == (["student", "large"], "cascade")
@@ -126,6 +127,7 @@ def test_a_gateways_audits_leave_the_student_out_so_that_a_new_one_can_be_traine
     assert (recording.models, len(recording)) == (["large"], 1)
 
 
+@pytest.mark.slow
 def test_a_date_and_a_name_in_the_system_prompt_are_not_read(tmp_path, server, caplog):
     def dated(number):
         name = ["Ann Lee", "Bo Chen"][number % 2]
@@ -139,6 +141,7 @@ def test_a_date_and_a_name_in_the_system_prompt_are_not_read(tmp_path, server, c
     assert "after the latest of those system prompts" in caplog.text
 
 
+@pytest.mark.slow
 def test_tool_calls_and_json_whose_values_repeat_are_learned(tmp_path, server):
     def called(topic):
         arguments = json.dumps({"team": topic, "urgent": False})
@@ -184,6 +187,7 @@ def test_where_the_metric_is_unknown_only_certain_answers_get_credit(tmp_path):
     assert 0.9 * expected.large_quality < expected.quality <= expected.large_quality < 0.75
 
 
+@pytest.mark.slow
 def test_a_student_is_never_the_last_stage(tmp_path):
     recording = table(tmp_path, tickets(400, muddled=0))
     for target in ({"keep": 0.5}, {"budget": 0.1}):
@@ -201,6 +205,7 @@ def test_open_text_is_named_with_what_else_to_try(tmp_path):
     assert (result.status, "open text" in result.err, "-m MODEL" in result.err) == (2, True, True)
 
 
+@pytest.mark.slow
 def test_with_several_models_a_student_is_only_hinted_at_until_it_is_asked_for(tmp_path):
     random = np.random.default_rng(0)
     lines = []

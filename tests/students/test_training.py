@@ -51,6 +51,7 @@ def trained(request):
     return train_student(*tickets(800, noise=0.3), encoder=encoder)
 
 
+@pytest.mark.slow
 def test_out_of_fold_predictions_are_like_those_on_unseen_rows(trained):
     texts, answers = tickets(2000, seed=1, noise=0.3)
     unseen = trained.student.predict(texts)
@@ -148,6 +149,7 @@ def test_without_the_hub_only_auto_falls_back_on_ngrams(monkeypatch, caplog):
             train_student(*tickets(50), **options)
 
 
+@pytest.mark.slow
 def test_a_tuned_student_is_judged_on_rows_its_encoder_never_saw_and_runs_without_torch(monkeypatch):
     from smallfirst.students import tuning
 
