@@ -110,6 +110,14 @@ def forecast(given):
     return f"For {4 * ROWS:,} rows fit forecast {with_error(said)}, and found {with_error(larger)}."
 
 
+def samples(given):
+    """GPT-3.5 under each prompt before GPT-4, at 1 for each sample and 25 for GPT-4."""
+    small = [f"gpt-3.5-turbo-{prompt}" for prompt in ("cot1", "cot2", "pot1", "pot2")]
+    costs = dict.fromkeys(small, 1) | {"gpt-4-cot1": 25}
+    recording = sf.import_(given.data / "recorded" / "date_samples.jsonl", given.out / "date_samples", costs=costs)
+    return "\n\n".join(str(sf.compare(recording, models=[name, "gpt-4-cot1"], rules=["consistency"])) for name in small)
+
+
 def speed(given, models=50, rows=5000):
     """Simulated models, each dearer and better than the one before."""
     random = np.random.default_rng(0)
@@ -137,7 +145,7 @@ def speed(given, models=50, rows=5000):
     return f"{models} models and {rows:,} rows took {time.process_time() - began:.0f} s of CPU time."
 
 
-PARTS = {part.__name__: part for part in (costs, forecast, speed)}
+PARTS = {part.__name__: part for part in (costs, forecast, samples, speed)}
 
 
 def main():

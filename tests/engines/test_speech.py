@@ -1,6 +1,5 @@
 from functools import cache
 
-import av
 import jiwer
 import numpy as np
 import pytest
@@ -18,26 +17,12 @@ from smallfirst.engines.spec import ModelSpec
 from smallfirst.metrics.registry import make_metric
 from smallfirst.proxies.encoders import load_encoder
 from tests.support.helpers import SHARED, needs_shared_data, read_lines, write_lines
+from tests.support.sounds import saved, tone
 
 pytestmark = pytest.mark.slow
 
 TINY = "openai/whisper-tiny"
-CODECS = {"wav": "pcm_s16le", "flac": "flac", "mp3": "libmp3lame", "opus": "libopus", "m4a": "aac"}
 engines = pytest.mark.parametrize("engine", ["ct2", "transformers"])
-
-
-def tone(seconds, rate=audio.RATE, pitch=440):
-    return (0.3 * np.sin(2 * np.pi * pitch * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
-
-
-def saved(path, samples, rate=audio.RATE, layout="mono"):
-    path.parent.mkdir(exist_ok=True)
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(CODECS[path.suffix[1:]], rate=rate, layout=layout)
-        frame = av.AudioFrame.from_ndarray(np.tile(samples, (av.AudioLayout(layout).nb_channels, 1)), "fltp", layout)
-        frame.sample_rate, frame.pts = rate, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    return str(path)
 
 
 @cache
@@ -52,33 +37,6 @@ def load(engine, precision="float32", **decoding):
         ModelSpec(model=TINY, engine=engine, precision=precision), Decoding(**decoding), Hardware()
     )
     return registry.load(signature, Hardware())
-
-
-@pytest.mark.parametrize(
-    ("suffix", "rate", "layout"),
-    [
-        ("wav", 8000, "mono"),
-        ("wav", 16000, "5.1"),
-        ("flac", 96000, "stereo"),
-        ("mp3", 44100, "stereo"),
-        ("opus", 48000, "mono"),
-        ("m4a", 22050, "stereo"),
-    ],
-)
-def test_every_format_gives_the_same_sound(tmp_path, suffix, rate, layout):
-    samples = audio.decode(saved(tmp_path / f"a.{suffix}", tone(2, rate), rate, layout))
-    assert len(samples) / audio.RATE == pytest.approx(2, abs=0.06)
-    assert np.abs(np.fft.rfft(samples)).argmax() * audio.RATE / len(samples) == pytest.approx(440, abs=1)
-    assert samples.std() == pytest.approx(tone(2).std(), rel=0.08)
-
-
-def test_long_audio_is_cut_in_pauses_and_nothing_is_lost():
-    samples = tone(70)
-    samples[24 * audio.RATE : 25 * audio.RATE] = 0
-    pieces = audio.segments(samples)
-    np.testing.assert_array_equal(np.concatenate(pieces), samples)
-    assert 24 < len(pieces[0]) / audio.RATE < 25
-    assert max(map(len, pieces)) <= 30 * audio.RATE
 
 
 def test_wer_is_jiwers_after_whispers_normaliser():
