@@ -222,6 +222,7 @@ def test_lines_of_run_and_export(cascade, tmp_path):
     assert not lacking_keys(line, f"id prompt metric agreement_with outputs.small.{{{output}}}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["exact", "f1", "choice", "number", "json", "chrf", "wer"])
 def test_metric_names(metric, tmp_path):
     line = {"prompt": "3 + 4", "references": ["7"], "outputs": {"small": {"text": "9"}, "large": {"text": "7"}}}

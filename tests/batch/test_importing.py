@@ -79,6 +79,7 @@ def test_markers_are_floored_and_rounding_is_forgiven(tmp_path):
     assert read_lines(tmp_path / "o")[0]["outputs"]["s"]["logprobs"] == [-100, -100, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second_line", "message"),
     [

@@ -36,6 +36,7 @@ def test_each_input_runs_once_with_one_model_in_memory(tmp_path, fake):
     assert pq.read_table(tmp_path / "r" / "outputs" / "0-fake-small").num_rows == 300
 
 
+@pytest.mark.slow
 def test_more_rows_and_models_add_only_what_is_missing(tmp_path, fake):
     sf.record(sums(100), MODELS, tmp_path / "r", limit=20)
     sf.record(sums(100), MODELS, tmp_path / "r", limit=50)

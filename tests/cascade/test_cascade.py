@@ -48,6 +48,7 @@ def test_one_batch_keeps_to_its_own_concurrency(server, saved):
     assert server.most_active == 8
 
 
+@pytest.mark.slow
 def test_sync_and_async_calls_work_inside_any_running_loop(saved):
     cascade = sf.Cascade.load(saved)
     expected = cascade.batch(TEXTS)

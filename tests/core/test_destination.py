@@ -142,6 +142,7 @@ def test_a_report_of_release_1_is_replaced_and_an_edited_one_is_not(tmp_path):
         sf.compare(recording, report=page)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", ['{"name": "mine"}', '{"format_version": 1}', "mine"])
 def test_another_programs_file_is_no_marker(tmp_path, cascade, content):
     planted = plant(tmp_path, "c/cascade.json", "r/manifest.json", text=content)
@@ -197,6 +198,7 @@ def test_run_refuses_a_link_to_its_input(tmp_path, cascade, link):
         sf.run(cascade, data, tmp_path / "out.jsonl")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["mine", '{"id": "s0", "note": "mine"}', '{"name": "mine'])
 def test_run_does_not_cut_a_file_that_took_its_outputs_place(tmp_path, cascade, text):
     sf.run(cascade, sums(3), tmp_path / "out.jsonl")
@@ -213,6 +215,7 @@ def test_run_goes_on_after_a_last_line_without_its_line_end(tmp_path, cascade):
     assert [line.get("note") for line in read_lines(out)] == [None, None, "mine", None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [".out.jsonl.journal", ".out.jsonl.redone", ".out.jsonl.lock"])
 def test_run_keeps_hidden_files_that_are_not_its_own(tmp_path, cascade, name):
     planted = plant(tmp_path, name)

@@ -169,6 +169,7 @@ def test_presets_derive_answers_and_pick_a_language():
     assert [example.id for example in with_preset("tydiqa-sw", rows)] == ["swahili-1"]
 
 
+@pytest.mark.slow
 def test_hub_data_sets_keep_their_splits(tmp_path):
     (tmp_path / "set").mkdir()
     for split, label in (("train", 0), ("validation", 2), ("test", -1)):

@@ -86,6 +86,7 @@ def test_a_damaged_file(suffix, changes):
     read(f"data{suffix}", edited(sample(suffix), changes))
 
 
+@pytest.mark.slow
 @fuzz
 @given(st.lists(st.dictionaries(st.sampled_from(KEYS), values, max_size=4), max_size=3))
 def test_rows_of_any_shape(rows):

@@ -70,6 +70,7 @@ def test_a_fault_of_the_setup_is_named_and_not_tried_again(upstream, status, cur
     assert len(upstream.requests) == 2
 
 
+@pytest.mark.slow
 def test_log_probs_that_are_all_zero_are_not_recorded(tmp_path, upstream):
     assert "gives 0.0 for every log-prob" in record(tmp_path, upstream, small="small+zeros").err
     assert not load_replay(tmp_path / "r").outputs[0].has("logprobs").any()
@@ -118,6 +119,7 @@ def test_an_early_model_that_reasons_takes_a_request_that_was_meant_for_another(
     assert written(asked, {}, limited=False, refused=refused).items() >= asked.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["small", "large"])
 def test_a_reasoning_model_works_as_either_stage_with_no_flag(tmp_path, upstream, stage):
     result = record(tmp_path, upstream, **{stage: f"{stage}+thinks"})

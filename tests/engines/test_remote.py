@@ -106,6 +106,7 @@ def test_record_goes_on_without_logprobs_and_says_what_will_be_used(tmp_path, up
     assert not any("logprobs" in body for body in upstream.requests[-100:])
 
 
+@pytest.mark.slow
 def test_a_model_can_be_recorded_without_logprobs(tmp_path, upstream):
     assert record(tmp_path, upstream, more="logprobs = false", small="small+null").status == 0
     assert not any("logprobs" in body for body in upstream.requests)
@@ -213,6 +214,7 @@ def test_max_spend_needs_prices(tmp_path, upstream):
         sf.record(SUMS, [f"openai:small@{upstream.url}"], tmp_path / "r", max_spend=1)
 
 
+@pytest.mark.slow
 def test_a_key_goes_only_where_it_was_named_and_into_no_file(tmp_path, upstream, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-of-openai")
     generated(f"openai:small@{upstream.url}", "1")
@@ -275,6 +277,7 @@ def test_max_spend_needs_the_prices_of_a_paid_judge(tmp_path, upstream, monkeypa
     assert "prices of the judge" in record(tmp_path, upstream, "--max-spend", 1, "--metric", "judge:openai:j").err
 
 
+@pytest.mark.slow
 def test_tool_calls_agree_only_where_their_arguments_do(tmp_path, upstream):
     assert record(tmp_path, upstream, "--metric", "chrf", small="small+measured-tool", large="large+tool").status == 0
     assert load_replay(tmp_path / "r").quality[0].tolist() == [float(doubt(prompt) <= 0.75) for prompt in SUMS]

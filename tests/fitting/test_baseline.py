@@ -107,6 +107,7 @@ def test_the_headline_names_every_row_outside_the_promise(tmp_path):
     assert "does not cover" not in str(sf.fit(imported(tmp_path, simulated(300))))
 
 
+@pytest.mark.slow
 def test_an_early_output_without_a_score_counts_as_wrong(tmp_path):
     lines = [line | {"metric": "exact"} for line in simulated(600, large=1, skill=0)]
     for line in lines[::5]:

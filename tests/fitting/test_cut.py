@@ -78,6 +78,7 @@ def test_each_row_is_on_one_side_and_a_frequent_input_on_both(tmp_path):
     assert len(frequent & tested) / 100 == pytest.approx(len(tested) / 1000, abs=0.15)
 
 
+@pytest.mark.slow
 def test_a_group_is_one_draw(tmp_path):
     lines = [line | {"group": line["prompt"]} for line in copied(simulated(300), 3)]
     learning, tested = ({id.partition("-")[0] for id in side} for side in sides(load_replay(imported(tmp_path, lines))))
@@ -101,6 +102,7 @@ def test_fit_says_how_many_test_rows_repeat_and_distinct_drops_them(tmp_path):
     assert (distinct["rows"], distinct["verdict"], distinct["repeated_share"]) == (40, "too-few-rows", 0)
 
 
+@pytest.mark.slow
 def test_rows_that_were_not_drawn_at_random_learn_and_never_test(tmp_path):
     replay = load_replay(imported(tmp_path, simulated(900)))
     picked = np.arange(900) % 3 == 0

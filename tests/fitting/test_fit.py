@@ -45,6 +45,7 @@ def test_a_better_small_model_keeps_even_the_whole_quality(tmp_path):
     assert sf.fit(imported(tmp_path, simulated(900, large=0.5)), keep=1, rule="chow-sum").verdict == "single-model"
 
 
+@pytest.mark.slow
 def test_check_counts_the_small_model_on_deferred_rows(tmp_path):
     lines = simulated(500)
     recording = imported(tmp_path, lines)
@@ -97,6 +98,7 @@ def test_test_rows_change_nothing(tmp_path):
     assert fits[0] == fits[1]
 
 
+@pytest.mark.slow
 def test_copies_within_a_group_are_not_more_evidence(tmp_path):
     lines = [
         {**line, "id": f"{line['id']}-{copy}", "group": line["id"]} for line in simulated(30) for copy in range(30)
@@ -142,6 +144,7 @@ def test_a_users_rule_is_compared_fitted_and_loaded_only_when_named(tmp_path, mo
     assert cli("check", "c", recording.path, "--rule", name, "--json").json == sf.check(cascade, recording).to_dict()
 
 
+@pytest.mark.slow
 def test_a_damaged_or_newer_cascade_gets_a_message(tmp_path):
     sf.fit(imported(tmp_path, simulated(900))).save(tmp_path / "c")
     file = tmp_path / "c" / "cascade.json"
@@ -162,6 +165,7 @@ def test_a_damaged_or_newer_cascade_gets_a_message(tmp_path):
         sf.Cascade.load(tmp_path / "c")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -195,6 +199,7 @@ def test_the_alternatives_are_what_fit_finds_for_those_targets(tmp_path, rows, r
         assert other["models"] == [stage.model for stage in cascade.expected.stages]
 
 
+@pytest.mark.slow
 def test_models_in_the_wrong_order_get_a_hint(tmp_path):
     recording = imported(tmp_path, simulated(200))
     reversed_order = cli("fit", recording.path, "-o", tmp_path / "c", "-m", "large", "-m", "small").err

@@ -64,6 +64,7 @@ def test_the_bound_is_tight_enough_to_save_on_real_outputs(tmp_path):
     assert cost.mean() <= 0.42
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_short_line_ends_where_testing_every_threshold_would(tmp_path, seed):
     rows = drawn(load_replay(imported(tmp_path, simulated(200))), 250, seed)

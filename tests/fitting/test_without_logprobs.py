@@ -88,6 +88,7 @@ def test_the_promise_holds_with_second_opinions(tmp_path):
     assert cost.mean() < 0.6
 
 
+@pytest.mark.slow
 def test_auto_reads_the_form_of_an_answer(tmp_path):
     """No answer comes twice. A real order number has five digits, and the small model's mistakes seldom do."""
     random = np.random.default_rng(0)
@@ -134,6 +135,7 @@ def test_auto_reads_the_words_of_the_input_and_decides_live_as_in_check(tmp_path
     assert [line["id"] for line, answer in zip(new, answers, strict=True) if answer.deferred] == checked.deferred
 
 
+@pytest.mark.slow
 def test_words_that_predict_nothing_are_seldom_read():
     requests = [Request(line["prompt"]) for line in tickets(300, 0)]
     noise = np.random.default_rng(0).choice([-1.0, 0, 0, 0, 1], (100, 300))

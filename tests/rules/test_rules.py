@@ -59,6 +59,7 @@ def apgr(name, recipe="fast", **kind):
     return Curve.of(scores(rule, unseen.outputs), unseen.small, unseen.large).apgr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [*(name for name in RULES if name not in ("agreement", "consistency", "verifier")), "chow-quantile-0.4"]
 )

@@ -63,6 +63,7 @@ def test_auroc_and_spearman_match_the_libraries(seed):
     assert auroc(values, np.zeros(80, dtype=bool)) is None
 
 
+@pytest.mark.slow
 def test_the_interval_matches_scipys_bootstrap_and_widens_for_groups():
     random = np.random.default_rng(0)
     scores = random.random(300).round(1)

@@ -165,6 +165,7 @@ def test_tool_calls_and_json_whose_values_repeat_are_learned(tmp_path, server):
     }
 
 
+@pytest.mark.slow
 def test_with_references_it_learns_those_and_not_the_models_mistakes(tmp_path):
     lines = [
         {
@@ -178,6 +179,7 @@ def test_with_references_it_learns_those_and_not_the_models_mistakes(tmp_path):
     assert expected.quality > 0.95 > 0.75 > expected.large_quality
 
 
+@pytest.mark.slow
 def test_where_the_metric_is_unknown_only_certain_answers_get_credit(tmp_path):
     lines = [
         {"prompt": text, "outputs": {"large": {"text": topic, "quality": 0.5 + 0.5 * (topic == "billing"), "cost": 1}}}
@@ -222,6 +224,7 @@ def test_with_several_models_a_student_is_only_hinted_at_until_it_is_asked_for(t
     assert taught["expected"]["cost"] < plain.json["expected"]["cost"] / 2
 
 
+@pytest.mark.slow
 def test_no_test_row_teaches_and_the_rule_learns_out_of_fold(tmp_path):
     random = np.random.default_rng(0)
     noise = [(f"{text} {n}x{n}", random.choice(list(WORDS))) for n, (text, _) in enumerate(tickets(400))]
@@ -250,6 +253,7 @@ def test_the_promise_holds_with_a_student(tmp_path):
     assert np.mean([outcome.decisions.stage.mean() for outcome in outcomes]) < 0.6
 
 
+@pytest.mark.slow
 def test_since_keeps_the_recent_rows(folder):
     result = cli(
         "fit", folder / "r", "--student", "ngrams", "--since", START + 60 * 500, "-o", folder / "recent", "--json"
