@@ -70,8 +70,8 @@ def record(
     require_positive(samples=samples, limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     if max_spend is not None and not max_spend > 0:
         raise SmallfirstError(f"--max-spend is {max_spend:g}. Give an amount of money above 0.")
-    is_recording = isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST)
-    names = model_names(models) if models or not is_recording or samples or verifier else []
+    recording = Path(data) if isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST) else None
+    names = model_names(models) if models or not recording or samples or verifier else []
     job = Job(
         read_config(config),
         _decoding(max_new_tokens, beams, choices, language),
@@ -85,14 +85,14 @@ def record(
         samples,
         verifier,
     )
-    if is_recording and isinstance(data, str | os.PathLike):
+    if recording:
         flags = {"task": task, "template": template, "reference": reference, "shots": shots, "limit": limit}
         _refuse_flags_for_data(flags | {"group": group, "encoding": encoding})
-        if out is not None and Path(out).resolve() != Path(data).resolve():
-            raise SmallfirstError(f"Models are added to {os.fspath(data)} itself. Drop -o, or copy the folder first.")
+        if out is not None and Path(out).resolve() != recording.resolve():
+            raise SmallfirstError(f"Models are added to {describe(data)} itself. Drop -o, or copy the folder first.")
         if not names:
-            return _score_again(Path(data), job, metric)
-        return _add_models(Path(data), names, job, metric, max_new_tokens)
+            return _score_again(recording, job, metric)
+        return _add_models(recording, names, job, metric, max_new_tokens)
     if out is None:
         raise SmallfirstError(f"{describe(data)} is no recording, so name the folder to record to with -o.")
     chosen = _task(task, template=template, reference=reference, metric=metric, shots=shots)

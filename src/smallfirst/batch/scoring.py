@@ -1,6 +1,5 @@
 """Giving a recording's outputs their qualities."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smallfirst.core.example import Example
-from smallfirst.core.output import Output
 from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Scratch
 from smallfirst.core.spending import Spending
@@ -20,7 +18,7 @@ from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.choice import Choice
 from smallfirst.metrics.registry import is_custom, make_metric, pick_metric
-from smallfirst.metrics.structured import Calls, answer_of, measure
+from smallfirst.metrics.structured import Calls, measure, stored_answer
 from smallfirst.recording.lookup import lookup
 from smallfirst.recording.manifest import SCORING_VERSION, Model, Scoring
 from smallfirst.recording.parts import SCHEMAS, examples_of
@@ -49,7 +47,7 @@ class _Answers:
 
     def of(self, examples: pa.Table) -> list[str | None]:
         pairs = (pair or (None, None) for pair in self._found.get(examples["key"].to_pylist()))
-        return [answer_of(Output(text, tool_calls=json.loads(calls) if calls else None)) for text, calls in pairs]
+        return [stored_answer(text, calls) for text, calls in pairs]
 
 
 class _References:

@@ -4,10 +4,19 @@ Each reads and writes its stored form, which is that of the exchange format and 
 name for stays in `other`, so nothing is lost on the way, and an input keeps its hash.
 """
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Json = dict[str, Any]
+
+
+def parsed_arguments(arguments: Any) -> Any:
+    """A tool call's arguments as a value. Empty ones are an empty object, and what is no JSON stays as it is."""
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.loads(arguments or "{}")
+    return arguments
 
 
 def _take(fields: Json, name: str, kind: type) -> Any:

@@ -1,10 +1,9 @@
 """Chats as fine-tuning files hold them, where the last turn is the answer."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
-from smallfirst.core.messages import Json, Message
+from smallfirst.core.messages import Json, Message, parsed_arguments
 
 ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "gpt": "assistant"}
 
@@ -25,11 +24,5 @@ def take_answer(messages: list[Json]) -> tuple[list[Json], str | None]:
     if not asked or last["role"].casefold() != "assistant" or last.get("prefix") is True:
         return messages, None
     answer = Message.from_stored(last)
-    calls = [{"name": call.name, "arguments": _parsed(call.arguments)} for call in answer.tool_calls]
+    calls = [{"name": call.name, "arguments": parsed_arguments(call.arguments)} for call in answer.tool_calls]
     return asked, json.dumps(calls, ensure_ascii=False) if calls else answer.text
-
-
-def _parsed(arguments: Any) -> Any:
-    with suppress(ValueError, TypeError, RecursionError):
-        return json.loads(arguments or "{}")
-    return arguments

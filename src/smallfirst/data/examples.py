@@ -112,12 +112,6 @@ def to_example(
     )
 
 
-def stream_examples(
-    data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
-) -> Iterator[Example | BadRow]:
-    return (example for _, example in stream_rows(data, template, task, group, encoding))
-
-
 def stream_rows(
     data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
 ) -> Iterator[tuple[Row, Example | BadRow]]:
@@ -150,7 +144,7 @@ def read_examples(
 ) -> list[Example]:
     """Every example, or the first bad row's error."""
     examples = []
-    for example in stream_examples(data, template, task, group, encoding):
+    for _, example in stream_rows(data, template, task, group, encoding):
         if isinstance(example, BadRow):
             raise SmallfirstError(example.error)
         examples.append(example)

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from smallfirst.core.messages import parsed_arguments
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.thinking import without_thinking
@@ -78,11 +78,13 @@ def answer_of(output: Output) -> str | None:
     return Calls(json.dumps([_call(call) for call in output.tool_calls], ensure_ascii=False))
 
 
+def stored_answer(text: str | None, calls: str | None) -> str | None:
+    """The same, from a recording's columns."""
+    return answer_of(Output(text, tool_calls=json.loads(calls) if calls else None))
+
+
 def _call(call: Any) -> Any:
     function = call.get("function", call) if isinstance(call, dict) else call
     if not isinstance(function, dict) or "name" not in function:
         return function
-    arguments = function.get("arguments")
-    with suppress(ValueError, TypeError, RecursionError):
-        arguments = json.loads(function["arguments"] if arguments else "{}")
-    return {"name": function["name"], "arguments": arguments}
+    return {"name": function["name"], "arguments": parsed_arguments(function.get("arguments"))}

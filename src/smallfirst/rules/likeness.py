@@ -1,6 +1,5 @@
 """How alike two answers are, by a metric that is cheap enough to run beside every request."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +10,12 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import unknown
-from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.number import NUMBER
 from smallfirst.metrics.registry import make_metric, pick_metric
-from smallfirst.metrics.structured import Calls, answer_of, measure
+from smallfirst.metrics.structured import Calls, measure, stored_answer
 from smallfirst.recording.manifest import Scoring
 
 CHEAP = ("exact", "f1", "choice", "number", "json", "chrf")
@@ -77,4 +75,4 @@ def answers_of(outputs: Outputs) -> list[str]:
 def _answer(text: str | None, calls: str | None, error: str | None) -> str:
     if error is not None:
         return ""
-    return answer_of(Output(text, tool_calls=json.loads(calls) if calls else None)) or ""
+    return stored_answer(text, calls) or ""
