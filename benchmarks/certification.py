@@ -53,7 +53,10 @@ class Population:
 
     def load(self, given):
         path = given.data / "recorded" / f"{self.file}.jsonl"
-        replay = load_replay(sf.import_(path, given.out / self.file, costs=COSTS.get(self.file, {})), self.models)
+        recording = sf.import_(path, given.out / self.file, costs=COSTS.get(self.file, {}))
+        lines = given.out / f"{self.file}-without-prompts.jsonl"
+        sf.export(recording, lines, inputs=False)  # or else `auto` would read the prompts' words
+        replay = load_replay(sf.import_(lines, lines.with_suffix("")), self.models)
         replay = replay.take(pc.match_substring_regex(replay.examples["id"], self.subjects).to_numpy())
         return replay if self.logprobs else replace(replay, outputs=list(map(without_logprobs, replay.outputs)))
 
