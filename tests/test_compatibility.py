@@ -16,6 +16,7 @@ from tests.support.serving import serving, sums_cascade
 from tests.support.upstream import Upstream, doubt
 
 STORED = Path(__file__).parent / "formats" / "1"
+PUBLIC = {name: getattr(sf, name) for name in sf.__all__}  # loaded before Ray replaces `print`, which is a default
 
 # Each lambda stands for its signature.
 CALLS = {
@@ -137,8 +138,7 @@ def cascade(tmp_path_factory):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_keeps_its_names_positions_and_defaults(name):
     owner, _, method = name.partition(".")
-    assert owner in sf.__all__
-    today = inspect.signature(getattr(getattr(sf, owner), method) if method else getattr(sf, owner)).parameters
+    today = inspect.signature(getattr(PUBLIC[owner], method) if method else PUBLIC[owner]).parameters
     released = inspect.signature(CALLS[name]).parameters
     for position, parameter in enumerate(released.values()):
         kept = today[parameter.name]

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from smallfirst.api.replay import check, compare, fit
     from smallfirst.api.run import run
     from smallfirst.api.serve import serve
-    from smallfirst.cascade.cascade import Answer, Cascade
+    from smallfirst.cascade.answer import Answer
+    from smallfirst.cascade.cascade import Cascade
     from smallfirst.core.errors import SmallfirstError
     from smallfirst.core.output import Output
     from smallfirst.core.request import Request
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that importing smallfirst does no work.
 _HOMES = {
-    "Answer": "cascade.cascade",
+    "Answer": "cascade.answer",
     "AsyncEngine": "engines.base",
     "Cascade": "cascade.cascade",
     "Engine": "engines.base",

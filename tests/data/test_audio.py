@@ -30,7 +30,7 @@ def test_every_format_gives_the_same_sound(tmp_path, suffix, rate, layout):
 def test_long_audio_is_cut_in_pauses_and_nothing_is_lost():
     samples = tone(70)
     samples[24 * audio.RATE : 25 * audio.RATE] = 0
-    pieces = audio.segments(samples)
+    pieces = audio.windows(samples)
     np.testing.assert_array_equal(np.concatenate(pieces), samples)
     assert 24 < len(pieces[0]) / audio.RATE < 25
     assert max(map(len, pieces)) <= 30 * audio.RATE

@@ -9,6 +9,8 @@ import smallfirst as sf
 from smallfirst.core.output import Output
 from smallfirst.core.prices import output_costs
 from smallfirst.core.signature import Decoding, Server, Signature
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware, in_order
 from smallfirst.engines.list_prices import list_prices_of
 from smallfirst.protocols.openai.replies import output_of
 from smallfirst.protocols.openai.requests import CHAT, read_request, write_request
@@ -127,12 +129,20 @@ def test_a_reasoning_model_works_as_either_stage_with_no_flag(tmp_path, upstream
     replay = load_replay(tmp_path / "r")
     outputs = replay.outputs[stage == "large"]
     assert outputs.values("text") == [answer(stage, prompt) for prompt in SUMS]
-    assert set(outputs.values("output_tokens")) == {THOUGHT + 3}
+    assert set(outputs.values("output_tokens")) == {THOUGHT + 3, THOUGHT + 3 + 128}  # a first try is charged too
     sf.fit(tmp_path / "r", defer=0.5, rule="random").save(tmp_path / "c")
     answers = sf.Cascade.load(tmp_path / "c", config=tmp_path / "models.toml").batch(SUMS)
     assert [given.text for given in answers] == [answer(given.model, SUMS[n]) for n, given in enumerate(answers)]
     upstream.requests.clear()
     assert (record(tmp_path, upstream, **{stage: f"{stage}+thinks"}).status, upstream.requests) == (0, [])
+
+
+def test_a_reasoning_model_that_nothing_probed_gets_room_and_is_charged_for_both_tries(upstream):
+    spec = registry.find_spec(f"openai:small+thinks@{upstream.url}", {})
+    engine = registry.load(registry.sign(spec, Decoding(max_new_tokens=0), Hardware()), Hardware())
+    first, second = (in_order(engine.generate([sf.Request("1 + 2", settings={"max_tokens": 8})]))[0] for _ in "12")
+    assert first.text == second.text == answer("small", "1 + 2")
+    assert (first.output_tokens, second.output_tokens) == (8 + THOUGHT + 3, THOUGHT + 3)
 
 
 def test_max_spend_sets_the_thinking_aside(tmp_path, upstream):

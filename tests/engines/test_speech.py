@@ -17,7 +17,7 @@ from smallfirst.engines.spec import ModelSpec
 from smallfirst.metrics.registry import make_metric
 from smallfirst.proxies.encoders import load_encoder
 from tests.support.helpers import SHARED, needs_shared_data, read_lines, write_lines
-from tests.support.sounds import saved, tone
+from tests.support.sounds import music, saved, silence, tone
 
 pytestmark = pytest.mark.slow
 
@@ -87,18 +87,22 @@ def test_log_probs_match_a_plain_forward_pass(engine, beams, language):
 
 @needs_shared_data
 @engines
-def test_speech_after_30_seconds_is_transcribed(tmp_path, engine):
+def test_speech_after_a_minute_of_silence_is_transcribed_with_its_times(tmp_path, engine):
     first, last = (audio.decode(row["audio"]) for row in clips()[:2])
-    path = saved(tmp_path / "long.wav", np.r_[first, np.zeros(30 * audio.RATE, np.float32)[: 27 * audio.RATE], last])
-    [output] = in_order(load(engine, language="en").generate([Request(audio=path)], Needs(embeddings=engine != "ct2")))
+    path = saved(tmp_path / "long.wav", np.r_[first, silence(60), last])
+    loaded = load(engine, language="en", timestamps=True)
+    [output] = in_order(loaded.generate([Request(audio=path)], Needs(embeddings=engine != "ct2")))
+    assert " ".join(cue["text"] for cue in output.cues) == output.text
+    assert output.cues[0]["end"] < 6 < 60 < output.cues[-1]["end"] <= 68
     assert make_metric("wer").score([output.text], [[clips()[0]["text"] + " " + clips()[1]["text"]]])[0] < 0.35
     assert output.tokens.count("<|endoftext|>") == 2
     assert len(output.logprobs) == len(output.entropies) == output.output_tokens
 
 
 @engines
-def test_silence_works_and_a_broken_file_is_that_rows_error(tmp_path, engine):
+def test_silence_and_music_give_no_text_and_a_broken_file_is_that_rows_error(tmp_path, engine):
     saved(tmp_path / "clips" / "silence.wav", np.zeros(800, np.float32))
+    saved(tmp_path / "clips" / "music.wav", music(8))
     (tmp_path / "clips" / "broken.MP3").write_bytes(b"not audio")
     (tmp_path / "clips" / "playlist.wav").write_text("ffconcat version 1.0\nfile silence.wav\n")
     (tmp_path / "clips" / "notes.txt").write_text("not audio")
@@ -106,9 +110,9 @@ def test_silence_works_and_a_broken_file_is_that_rows_error(tmp_path, engine):
         sf.record(tmp_path / "clips", [f"{engine}:{TINY}"], tmp_path / "r", max_new_tokens=6), tmp_path / "out.jsonl"
     )
     found = {line["id"]: line["outputs"][f"{engine}:{TINY}"] for line in read_lines(tmp_path / "out.jsonl")}
-    assert list(found) == ["broken.MP3", "playlist.wav", "silence.wav"]
+    assert list(found) == ["broken.MP3", "music.wav", "playlist.wav", "silence.wav"]
     assert all("cannot be read as audio" in found[name]["error"] for name in ("broken.MP3", "playlist.wav"))
-    assert found["silence.wav"]["quality"] == 1
+    assert [(found[name]["text"], found[name]["quality"]) for name in ("music.wav", "silence.wav")] == [("", 1)] * 2
 
 
 def test_the_proxys_encoder_is_whispers_without_the_padding(tmp_path):

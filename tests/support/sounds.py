@@ -21,3 +21,15 @@ def saved(path, samples, rate=audio.RATE, layout="mono"):
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return str(path)
+
+
+def music(seconds):
+    """Plucked chords."""
+    time = np.arange(audio.RATE // 2) / audio.RATE
+    roots = 220 * 2 ** (np.random.default_rng(0).integers(0, 12, 2 * seconds) / 12)
+    chords = (sum(np.sin(2 * np.pi * root * ratio * time) for ratio in (1, 1.25, 1.5, 2, 3)) for root in roots)
+    return np.concatenate([0.1 * chord * np.exp(-4 * time) for chord in chords]).astype(np.float32)
+
+
+def silence(seconds):
+    return np.zeros(round(seconds * audio.RATE), np.float32)

@@ -60,12 +60,16 @@ def record(
     encoding: str | None = None,
     samples: int | None = None,
     verifier: str | None = None,
+    segment: bool = False,
+    timestamps: bool = False,
 ) -> Recording:
     """Run each model, cheapest first, over `data`. Calling it again finishes what is missing.
 
     `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats. Where it is a recording, the
     models are added to that, and get the requests that it holds; with no models, it is only scored again. Each model
     but the last can also get `samples` further answers to each request, and the verdicts of a `verifier`.
+
+    `segment` cuts long audio at its pauses into examples, and `timestamps` gives each phrase its time.
     """
     require_positive(samples=samples, limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     if max_spend is not None and not max_spend > 0:
@@ -74,7 +78,7 @@ def record(
     names = model_names(models) if models or not recording or samples or verifier else []
     job = Job(
         read_config(config),
-        _decoding(max_new_tokens, beams, choices, language),
+        _decoding(max_new_tokens, beams, choices, language, timestamps),
         precision,
         embeddings,
         Hardware(device, batch_size, Pool() if ray else None),
@@ -87,7 +91,7 @@ def record(
     )
     if recording:
         flags = {"task": task, "template": template, "reference": reference, "shots": shots, "limit": limit}
-        _refuse_flags_for_data(flags | {"group": group, "encoding": encoding})
+        _refuse_flags_for_data(flags | {"group": group, "encoding": encoding, "segment": segment or None})
         if out is not None and Path(out).resolve() != recording.resolve():
             raise SmallfirstError(f"Models are added to {describe(data)} itself. Drop -o, or copy the folder first.")
         if not names:
@@ -103,14 +107,16 @@ def record(
     require_own_list(Path(out))
     chosen = chosen.model_copy(update={"reference": chosen.reference or before.reference})
     group = group or before.group
-    examples = Intake(data, chosen, group, encoding, limit, job.failures)
+    examples = Intake(data, chosen, group, encoding, limit, job.failures, segment)
     examples.choose(chosen.shots, before.template, limit, seed)
     rendering = examples.template
     check_template(before, rendering, str(out))
+    if timestamps and not rendering.audio:
+        raise SmallfirstError("--timestamps is for speech, and this data is text. Drop it.")
     if teacher_force and not examples.has_references:
         raise SmallfirstError("--teacher-force needs references. Name their column with --reference.")
     length = max_new_tokens or chosen.max_new_tokens or (audio.MAX_NEW_TOKENS if rendering.audio else None)
-    job = replace(job, decoding=_decoding(length, beams, choices, language))
+    job = replace(job, decoding=_decoding(length, beams, choices, language, timestamps))
     metric = chosen.metric or _metric(before.scoring, rendering, job.decoding)
     planned = plan_models(before, names, job)
     check_extras(planned, job)
@@ -234,10 +240,13 @@ def _metric(before: Scoring, template: Template, decoding: Decoding) -> str | No
     return implied
 
 
-def _decoding(max_new_tokens: int | None, beams: int, choices: Sequence[str] | None, language: str | None) -> Decoding:
+def _decoding(
+    max_new_tokens: int | None, beams: int, choices: Sequence[str] | None, language: str | None, timestamps: bool
+) -> Decoding:
     language = language and language.casefold()
     if choices is None:
-        return Decoding(max_new_tokens=max_new_tokens or Decoding().max_new_tokens, beams=beams, language=language)
+        limit = max_new_tokens or Decoding().max_new_tokens
+        return Decoding(max_new_tokens=limit, beams=beams, language=language, timestamps=timestamps or None)
     answers = tuple(choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices))
     if len(answers) < 2 or len(set(answers)) < len(answers) or not all(answers):
         raise SmallfirstError(f"--choices is {list(answers)}. Give two or more different answers, such as A,B,C.")

@@ -1,5 +1,6 @@
 """`run`."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from smallfirst.batch.run import COLUMNS, RunSummary, run_cascade
 from smallfirst.batch.sinks import require_another_file
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.files import StrPath
+from smallfirst.data import audio
 from smallfirst.data.source import Data
 from smallfirst.engines.cluster import connected
 
@@ -27,7 +29,8 @@ def run(
 ) -> RunSummary:
     """Write a line for each input, in order, and with `carry` its columns too. Calling it again finishes the job.
 
-    A row that cannot be read or answered gets a line with its `error`, and the job goes on.
+    A row that cannot be read or answered gets a line with its `error`, and the job goes on. Where `out` ends in
+    .srt or .vtt, each input gets a file of subtitles, in a folder of that name without the ending.
     """
     loaded = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)
     loaded.loader = loaded.loader.changed(config, device, batch_size)
@@ -35,4 +38,5 @@ def run(
     inputs, total = read_inputs(data, loaded.fitted.template, encoding, COLUMNS if carry else None)
     with connected(ray):
         placed = Cascade(loaded.fitted, loaded.loader.on_cluster()) if ray else loaded
-        return run_cascade(placed, inputs, total, Path(out), carry)
+        lone_file = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in audio.SUFFIXES
+        return run_cascade(placed, inputs, total, Path(out), carry, lone_file)

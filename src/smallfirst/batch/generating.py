@@ -11,6 +11,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.output import PER_TOKEN, Output
 from smallfirst.core.progress import log, progress
+from smallfirst.core.signature import THINKING_TOKENS
 from smallfirst.core.spending import Account
 from smallfirst.core.text import count
 from smallfirst.engines import registry
@@ -24,7 +25,6 @@ from smallfirst.recording.writer import Writer
 
 PROBES = 4
 ZEROS_PROBED = 32
-THINKING_TOKENS = 16_384
 ABSENT = ("missing", "refused", "zeros", "reasoning")  # the faults of a server that has no log-probs of the answer
 FAILURES_IN_A_ROW = 32
 
@@ -126,14 +126,12 @@ def _is_unmeasured(output: Output) -> bool:
 
 
 def _with_room_to_think(writer: Writer, model: Model) -> Model:
-    """A server counts thinking against the limit that was meant for the answer."""
     assert model.signature
     log.info(
         f"{model.name} reasons before it answers, so it gets {THINKING_TOKENS:,} tokens on top of the limit. "
         "Give another number as thinking_tokens in models.toml."
     )
-    decoding = model.signature.decoding.model_copy(update={"thinking_tokens": THINKING_TOKENS})
-    roomy = model.model_copy(update={"signature": model.signature.model_copy(update={"decoding": decoding})})
+    roomy = model.model_copy(update={"signature": model.signature.with_room_to_think()})
     writer.update(models=tuple(roomy if other.name == model.name else other for other in writer.manifest.models))
     return roomy
 

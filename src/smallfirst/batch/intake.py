@@ -1,13 +1,18 @@
 """Reading all of `record`'s data before any model runs, without holding it in memory."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
+from smallfirst.core.hashing import digest
+from smallfirst.core.progress import log
 from smallfirst.core.scratch import Spool
 from smallfirst.data.examples import BadRow, add_shots, pick_shots, sample, with_examples
 from smallfirst.data.failures import Failures
-from smallfirst.data.source import Data, read_rows
+from smallfirst.data.segments import segments_of
+from smallfirst.data.source import Data, describe, read_rows
 from smallfirst.data.task import Task
 from smallfirst.data.template import Template
 
@@ -16,13 +21,21 @@ class Intake:
     """The examples to record, with the template that rendered them."""
 
     def __init__(
-        self, data: Data, task: Task, group: str | None, encoding: str | None, limit: int | None, failures: Failures
+        self,
+        data: Data,
+        task: Task,
+        group: str | None,
+        encoding: str | None,
+        limit: int | None,
+        failures: Failures,
+        segment: bool = False,
     ) -> None:
         template = Template(text=task.template, cut_last_word=task.cut_last_word)
         self.template, rows = template.for_data(partial(read_rows, data, encoding=encoding, limit=limit))
         self._spool, self._sample = Spool(), list[Example]()
         self.has_references, audio, chat = False, True, None
-        for _, row in with_examples(rows, data, self.template, task, group):
+        examples = (example for _, example in with_examples(rows, data, self.template, task, group))
+        for row in _segments(examples) if segment else examples:
             if isinstance(row, BadRow):
                 failures.add(row.id, row.error)
                 continue
@@ -31,7 +44,9 @@ class Intake:
             self.has_references |= bool(row.references)
             audio, chat = audio and bool(row.audio), chat or (None if row.prompt else row)
         failures.require_a_good_row()
-        self.template = self.template.model_copy(update={"audio": audio})
+        if not len(self._spool):
+            raise SmallfirstError(f"There is no speech in {describe(data)}, so there is nothing to record.")
+        self.template = self.template.model_copy(update={"audio": audio, "segment": segment or None})
         self._not_prompts = [chat] if chat else []
 
     def choose(self, shots: int, recorded: Template, limit: int | None, seed: int) -> None:
@@ -48,3 +63,24 @@ class Intake:
 
     def __iter__(self) -> Iterator[Example]:
         return iter(self._sample or add_shots(self._read(), self.template))
+
+
+def _segments(files: Iterable[Example | BadRow]) -> Iterator[Example | BadRow]:
+    """One file's segments are alike, so they stay on one side of every cut."""
+    warned = False
+    for file in files:
+        if isinstance(file, BadRow):
+            yield file
+            continue
+        if file.references and not warned:
+            warned = True
+            log.warning("A file's reference cannot be shared out among its segments, so references are left out.")
+        try:
+            segments = segments_of(file)
+        except SmallfirstError as error:
+            yield BadRow(file.id, str(error))
+            continue
+        for span, example in segments:
+            id = f"{file.id}{span}"
+            columns = {**(file.columns or {}), "segment": digest(id)[:16]}
+            yield replace(example, id=id, group=file.group or file.id, references=(), columns=columns)

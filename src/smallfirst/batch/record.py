@@ -61,6 +61,7 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
                 spec = spec.model_copy(update={"revision": spec.revision or pinned.revision})
         decoding = job.decoding.model_copy(update={"thinking_tokens": pinned and pinned.decoding.thinking_tokens})
         signature = registry.sign(spec, decoding, job.hardware, job.embeddings and spec.engine != registry.REMOTE)
+        signature = signature.as_first_signed(pinned)
         if pinned and (changes := pinned.differences(signature)):
             raise SmallfirstError(
                 f"The signature of {name} has changed: {'; '.join(changes)}. Its log-probs "

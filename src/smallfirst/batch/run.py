@@ -9,15 +9,19 @@ import pyarrow as pa
 
 from smallfirst.batch.lines import FIRST_WINDOW, Input, OutputLine, Tally, Work
 from smallfirst.batch.sinks import deliver, is_pipe
-from smallfirst.cascade.cascade import WINDOW, Answer, Cascade
+from smallfirst.batch.subtitles import Subtitles
+from smallfirst.cascade.answer import Answer
+from smallfirst.cascade.cascade import WINDOW, Cascade
 from smallfirst.cascade.storage import fingerprint
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.text import count
+from smallfirst.protocols.subtitles import WRITERS
 
 FAILURES_IN_A_ROW = 256
+LONG_FILES = 4  # that are answered together, which is the most work that a kill loses
 COLUMNS = {
     "text": pa.string(),
     "model": pa.string(),
@@ -59,10 +63,15 @@ class RunSummary(Tally):
 def _fields(answer: Answer) -> OutputLine:
     if answer.error is not None:
         return {"error": answer.error}
-    return {name: getattr(answer, name) for name in COLUMNS} | ({} if answer.cost >= 0 else {"cost": None})
+    fields = {name: getattr(answer, name) for name in COLUMNS} | ({} if answer.cost >= 0 else {"cost": None})
+    return fields if answer.cues is None else fields | {"cues": answer.cues}
 
 
-def run_cascade(cascade: Cascade, inputs: Iterator[Input], total: int | None, out: Path, carry: bool) -> RunSummary:
+def run_cascade(
+    cascade: Cascade, inputs: Iterator[Input], total: int | None, out: Path, carry: bool, lone_file: bool
+) -> RunSummary:
+    """`lone_file` says that the data is one audio file, whose subtitles need no folder."""
+    subtitles = Subtitles.at(out, cascade.fitted, lone_file) if out.suffix.lower() in WRITERS else None
     runner = cascade.loader.runner(cascade.fitted)
 
     def do(examples: Sequence[Example]) -> list[OutputLine]:
@@ -77,7 +86,11 @@ def run_cascade(cascade: Cascade, inputs: Iterator[Input], total: int | None, ou
 
     summary = RunSummary(out, cost_unit=runner.unit)
     window = max(model.backend.engine.window or 0 for model in runner.models.values())
+    window = LONG_FILES if cascade.fitted.template.segment else window
     maker = digest(fingerprint(cascade.fitted, cascade.loader.config), carry)
     work = Work(do, "cascade", maker, window or WINDOW, window or FIRST_WINDOW)
-    deliver(work, inputs, total, COLUMNS, summary)
+    if subtitles:
+        subtitles.deliver(work, inputs, total, summary)
+    else:
+        deliver(work, inputs, total, COLUMNS, summary)
     return summary

@@ -97,9 +97,9 @@ def _overflow_of(out: Path) -> Path:
 
 def _tabulate(lines: Path, columns: Columns, table: Destination) -> None:
     names = {"id": pa.string(), **columns, "error": pa.string()}
-    for line in _read(lines):
+    for line in read_lines(lines):
         names |= {name: pa.string() for name in line if name not in names}
-    rows = ([_cell(line.get(name), kind) for name, kind in names.items()] for line in _read(lines))
+    rows = ([_cell(line.get(name), kind) for name, kind in names.items()] for line in read_lines(lines))
     with table.replacing() as file:
         TABLES[table.path.suffix.lower()](file, names, rows)
 
@@ -135,7 +135,7 @@ def _arrivals(inputs: Iterator[Input], most: int) -> Iterator[list[Input]]:
             return
 
 
-def _read(path: Path) -> Iterator[OutputLine]:
+def read_lines(path: Path) -> Iterator[OutputLine]:
     with path.open("rb") as file:
         yield from map(json.loads, file)
 

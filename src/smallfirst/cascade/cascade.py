@@ -1,16 +1,15 @@
 """A fitted cascade, ready to run."""
 
 import asyncio
-import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from smallfirst.cascade import storage
+from smallfirst.cascade import answering, storage
+from smallfirst.cascade.answer import Answer
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.loading import Loader
-from smallfirst.cascade.runner import Answering, Runner
+from smallfirst.cascade.runner import Runner
 from smallfirst.cascade.summary import Measured
 from smallfirst.core import background
 from smallfirst.core.errors import SmallfirstError
@@ -22,19 +21,6 @@ from smallfirst.data.examples import to_example
 from smallfirst.data.source import Item, item_row
 
 WINDOW = 1024  # inputs that pass through the stages together
-
-
-@dataclass(frozen=True)
-class Answer:
-    """`score` is the last rule's, and None where no rule had a signal. `cost` counts every stage that ran."""
-
-    text: str
-    model: str
-    deferred: bool
-    score: float | None
-    cost: float
-    error: str | None = None
-    tool_calls: list[Any] | None = None
 
 
 class Cascade:
@@ -82,13 +68,18 @@ class Cascade:
         answers = []
         for window in self._windows(inputs):
             requests, runner = await asyncio.to_thread(self._prepared, window)
-            answers += await background.awaited(_answers(runner, requests))
+            answers += await background.awaited(self._answer(runner, requests))
         return answers
 
     def answer_requests(self, requests: Sequence[Request]) -> list[Answer]:
         """For inputs that have been through the template."""
         requests, runner = self._prepared(requests)
-        return background.wait_for(_answers(runner, requests))
+        return background.wait_for(self._answer(runner, requests))
+
+    async def _answer(self, runner: Runner, requests: Sequence[Request]) -> list[Answer]:
+        return await (answering.answers_by_segment if self.fitted.template.segment else answering.answers)(
+            runner, requests
+        )
 
     def _windows(self, inputs: Iterable[Item]) -> Iterator[list[Request]]:
         template = self.fitted.template
@@ -135,26 +126,3 @@ def _without_error(answers: list[Answer]) -> Answer:
     if answer.error:
         raise SmallfirstError(answer.error)
     return answer
-
-
-async def _answers(runner: Runner, requests: Sequence[Request]) -> list[Answer]:
-    """Equal requests are answered once, and the first of them bears the cost."""
-    keys = [request.key for request in requests]
-    distinct = dict(zip(keys, requests, strict=True))
-    answering = Answering(runner, list(distinct.values()))
-    await answering.run()
-    decisions = answering.decisions
-    rows = zip(distinct, decisions.stage.tolist(), decisions.score.tolist(), decisions.cost.tolist(), strict=True)
-    by_key = {}
-    for row, (key, stage, score, cost) in enumerate(rows):
-        model = decisions.models[stage]
-        output = answering.answer(row)
-        known_score = None if math.isnan(score) else score
-        by_key[key] = Answer(output.text or "", model, stage > 0, known_score, cost, output.error, output.tool_calls)
-    if len(distinct) == len(keys):
-        return list(by_key.values())
-    answers = []
-    for key in keys:
-        answers.append(by_key[key])
-        by_key[key] = replace(by_key[key], cost=0.0)
-    return answers

@@ -9,7 +9,7 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, a folder of audio, hf:NAME or -.",
+        help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, audio or a folder of it, hf:NAME or -.",
     ),
 ]
 RecordingPath = Annotated[Path, Argument(metavar="RECORDING", help="A folder from record or import.")]
@@ -19,7 +19,7 @@ NewRecording = Annotated[Path, Option("-o", "--out", metavar="RECORDING", help="
 Config = Annotated[
     Path | None, Option("-c", "--config", metavar="models.toml", help="Models' names, addresses, prices and prompts.")
 ]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default a GPU, if there is one.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default an NVIDIA GPU, if there is one.")]
 BatchSize = Annotated[int | None, Option(help="The most examples in one batch.")]
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
 Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows that share this value stay on one side of each cut.")]

@@ -29,7 +29,7 @@ def record(
     max_new_tokens: Annotated[int | None, Option(help="The longest output. By default 128, or the task's.")] = None,
     beams: Annotated[int, Option(help="The width of the beam search.")] = 1,
     precision: Annotated[str | None, Option(help="int8, float32, bfloat16 or float16.")] = None,
-    language: Annotated[str | None, Option(help="The language of speech, such as en. By default detected.")] = None,
+    language: Annotated[str | None, Option(help="That of speech, such as en, or SOURCE:TARGET to translate.")] = None,
     embeddings: Annotated[bool, Option("--embeddings", help="Keep the states that post-hoc-embed rules read.")] = False,
     teacher_force: Annotated[bool, Option("--teacher-force", help="Keep uncertainty along the references.")] = False,
     ensemble: Annotated[list[str] | None, Option(metavar="MODEL", help="A member for mutual information.")] = None,
@@ -47,6 +47,8 @@ def record(
     verifier: Annotated[
         str | None, Option(metavar="MODEL", help="Ask this model whether each answer is right.")
     ] = None,
+    segment: Annotated[bool, Option("--segment", help="Cut long audio at its pauses into examples.")] = False,
+    timestamps: Annotated[bool, Option("--timestamps", help="Give each phrase of speech its time.")] = False,
 ) -> None:
     """Run each model once over the data. Repeat it to finish. A recording as DATA gains models, or new scores."""
     recording = sf.record(
@@ -77,5 +79,7 @@ def record(
         encoding=encoding,
         samples=samples,
         verifier=verifier,
+        segment=segment,
+        timestamps=timestamps,
     )
     show_recording(recording)

@@ -1,5 +1,6 @@
 """`run`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -12,7 +13,9 @@ from smallfirst.cli.printing import show_job
 def run(
     cascade: o.CascadePath,
     data: o.Data,
-    out: o.Lines,
+    out: Annotated[
+        Path, Option("-o", "--out", metavar="OUT", help="A .jsonl, .csv, .tsv, .parquet, .xlsx, .srt or .vtt, or -.")
+    ],
     carry: Annotated[bool, Option("--carry", help="Carry the input's columns along.")] = False,
     ray: o.Ray = False,
     config: o.Config = None,

@@ -10,7 +10,7 @@ from typing import Any
 from smallfirst.core.errors import SmallfirstError, first_line
 
 EXTRAS = {
-    "local": ("torch", "transformers", "ctranslate2", "av"),
+    "local": ("torch", "transformers", "ctranslate2", "av", "silero_vad"),
     "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart"),
     "ray": ("ray", "pandas"),
     "hub": ("datasets",),

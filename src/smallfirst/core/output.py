@@ -71,6 +71,7 @@ class Output:
     first_embedding: Sequence[float] | None = None  # the first output position after the first decoder layer
     start_seconds: float | None = None  # the part of `seconds` that produced `first_embedding`
     overlong: bool | None = None  # whether the model read only a part of the input, where it can do so
+    cues: list[Json] | None = None  # of speech: each phrase's `start` and `end` in seconds, and its `text`
 
     cached_tokens: int | None = None  # the part of `input_tokens` that was read from the server's cache
     cache_write_tokens: int | None = None  # and the part that was written to it

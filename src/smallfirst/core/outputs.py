@@ -35,6 +35,7 @@ SCHEMA = pa.schema(
         "first_embedding": pa.large_list(pa.float32()),
         "start_seconds": pa.float64(),
         "overlong": pa.bool_(),
+        "cues": pa.large_list(pa.struct({"start": pa.float64(), "end": pa.float64(), "text": pa.string()})),
         **dict.fromkeys(("cached_tokens", "cache_write_tokens"), pa.int64()),
         "samples": pa.large_list(pa.large_string()),
         **dict.fromkeys(("sample_cost", "sample_seconds", "sample_setup_cost", "sample_setup_seconds"), pa.float64()),

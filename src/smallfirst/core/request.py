@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from smallfirst.core.hashing import digest, file_hash
 from smallfirst.core.messages import Json, Message, ResponseFormat, Tool
+from smallfirst.core.spans import file_and_span
 
 INPUT_KEYS = ("prompt", "messages", "audio", "tools", "response_format")
 
@@ -113,9 +114,18 @@ def read_input(stored: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _content_hash(path: str) -> str:
+def _content_hash(audio: str) -> str:
     """A file may move and keep its outputs. One that cannot be read becomes that row's error later."""
     try:
-        return file_hash(Path(path)) if Path(path).is_file() else path
+        path, span = file_and_span(audio)
+        if not path.is_file():
+            return audio
+        return f"{_hash_of(path, path.stat().st_ctime_ns)}{span}" if span else file_hash(path)
     except OSError:
-        return path
+        return audio
+
+
+@lru_cache(maxsize=1024)
+def _hash_of(path: Path, changed: int) -> str:
+    """Each of a file's segments asks for it."""
+    return file_hash(path)

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, JsonValue
 
 from smallfirst.core.files import UNLESS_UNSET, Stored
 
+THINKING_TOKENS = 16_384
 AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 
 
@@ -17,9 +18,21 @@ class Decoding(Stored):
     max_new_tokens: int = 128  # 0 leaves it to a gateway's clients
     beams: int = 1
     choices: tuple[str, ...] | None = None
-    language: str | None = None  # of speech; None detects it in each segment
+    language: str | None = None  # of speech, where None detects it in each segment; or the one to translate into
     temperature: Literal[0] | None = 0  # None leaves it to a gateway's clients and the server
     thinking_tokens: Annotated[int | None, UNLESS_UNSET] = None  # added to every limit, for a model that reasons
+    timestamps: Annotated[Literal[True] | None, UNLESS_UNSET] = None  # of the phrases in speech
+
+
+class Generation(Stored):
+    """What a checkpoint needs in order to write sense. Its taste in sampling, penalties and beams is not followed."""
+
+    first_token: int | None = None  # forced, and no part of the output
+    no_repeat_ngram: int = 0
+    min_new_tokens: int = 0
+    forced_end: bool = False  # the last place within the limit is kept for the end token
+    suppressed: tuple[int, ...] = ()
+    turn_end: int | None = None  # the token that ends a chat's turn, where it is not the tokenizer's end token
 
 
 def _address(url: str) -> str:
@@ -65,6 +78,16 @@ class Signature(Stored):
     extra: dict[str, JsonValue] = {}  # further fields of each request
     completions: bool = False  # whether a prompt goes to /completions, and not into a chat
     server: Server | None = None
+    generation: Annotated[Generation | None, UNLESS_UNSET] = None
+
+    def with_room_to_think(self) -> "Signature":
+        """A server counts thinking against the limit that was meant for the answer."""
+        decoding = self.decoding.model_copy(update={"thinking_tokens": THINKING_TOKENS})
+        return self.model_copy(update={"decoding": decoding})
+
+    def as_first_signed(self, pinned: "Signature | None") -> "Signature":
+        """Release 1 did not follow the checkpoint, and what it recorded or fitted goes on as it was."""
+        return self.model_copy(update={"generation": None}) if pinned and not pinned.generation else self
 
     @property
     def takes_key(self) -> bool:

@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -13,10 +12,12 @@ from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
+from smallfirst.core.spans import file_and_span
 
 TEMPLATE_TOKENS = 64  # what a chat template may add, beyond the keys and quotes of the messages
 ATTACHMENT_TOKENS = 50_000  # more than any provider bills for an image
 AUDIO_BYTES_PER_TOKEN = 20  # speech at 6 kbit/s and 32 tokens a second has 23
+AUDIO_TOKENS_PER_SECOND = 50
 UNLIMITED_TOKENS = 4096  # stands for an output without a limit
 
 
@@ -25,7 +26,9 @@ def most_tokens(request: Request, signature: Signature) -> tuple[int, int]:
     limit = min(filter(None, (request.max_tokens, signature.decoding.max_new_tokens)), default=UNLIMITED_TOKENS)
     limit += signature.decoding.thinking_tokens or 0
     if request.audio:
-        heard = Path(request.audio).stat().st_size // AUDIO_BYTES_PER_TOKEN if Path(request.audio).is_file() else 0
+        path, span = file_and_span(request.audio)
+        heard = path.stat().st_size // AUDIO_BYTES_PER_TOKEN if path.is_file() else 0
+        heard = math.ceil((span.end - span.start) * AUDIO_TOKENS_PER_SECOND) if span else heard
         return heard, max(heard, limit)
     text = json.dumps([signature.system, *request.stored_input().values()], ensure_ascii=False)
     parts = (part for turn in request.messages or () if isinstance(turn.content, tuple) for part in turn.content)

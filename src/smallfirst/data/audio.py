@@ -1,5 +1,7 @@
-"""Audio and video files as 16 kHz mono samples, and long ones as segments."""
+"""Audio and video files as 16 kHz mono samples, and long ones in Whisper's windows."""
 
+import io
+import wave
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +14,7 @@ import numpy as np
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.progress import log
+from smallfirst.core.spans import file_and_span
 from smallfirst.core.text import count
 from smallfirst.data.row import Row
 
@@ -30,6 +33,7 @@ FORMATS = "wav,flac,mp3,ogg,mov,mp4,m4a,aac,matroska,webm,aiff,caf,au,asf,amr,av
 MAX_HOURS = 4
 MAX_DAMAGED = 0.5  # of a file's packets
 GAP = RATE // 10  # less is within the rounding of a container's clock
+RUN_UP = 1.0  # seconds that are decoded before a span, since a codec's frames lean on those before them
 SEGMENT = 30 * RATE  # Whisper's window
 MAX_NEW_TOKENS = 224  # in each segment: half of Whisper's positions, as CTranslate2 allows
 CUT_AFTER = 20 * RATE
@@ -66,10 +70,12 @@ class _Packets:
     damaged: int = 0
 
 
-def decode(path: str) -> Floats:
-    """The first audio track, on the file's own clock: what is missing from it becomes silence."""
+def decode(audio: str) -> Floats:
+    """The first audio track, or its span, on the file's own clock: what is missing from it becomes silence."""
     import av
 
+    path, span = file_and_span(audio)
+    wanted = round((span.end - span.start) * RATE) if span else None
     cure = "Replace or remove it."
     too_long = SmallfirstError(f"{path} is over {MAX_HOURS} hours long. Cut it into several files.")
     packets = _Packets()
@@ -77,32 +83,37 @@ def decode(path: str) -> Floats:
     size = 0
     try:
         with (
-            Path(path).open("rb") as file,
+            path.open("rb") as file,
             av.open(file, "r", options={"format_whitelist": FORMATS}, metadata_errors="ignore") as container,
         ):
             if not container.streams.audio:
                 raise SmallfirstError(f"{path} has no audio track. {cure}")
             if (container.duration or 0) > MAX_HOURS * 3600 * av.time_base:
                 raise too_long
-            origin = (container.start_time or 0) / av.time_base
+            origin = (container.start_time or 0) / av.time_base + (span.start if span else 0)
+            if span and span.start > RUN_UP:
+                container.seek(round((origin - RUN_UP) * av.time_base))
             for seconds, samples in _resampled(_frames(container, packets)):
                 gap = round((seconds - origin) * RATE) - size
+                samples = samples[-gap:] if span and not size and gap < 0 else samples
                 gap = gap if gap > GAP else 0
                 size += gap + len(samples)
                 if size > MAX_HOURS * 3600 * RATE:
                     raise too_long  # which its header did not say
                 pieces.append(np.pad(samples, (gap, 0)) if gap else samples)
+                if wanted is not None and size >= wanted:
+                    break
     except (av.FFmpegError, OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise SmallfirstError(f"{path} cannot be read as audio ({reason}). {cure}") from None
     damage = f"{packets.damaged:,} of its {count(packets.read, 'packet')}"
     if packets.damaged > MAX_DAMAGED * packets.read:
         raise SmallfirstError(f"{path} cannot be read as audio ({damage} are damaged). {cure}")
-    if not size:
-        raise SmallfirstError(f"{path} has no samples. {cure}")
+    if not size or (wanted is not None and wanted <= 0):
+        raise SmallfirstError(f"{audio} has no samples. {cure}")
     if packets.damaged:
         _warn_once(f"{path} is damaged. Going on without {damage}.")
-    return np.asarray(np.nan_to_num(np.concatenate(pieces), copy=False, posinf=1, neginf=-1), dtype=np.float32)
+    return np.asarray(np.nan_to_num(np.concatenate(pieces)[:wanted], copy=False, posinf=1, neginf=-1), dtype=np.float32)
 
 
 @lru_cache(maxsize=4096)
@@ -138,7 +149,19 @@ def _resampled(frames: Iterator["AudioFrame"]) -> Iterator[tuple[float, Floats]]
                 yield resampled.time or 0.0, resampled.to_ndarray()[0]
 
 
-def segments(samples: Floats) -> list[Floats]:
+def as_upload(audio: str) -> tuple[str, bytes]:
+    """A name and the bytes for a server. A span goes as a WAV file."""
+    path, span = file_and_span(audio)
+    if not span:
+        return path.name, path.read_bytes()
+    content = io.BytesIO()
+    with wave.open(content, "wb") as file:
+        file.setparams((1, 2, RATE, 0, "NONE", ""))
+        file.writeframes((decode(audio).clip(-1, 1) * 32767).astype("<i2").tobytes())
+    return "segment.wav", content.getvalue()
+
+
+def windows(samples: Floats) -> list[Floats]:
     """Pieces of at most 30 s that add up to the whole, each cut at the quietest moment of its last 10 s."""
     pieces = []
     while len(samples) > SEGMENT:

@@ -58,6 +58,8 @@ def read_rows(
     if Path(data).is_dir():
         return audio.read_folder(Path(data))
     path = require_file(data)
+    if path.suffix.lower() in audio.SUFFIXES:
+        return iter([Row(str(path), {"id": path.name, "audio": str(path.resolve())})])
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
             return text_files.read_json_lines(path, encoding)

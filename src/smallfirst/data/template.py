@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, tee
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import UNLESS_UNSET, Stored
@@ -54,6 +54,7 @@ class Template(Stored):
     cut_last_word: str | None = None  # a column that is offered as {start} and {last_word}
     shots: tuple[Shot, ...] = ()
     audio: bool = False
+    segment: Annotated[Literal[True] | None, UNLESS_UNSET] = None  # whether audio is cut at its pauses
     odd_fields: Annotated[tuple[str, ...], UNLESS_UNSET] = ()  # columns with punctuation in their names
 
     @property

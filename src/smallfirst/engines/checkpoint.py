@@ -12,7 +12,6 @@ import transformers
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.hashing import digest, file_hash
-from smallfirst.core.signature import Decoding, Signature
 
 PATTERNS = ["*.json", "*.safetensors", "*.model", "*.spm", "*.txt", "*.jinja"]
 TORCH_WEIGHTS = "pytorch_model*.bin"
@@ -25,16 +24,6 @@ class Checkpoint:
     model: str
     revision: str
     folder: Path
-
-    def signature(self, engine: str, precision: str, decoding: Decoding, system: str | None) -> Signature:
-        return Signature(
-            model=self.model,
-            revision=self.revision,
-            engine=engine,
-            precision=precision,
-            decoding=decoding,
-            system=system,
-        )
 
 
 def fetch(model: str, revision: str | None = None) -> Checkpoint:

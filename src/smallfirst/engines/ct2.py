@@ -12,17 +12,19 @@ from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Unsupport
 from smallfirst.engines.batching import SharedClock, evenly, share_seconds, side_by_side
 from smallfirst.engines.checkpoint import Checkpoint, fetch, loading
 from smallfirst.engines.ct2_cache import converted
-from smallfirst.engines.devices import cores, has_only_avx2, pick_device
+from smallfirst.engines.devices import cores, has_cublas_12, has_only_avx2, pick_device
+from smallfirst.engines.generation import local_signature, text_files
 from smallfirst.engines.memory import Room
 from smallfirst.engines.prefixes import Prefixes
 from smallfirst.engines.spec import ModelSpec
-from smallfirst.engines.speech import check_decoding, is_whisper
+from smallfirst.engines.speech import is_whisper
 from smallfirst.engines.vocabulary import Ends, Vocabulary
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 MAX_ROWS = {"cpu": 64, "cuda": 512}
 PREFIX_ROOM = 8  # times the tokens of a batch
 MAX_REPLICAS = 8  # they share weights, but each needs a batch of its own
+KEEP_THEIR_WINDOW = ("mistral", "gemma", "t5gemma")  # the other converters drop it without a word
 
 Tokens = list[str]
 Scored = tuple[list[int], list[float]]  # token ids and their log-probs
@@ -30,6 +32,13 @@ Scored = tuple[list[int], list[float]]  # token ids and their log-probs
 
 def _placement(hardware: Hardware, precision: str | None) -> tuple[str, int, str]:
     device, index = pick_device(hardware.device, ctranslate2.get_cuda_device_count())
+    if device == "mps":
+        raise Unsupported("CTranslate2 does not run on mps. Use --device cpu, or the transformers: engine.")
+    if device == "cuda" and not has_cublas_12():
+        raise Unsupported(
+            "CTranslate2 needs CUDA 12's cuBLAS on a GPU, and there is none. Install nvidia-cublas-cu12 and put its "
+            "folder on LD_LIBRARY_PATH, or use --device cpu."
+        )
     offered = ctranslate2.get_supported_compute_types(device, index)
     # Never float16 by default: T5 overflows in it.
     precision = precision or next(p for p in ("int8" if device == "cpu" else "bfloat16", "float32") if p in offered)
@@ -38,6 +47,15 @@ def _placement(hardware: Hardware, precision: str | None) -> tuple[str, int, str
             f"CTranslate2 has no precision {precision!r} on this {device}. It has {', '.join(sorted(offered))}."
         )
     return device, index, precision
+
+
+def _ignored_window(checkpoint: Checkpoint) -> int | None:
+    config = text_files(checkpoint)[1].get_text_config()
+    window: int | None = getattr(config, "sliding_window", None)
+    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    if not window or not slides or config.model_type.startswith(KEEP_THEIR_WINDOW):
+        return None
+    return window if window < config.max_position_embeddings else None
 
 
 def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware: Hardware) -> Any:
@@ -63,16 +81,18 @@ class CTranslate2Engine(Engine):
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         _, _, precision = _placement(hardware, spec.precision)
         checkpoint = fetch(spec.model, spec.revision)
-        check_decoding(checkpoint, decoding)
+        signature = local_signature(checkpoint, spec, "ct2", precision, decoding)
         if decoding.beams > 1 and is_whisper(checkpoint):
             raise Unsupported(f"CTranslate2 gives no log-probs for Whisper's beams. Use transformers:{spec.model}.")
+        if not spec.engine and (window := _ignored_window(checkpoint)):
+            raise Unsupported(f"CTranslate2 ignores the sliding window of {spec.model}, and errs past {window} tokens.")
         converted(checkpoint, precision)
-        return checkpoint.signature("ct2", precision, decoding, spec.system)
+        return signature
 
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
         checkpoint = fetch(signature.model, signature.revision)
         self.decoding = signature.decoding
-        self.vocabulary = Vocabulary(checkpoint, signature)
+        self.vocabulary = Vocabulary(checkpoint, signature, _ignored_window(checkpoint))
         kind = ctranslate2.Translator if self.vocabulary.encoder_decoder else ctranslate2.Generator
         self.model = load_model(kind, checkpoint, signature, hardware)
         self.replicas = self.model.num_translators if self.vocabulary.encoder_decoder else self.model.num_generators
@@ -127,13 +147,19 @@ class CTranslate2Engine(Engine):
         if self.decoding.beams > 1:
             # A beam search gives no per-token values, so the winner is scored in a second pass.
             winners = [
-                result.hypotheses[0] if self.vocabulary.encoder_decoder else result.sequences[0]
+                result.hypotheses[0][len(self.vocabulary.forced) :]
+                if self.vocabulary.encoder_decoder
+                else result.sequences[0]
                 for result in self._search(inputs, beam_size=self.decoding.beams)
             ]
             return self._score(inputs, [self.vocabulary.tokenizer.convert_tokens_to_ids(w) for w in winners])
         greedy: list[Scored] = [([], []) for _ in inputs]
+        # The callback must not hold `self`: the model's own thread would then be the one to destroy it.
+        forced = len(self.vocabulary.forced)
 
         def on_token(step: Any) -> bool:
+            if step.step < forced:
+                return False
             ids, logprobs = greedy[step.batch_id]
             ids.append(step.token_id)
             logprobs.append(step.log_prob)
@@ -143,20 +169,30 @@ class CTranslate2Engine(Engine):
         return greedy
 
     def _search(self, inputs: list[Tokens], **options: Any) -> list[Any]:
-        limit = self.decoding.max_new_tokens
+        limit = self.vocabulary.limit
         options |= {"end_token": self.vocabulary.end_ids or None, "return_end_token": True}
         if self.vocabulary.encoder_decoder:
-            # The defaults would cut the input and mask the end token at the first step.
-            options |= {"max_input_length": 0, "min_decoding_length": 0, "max_decoding_length": limit}
+            needed = self.vocabulary.generation
+            forced = self._tokens(self.vocabulary.forced)
+            options |= {
+                "max_input_length": 0,  # the default would cut the input
+                "min_decoding_length": min(needed.min_new_tokens, limit) + len(forced),
+                "max_decoding_length": limit + len(forced),
+                "target_prefix": [forced] * len(inputs) if forced else None,
+                "no_repeat_ngram_size": needed.no_repeat_ngram,
+                "suppress_sequences": [[token] for token in self._tokens(needed.suppressed)] or None,
+            }
             return list(self.model.translate_batch(inputs, **options))
         return list(self.model.generate_batch(inputs, max_length=limit, include_prompt_in_result=False, **options))
 
     def _score(self, inputs: list[Tokens], answers: list[list[int]]) -> list[Scored]:
-        targets = [self._tokens(answer) for answer in answers]
+        forced = self.vocabulary.forced
+        targets = [self._tokens([*forced, *answer]) for answer in answers]
         if self.vocabulary.encoder_decoder:
             # The Translator appends an end token, whose value is dropped where the answer has its own or none.
             results = self.model.score_batch(inputs, targets, max_input_length=0)
-            return [(ids, result.log_probs[: len(ids)]) for ids, result in zip(answers, results, strict=True)]
+            values = (result.log_probs[len(forced) :] for result in results)
+            return [(ids, logprobs[: len(ids)]) for ids, logprobs in zip(answers, values, strict=True)]
         joined = [prompt + target for prompt, target in zip(inputs, targets, strict=True)]
         results = self.model.score_batch(joined, max_input_length=0)
         return [(ids, result.log_probs[-len(ids) :]) for ids, result in zip(answers, results, strict=True)]

@@ -6,7 +6,6 @@ from typing import Any
 import ctranslate2
 import numpy as np
 
-from smallfirst.core.arrays import Floats
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
@@ -15,10 +14,11 @@ from smallfirst.engines.batching import SharedClock
 from smallfirst.engines.checkpoint import fetch
 from smallfirst.engines.ct2 import CTranslate2Engine, load_model
 from smallfirst.engines.memory import Room
-from smallfirst.engines.speech import Speech, joined
+from smallfirst.engines.speech import Speech, Window, joined
 
 # Each step's logits are kept until a batch ends, at 200 kB a token, which bounds the batch.
 SEGMENTS = {"cpu": 4, "cuda": 16}
+BANNED = -1e4  # stands for the logit of a token that the rules for timestamps forbid
 
 
 class CTranslate2Whisper(CTranslate2Engine):
@@ -38,8 +38,10 @@ class CTranslate2Whisper(CTranslate2Engine):
                 groups = (pieces[first : first + self.max_rows] for first in range(0, len(pieces), self.max_rows))
                 parts = [part for group in groups for part in self._transcribe(group)]
             # The padded window is most of the work, so each segment costs the same.
+            silent = [clip for clip in clips if isinstance(clip, Output)]
+            spare = elapsed.seconds - sum(clip.seconds or 0.0 for clip in silent)
             for part in parts:
-                part.seconds = elapsed.seconds / len(parts)
+                part.seconds = max(spare, 0.0) / len(parts)
             made = iter(parts)
             outputs = [joined([next(made) for _ in clip]) if isinstance(clip, list) else clip for clip in clips]
             return list(zip(batch, outputs, strict=True))
@@ -48,7 +50,7 @@ class CTranslate2Whisper(CTranslate2Engine):
         batches = [rows[first : first + size] for first in rows[::size]]
         yield from self._each(run, batches, self.model.num_workers)
 
-    def _transcribe(self, segments: list[Floats]) -> list[Output]:
+    def _transcribe(self, segments: list[Window]) -> list[Output]:
         encoded = self.model.encode(ctranslate2.StorageView.from_array(self.speech.features(segments)))
         languages: list[int | None] = [next(iter(self.speech.languages), None)] * len(segments)
         if len(self.speech.languages) > 1:
@@ -65,13 +67,13 @@ class CTranslate2Whisper(CTranslate2Engine):
         )
         return [self._output(segment, result) for segment, result in zip(segments, results, strict=True)]
 
-    def _output(self, segment: Floats, result: Any) -> Output:
+    def _output(self, segment: Window, result: Any) -> Output:
         steps = result.logits[0][: self.decoding.max_new_tokens]
         ids = [*result.sequences_ids[0], self.speech.end][: len(steps)]
         logits = np.stack(
             [np.asarray(step.to_device(ctranslate2.Device.cpu).to(ctranslate2.DataType.float32)) for step in steps]
         )
-        logits = logits.reshape(len(ids), -1)
+        logits = np.maximum(logits.reshape(len(ids), -1), BANNED)
         logits -= logits.max(axis=1, keepdims=True)
         weights = np.exp(logits)
         totals = weights.sum(axis=1)

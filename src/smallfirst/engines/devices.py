@@ -1,25 +1,49 @@
 """Where a local model runs."""
 
+import ctypes
 import os
 import re
+import sys
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from smallfirst.core.errors import SmallfirstError
 
+if TYPE_CHECKING:
+    import torch
+
 
 def pick_device(asked: str | None, gpus: int) -> tuple[str, int]:
-    """The kind of device and its index: the first GPU if there is one, unless another is asked for."""
+    """The kind of device and its index: the first NVIDIA GPU if there is one, unless another is asked for."""
     if asked in (None, "auto"):
         return ("cuda" if gpus else "cpu"), 0
-    match = re.fullmatch(r"cpu|cuda(?::(\d+))?", str(asked).casefold())
+    match = re.fullmatch(r"cpu|mps|cuda(?::(\d+))?", str(asked).casefold())
     if not match:
-        raise SmallfirstError(f"Unknown device {asked!r}. Choose cpu, cuda or cuda:N.")
-    if match[0] == "cpu":
-        return "cpu", 0
+        raise SmallfirstError(f"Unknown device {asked!r}. Choose cpu, cuda, cuda:N or mps.")
+    if match[0] in ("cpu", "mps"):
+        return match[0], 0
     if int(match[1] or 0) >= gpus:
         raise SmallfirstError(f"There is no device {asked}: {gpus} GPUs are visible. Use --device cpu.")
     return "cuda", int(match[1] or 0)
+
+
+def torch_device(asked: str | None) -> "torch.device":
+    import torch
+
+    kind, index = pick_device(asked, torch.cuda.device_count())
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise SmallfirstError("There is no device mps, which takes a Mac with Apple silicon. Use --device cpu.")
+    return torch.device(kind, index) if kind == "cuda" else torch.device(kind)
+
+
+def has_cublas_12() -> bool:
+    """CTranslate2 loads it only at its first product on a GPU, and a torch for CUDA 13 does not bring it."""
+    try:
+        ctypes.CDLL("cublas64_12.dll" if sys.platform == "win32" else "libcublas.so.12")
+    except OSError:
+        return False
+    return True
 
 
 def has_only_avx2() -> bool:

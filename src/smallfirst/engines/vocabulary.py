@@ -1,19 +1,21 @@
 """Between text and token ids, in the same way for both local engines."""
 
+import copy
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import transformers
 from jinja2 import TemplateError
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.messages import Message
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
+from smallfirst.core.signature import Generation, Signature
 from smallfirst.engines.base import Watch
-from smallfirst.engines.checkpoint import Checkpoint, loading
+from smallfirst.engines.checkpoint import Checkpoint
+from smallfirst.engines.generation import language_named, language_tokens, template_fields, text_files
 
 # T5's relative positions set no limit, but attention's memory grows with the square of the length.
 MAX_RELATIVE_POSITIONS = 4096
@@ -25,24 +27,36 @@ Ends = Callable[[int, int, float], bool]  # whether a batch's row ends at this t
 class Vocabulary:
     """A model's tokenizer, chat template, end tokens and length limit."""
 
-    def __init__(self, checkpoint: Checkpoint, signature: Signature) -> None:
+    def __init__(self, checkpoint: Checkpoint, signature: Signature, most_positions: int | None = None) -> None:
         self.signature = signature
-        with loading(checkpoint):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
-            config = transformers.AutoConfig.from_pretrained(checkpoint.folder)
-            has_own = (checkpoint.folder / "generation_config.json").exists()
-            generation = transformers.GenerationConfig.from_pretrained(checkpoint.folder) if has_own else config
+        self.generation = signature.generation or Generation()
+        shared, config, own = text_files(checkpoint)
+        self.tokenizer = copy.deepcopy(shared)
+        source, colon, _ = (signature.decoding.language or "").partition(":")
+        if colon:
+            self.tokenizer.src_lang = language_named(checkpoint, language_tokens(shared), source)
         self.encoder_decoder = bool(config.is_encoder_decoder)
         self.chat = self.tokenizer.chat_template is not None
-        self.positions = getattr(config.get_text_config(), "max_position_embeddings", None) or MAX_RELATIVE_POSITIONS
-        ends = getattr(generation, "eos_token_id", None)
-        ends = [self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        positions = getattr(config.get_text_config(), "max_position_embeddings", None)
+        self.positions: int = most_positions or positions or MAX_RELATIVE_POSITIONS
+        ends = own.eos_token_id
+        ends = [self.generation.turn_end, self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self.end_ids = list(dict.fromkeys(end for end in ends if end is not None))
         self.choices = [self.answer_ids(choice) for choice in signature.decoding.choices or ()]
         self.room = max(map(len, self.choices), default=signature.decoding.max_new_tokens)
         if self.room >= self.positions:
             raise SmallfirstError(f"{signature.model} takes {self.positions:,} tokens at most. Lower --max-new-tokens.")
         self._shown: dict[int, str] = {}
+
+    @property
+    def forced(self) -> list[int]:
+        """The tokens that the decoder is given before it writes."""
+        return [] if self.generation.first_token is None else [self.generation.first_token]
+
+    @property
+    def limit(self) -> int:
+        """How many tokens the model itself may write. The forced ones count, as they do in transformers."""
+        return max(self.signature.decoding.max_new_tokens - len(self.forced) - self.generation.forced_end, 1)
 
     def encode(self, requests: Sequence[Request]) -> tuple[dict[int, list[int]], list[tuple[int, Output]]]:
         """Token ids by position, and an error for each request that the model cannot take."""
@@ -76,20 +90,31 @@ class Vocabulary:
         if request.wants_json:
             raise SmallfirstError("local engines do not enforce a response_format")
         messages = [
-            message.stored() | {"content": _content(message)} for message in request.chat(self.signature.system)
+            message.stored() | {"role": self._role(message), "content": _content(message)}
+            for message in request.chat(self.signature.system)
         ]
         if request.tools and "tools" not in str(self.tokenizer.chat_template):
             raise SmallfirstError("it has no chat template for tools")
         if self.chat:
             render = self.tokenizer.apply_chat_template
             tools = None if request.tools is None else [tool.stored() for tool in request.tools]
-            return str(render(messages, tools=tools, add_generation_prompt=True, tokenize=False))
+            fields = template_fields(request.settings) | template_fields(self.signature.extra)
+            # A client's fields reach the template's variables, and never the method's own arguments.
+            fields = {name: value for name, value in fields.items() if name not in inspect.signature(render).parameters}
+            return str(render(messages, tools=tools, add_generation_prompt=True, tokenize=False, **fields))
         if [message["role"] for message in messages] in (["user"], ["system", "user"]):
             return "\n\n".join(message["content"] for message in messages)
         return "".join(f"{message['role']}: {message['content']}\n" for message in messages) + "assistant:"
 
+    def _role(self, message: Message) -> str:
+        """Most templates know only `system`, and drop a `developer` turn without a word."""
+        known = message.role != "developer" or "developer" in str(self.tokenizer.chat_template)
+        return message.role if known else "system"
+
     def answer_ids(self, text: str) -> list[int]:
         """A given answer as the model would write it. A plain language model goes on, and has no end token."""
+        if self.forced:
+            return [*self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"], self.end_ids[0]]
         if self.encoder_decoder:
             return list(self.tokenizer(text_target=text, verbose=False)["input_ids"])
         ids = self.tokenizer(text if self.chat else f" {text}", add_special_tokens=False, verbose=False)["input_ids"]

@@ -17,7 +17,6 @@ from starlette.exceptions import HTTPException
 from starlette.types import Message
 
 from smallfirst.core.messages import Json
-from smallfirst.data.template import Template
 from smallfirst.gateway.calls import Call, parse, transcription
 from smallfirst.gateway.errors import Refusal
 from smallfirst.gateway.responding import Gateway, Responding, encoded, refused
@@ -38,15 +37,15 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def make_app(gateway: Gateway, template: Template, key: str | None) -> FastAPI:
+def make_app(gateway: Gateway, key: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await gateway.auditor.drain()
-        await gateway.runner.close()
+        await gateway.served.auditor.drain()
+        await gateway.served.runner.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={HTTPException: _no_route})
-    names = ["smallfirst", *(gateway.runner.models[stage.model].name for stage in gateway.runner.stages)]
+    names = ["smallfirst", *(gateway.served.runner.models[stage.model].name for stage in gateway.served.runner.stages)]
 
     def add(path: str, method: str, handler: Handler) -> None:
         async def guarded(request: Request) -> Response:
@@ -58,7 +57,7 @@ def make_app(gateway: Gateway, template: Template, key: str | None) -> FastAPI:
     def text(route: Route) -> Handler:
         async def handler(request: Request) -> Response:
             async def read(_: ExitStack) -> Call:
-                return parse(route, await _limited(request, MAX_JSON_BYTES).body(), template)
+                return parse(route, await _limited(request, MAX_JSON_BYTES).body(), gateway.served.template)
 
             return Responding(gateway, read)
 
@@ -72,10 +71,10 @@ def make_app(gateway: Gateway, template: Template, key: str | None) -> FastAPI:
         return _json(_model(name) if name else {"object": "list", "data": [*map(_model, dict.fromkeys(names))]})
 
     async def metrics(_: Request) -> Response:
-        return Response(generate_latest(gateway.monitor.meters.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(gateway.served.monitor.meters.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def status(_: Request) -> Response:
-        return _json(gateway.monitor.status())
+        return _json(gateway.served.monitor.status())
 
     async def health(_: Request) -> Response:
         return _json({"status": "ok"})

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -46,11 +46,11 @@ class Auditor:
     def drop(self, reason: str) -> None:
         self.monitor.meters.dropped.labels(reason).inc()
 
-    def begin(self, answering: Answering, asked_at: float, then: Callable[[], None]) -> None:
+    def begin(self, answering: Answering, asked_at: float) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._audit(answering, asked_at))
         self._tasks.add(task)
         task.add_done_callback(self._end)
-        task.add_done_callback(lambda _: then())
+        return task
 
     def _end(self, task: "asyncio.Task[None]") -> None:
         self._tasks.discard(task)

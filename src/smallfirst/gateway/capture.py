@@ -3,7 +3,6 @@
 import asyncio
 import json
 import queue
-import shutil
 import threading
 import uuid
 from collections import Counter
@@ -21,6 +20,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.settings import kind_of
+from smallfirst.data.audio import as_upload
 from smallfirst.data.template import Template
 from smallfirst.gateway.meters import Meters
 from smallfirst.metrics.base import Metric
@@ -100,10 +100,10 @@ class Capture:
             self._drop(1, error)
 
     def _keep_audio(self, request: Request) -> Request:
-        source = Path(request.audio or "")
-        target = self.writer.path.resolve() / "audio" / f"{request.input_hash}{source.suffix}"
+        name, content = as_upload(request.audio or "")
+        target = self.writer.path.resolve() / "audio" / f"{request.input_hash}{Path(name).suffix}"
         target.parent.mkdir(exist_ok=True)
-        shutil.copyfile(source, target)
+        target.write_bytes(content)
         return replace(request, audio=str(target))
 
     def close(self) -> None:

@@ -14,14 +14,12 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from smallfirst.cascade.runner import Answering, Runner
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Delta, Output
 from smallfirst.core.progress import log
-from smallfirst.gateway.audits import Auditor
 from smallfirst.gateway.calls import Call
 from smallfirst.gateway.errors import Refusal
-from smallfirst.gateway.monitor import Monitor
+from smallfirst.gateway.serving import Attempt, Served
 from smallfirst.protocols.openai import responses
 from smallfirst.protocols.openai.requests import wants_logprobs
 
@@ -33,9 +31,7 @@ Read = Callable[[ExitStack], Awaitable[Call]]  # an upload's file lives as long 
 
 @dataclass
 class Gateway:
-    runner: Runner
-    auditor: Auditor
-    monitor: Monitor
+    served: Served
     max_requests: int
     in_flight: int = 0
 
@@ -59,7 +55,7 @@ class Responding(Response):
         self._opening: Json | None = None  # what every event of the stream holds, once it has begun
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        gateway, meters, began = self.gateway, self.gateway.monitor.meters, time.perf_counter()
+        gateway, meters, began = self.gateway, self.gateway.served.monitor.meters, time.perf_counter()
         self._send, status = send, LEFT
         gateway.in_flight += 1
         try:
@@ -99,7 +95,7 @@ class Responding(Response):
     async def _answer(self, call: Call, files: ExitStack) -> None:
         output = await self._run(call, files)
         if output.error:
-            raise Refusal.of(self._answering.model(0).name, output)
+            raise Refusal.of(self._attempt.model, output)
         if not call.stream:
             await self._whole(call, responses.reply(call.request, output))
             return
@@ -110,73 +106,37 @@ class Responding(Response):
             rest = (output.text or "")[sum(len(delta.text) for delta in self._streamed) :]
             await self._event(responses.event(call.request, Delta(rest, output.finish_reason or "stop")))
         if call.wants_usage and (usage := responses.usage(output)):
-            cost = {} if math.isnan(self._cost) else {"smallfirst_cost": self._cost}
+            cost = {} if math.isnan(self._attempt.cost) else {"smallfirst_cost": self._attempt.cost}
             await self._event({"choices": [], "usage": usage, **cost})
         await self._send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
 
     async def _run(self, call: Call, files: ExitStack) -> Output:
-        gateway = self.gateway
-        request = call.request
-        asked_at = time.time()
-        drawn = gateway.auditor.draw()
-        if request.audio:  # whose hash reads the file
-            await asyncio.to_thread(lambda: request.input_hash)
+        runner = self.gateway.served.runner
         # A model in this process streams no log-probs, so its answer is held for a client that wants them.
-        last = gateway.runner.models[gateway.runner.stages[-1].model]
-        live = call.stream and (bool(last.signature.server) or not wants_logprobs(request))
-        self._answering = Answering(gateway.runner, [request], self._pass_on if live else None, for_fitting=drawn)
-        try:
-            await self._answering.run()
-        except BaseException:
-            gateway.monitor.wasted(self._cost)
-            if drawn:
-                gateway.auditor.drop("unanswered")
-            raise
-        output = self._answering.answer(0)
-        if output.error:
-            gateway.monitor.wasted(self._cost)
-        else:
-            self._count()
-        if drawn:
-            gateway.auditor.begin(self._answering, asked_at, files.pop_all().close)
-        return output
-
-    @property
-    def _cost(self) -> float:
-        """So far. NaN where a server gave no usage."""
-        return float(self._answering.decisions.cost[0])
-
-    def _count(self) -> None:
-        monitor = self.gateway.monitor
-        decisions = self._answering.decisions
-        model = self._answering.model(0)
-        monitor.meters.answers.labels(model.name).inc()
-        monitor.meters.deferred.inc(bool(decisions.stage[0]))
-        monitor.meters.unfitted.inc(bool(self._answering.unfitted[0]))
-        by_large = model.stage.model == self.gateway.runner.large
-        large_cost = float(decisions.costs[decisions.stage[0], 0]) if by_large else None
-        first_score = float(decisions.first_score[0])
-        monitor.answered(self._cost, large_cost, None if math.isnan(first_score) else first_score)
+        last = runner.models[runner.stages[-1].model]
+        live = call.stream and (bool(last.signature.server) or not wants_logprobs(call.request))
+        self._attempt = Attempt(self.gateway.served, call.request)
+        return await self._attempt.run(self._pass_on if live else None, files)
 
     async def _whole(self, call: Call, reply: Json) -> None:
         if call.as_text:
             body = reply["text"].encode(errors="replace")
         else:
-            body = encoded(reply | {"model": self._answering.model(0).name})
+            body = encoded(reply | {"model": self._attempt.model})
         kind = "text/plain; charset=utf-8" if call.as_text else "application/json"
         await self._start({"content-type": kind, "content-length": str(len(body))}, live=False)
         await self._send({"type": "http.response.body", "body": body})
 
     async def _pass_on(self, delta: Delta) -> None:
         self._streamed.append(Delta(delta.text, delta.finish_reason))
-        await self._event(responses.event(self._answering.requests[0], delta), live=True)
+        await self._event(responses.event(self._attempt.request, delta), live=True)
 
     async def _event(self, event: Json, live: bool = False) -> None:
         if self._opening is None:
-            request = self._answering.requests[0]
+            request = self._attempt.request
             self._opening = {} if request.audio else responses.header(request, chunk=True)
             await self._start({"content-type": "text/event-stream", "cache-control": "no-cache"}, live)
-            self._opening["model"] = self._answering.model(0).name
+            self._opening["model"] = self._attempt.model
         body = b"data: " + encoded(event | self._opening) + b"\n\n"
         try:
             async with asyncio.timeout(SEND_SECONDS):
@@ -185,15 +145,14 @@ class Responding(Response):
             raise ClientDisconnect from None
 
     async def _start(self, headers: dict[str, str], live: bool) -> None:
-        decisions = self._answering.decisions
         figures = {
-            "score": float(decisions.score[0]),
-            "cost-so-far" if live else "cost": self._cost,  # a live stream's own cost is not yet known
+            "score": self._attempt.score,
+            "cost-so-far" if live else "cost": self._attempt.cost,  # a live stream's own cost is not yet known
         }
         ours = {
-            "model": quote(self._answering.model(0).name, safe="/:@"),
-            "deferred": json.dumps(bool(decisions.stage[0])),
-            "cost-unit": self.gateway.runner.unit,
+            "model": quote(self._attempt.model, safe="/:@"),
+            "deferred": json.dumps(self._attempt.deferred),
+            "cost-unit": self.gateway.served.runner.unit,
             **{name: str(value) for name, value in figures.items() if not math.isnan(value)},
         }
         headers |= {f"x-smallfirst-{name}": value for name, value in ours.items()}

@@ -32,6 +32,7 @@ from smallfirst.gateway.capture import Capture, prepare
 from smallfirst.gateway.meters import Meters
 from smallfirst.gateway.monitor import Monitor
 from smallfirst.gateway.responding import Gateway
+from smallfirst.gateway.serving import Served
 from smallfirst.metrics.registry import is_custom, make_metric
 from smallfirst.recording.writer import Writer, writing
 
@@ -67,9 +68,8 @@ def serve(served: Fitted | Sequence[Stage], settings: Settings) -> None:
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         gateway = _gateway(served, settings, stack)
-        template = served.template if isinstance(served, Fitted) else Template()
         config = uvicorn.Config(
-            make_app(gateway, template, key),
+            make_app(gateway, key),
             log_level="warning",
             access_log=False,
             server_header=False,
@@ -86,10 +86,9 @@ def serve(served: Fitted | Sequence[Stage], settings: Settings) -> None:
                 )
         server = uvicorn.Server(config)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        log.info(
-            f"Serving {' > '.join(gateway.runner.models[stage.model].name for stage in gateway.runner.stages)} "
-            f"at http://{host}:{listener.getsockname()[1]}/v1"
-        )
+        runner = gateway.served.runner
+        models = " > ".join(runner.models[stage.model].name for stage in runner.stages)
+        log.info(f"Serving {models} at http://{host}:{listener.getsockname()[1]}/v1")
         server.run([listener])
 
 
@@ -135,7 +134,9 @@ def _gateway(served: Fitted | Sequence[Stage], settings: Settings, stack: ExitSt
     large = summary.expected.large_model if summary else stages[-1].model
     runner = Runner(stages, policy, summary.settings if summary else (), large, models, settings.hardware)
     auditor = Auditor(settings.audit, list(models.values()), metric if fitted else None, capture, monitor)
-    gateway = Gateway(runner, auditor, monitor, settings.max_requests)
+    gateway = Gateway(
+        Served(runner, fitted.template if fitted else Template(), auditor, monitor), settings.max_requests
+    )
     meters.in_flight.set_function(lambda: gateway.in_flight)
     return gateway
 

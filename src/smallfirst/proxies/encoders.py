@@ -18,7 +18,7 @@ from smallfirst.data import audio
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.batching import by_tokens
 from smallfirst.engines.checkpoint import Checkpoint, loading
-from smallfirst.engines.devices import pick_device
+from smallfirst.engines.devices import torch_device
 from smallfirst.engines.memory import Room
 from smallfirst.engines.speech import is_whisper
 from smallfirst.engines.transformers.packing import pack
@@ -27,7 +27,7 @@ from smallfirst.proxies.layers import keep_first, put_weights
 
 WINDOW_TOKENS = 512
 MAX_WINDOWS = 64
-BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
+BATCH_TOKENS = {"cpu": 1024, "cuda": 16384, "mps": 8192}
 MIN_SAMPLES = 1600  # the spectrogram needs some frames
 
 
@@ -89,10 +89,10 @@ def load_encoder(
 
 
 def _published(checkpoint: Checkpoint, speech: bool, precision: str, hardware: Hardware) -> Any:
-    device, index = pick_device(hardware.device, torch.cuda.device_count())
+    device = torch_device(hardware.device)
     kind = transformers.WhisperForConditionalGeneration if speech else transformers.AutoModel
     # On a CPU at 16 bits, the fused attention pays only with as many queries as speech has.
-    attention = "sdpa" if speech else "eager" if device == "cpu" and precision != "float32" else None
+    attention = "sdpa" if speech else "eager" if device.type == "cpu" and precision != "float32" else None
     with loading(checkpoint):
         model, report = kind.from_pretrained(
             checkpoint.folder, dtype=PRECISIONS[precision], output_loading_info=True, attn_implementation=attention
@@ -100,7 +100,7 @@ def _published(checkpoint: Checkpoint, speech: bool, precision: str, hardware: H
         if not speech and any("pooler" not in key for key in report["missing_keys"]):
             raise SmallfirstError(f"{checkpoint.model} is not a whole encoder. Name another with --encoder.")
         model = model.get_encoder() if model.config.is_encoder_decoder else model
-        return model.to("cpu" if device == "cpu" else f"cuda:{index}").eval().requires_grad_(False)
+        return model.to(device).eval().requires_grad_(False)
 
 
 class TextEncoder(Encoder):
@@ -172,7 +172,7 @@ class SpeechEncoder(Encoder):
             try:
                 if not request.audio:
                     raise SmallfirstError("This proxy reads audio, and the input is text.")
-                segments = audio.segments(audio.decode(request.audio))
+                segments = audio.windows(audio.decode(request.audio))
             except SmallfirstError as error:
                 yield position, str(error)
             else:

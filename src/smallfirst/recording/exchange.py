@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from typing_extensions import TypedDict
 
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
@@ -42,6 +43,12 @@ Count = Annotated[int, Field(ge=0, lt=2**53)]
 Text = Annotated[str, BeforeValidator(as_text)]
 
 
+class Cue(TypedDict):
+    start: Amount
+    end: Amount
+    text: Text
+
+
 class Exchanged(BaseModel):
     """One output as the format writes it. Other keys are ignored."""
 
@@ -61,6 +68,7 @@ class Exchanged(BaseModel):
     seconds: Amount | None = None
     finish_reason: str | None = None
     tool_calls: list[Any] | None = None
+    cues: list[Cue] | None = None
     error: str | None = None
     fault: str | None = None
     samples: list[Text] | None = None

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import AbstractContextManager
 from functools import cache
-from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -22,6 +21,7 @@ from smallfirst.core.output import Failure
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.signature import AZURE_HOSTS, Server, Signature
+from smallfirst.data.audio import as_upload
 from smallfirst.engines.remote.failures import Failed, cap_reply, failing, refusal
 from smallfirst.protocols.openai.dialects import straightened
 from smallfirst.protocols.openai.replies import Malformed
@@ -39,7 +39,7 @@ class Client:
     """Each call is one try, and raises `Failed`."""
 
     def __init__(self, signature: Signature) -> None:
-        self._signature = signature
+        self.signature = signature
         server = signature.server or Server()
         timeout = server.timeout or DEFAULT_TIMEOUT
         self._key = api_key(signature.model, server)
@@ -117,7 +117,7 @@ class Client:
 
         def written(refused: set[str]) -> Json:
             return write_request(
-                request, self._signature, logprobs=logprobs, limited=limited, stream=stream, refused=refused
+                request, self.signature, logprobs=logprobs, limited=limited, stream=stream, refused=refused
             )
 
         refused = set(self._left_out)
@@ -142,12 +142,12 @@ class Client:
         for name in refused - self._taken - {"logprobs", REASONING}:
             self._refusals[name] += 1
             if name == "temperature" and self._refusals[name] == 1:
-                log.warning(f"{self._signature.model} refuses a temperature, so it runs at its own.")
+                log.warning(f"{self.signature.model} refuses a temperature, so it runs at its own.")
             if self._refusals[name] >= REFUSALS:
                 self._left_out.add(name)
 
     async def _post(self, request: Request, body: Json, stream: bool) -> Any:
-        route = route_of(request, self._signature)
+        route = route_of(request, self.signature)
         if not stream and not request.audio:
             # The SDK would double the processor's work for each request, which is what limits many threads.
             content = json.dumps(body, allow_nan=False).encode()
@@ -159,8 +159,7 @@ class Client:
             return response
         options: Any = {"stream": True, "stream_cls": openai.AsyncStream[object]} if stream else {}
         if request.audio:
-            path = Path(request.audio)
-            options["files"] = [("file", (path.name, await asyncio.to_thread(path.read_bytes)))]
+            options["files"] = [("file", await asyncio.to_thread(as_upload, request.audio))]
             options["options"] = {"headers": {"Content-Type": "multipart/form-data"}}
         return await self._sdk.post(route, cast_to=object if stream else httpx2.Response, body=body, **options)
 

@@ -64,7 +64,7 @@ class RemoteEngine(AsyncEngine):
             if (pause := self._resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             try:
-                output = await self._try(request, needs)
+                output = await self._with_room_to_think(request, needs)
                 break
             except Failed as failed:
                 timed_out = failed.failure.reason == TIMED_OUT
@@ -82,6 +82,18 @@ class RemoteEngine(AsyncEngine):
         if asked and failed.failure.status == 429:  # which holds back new requests too
             self._resume_at = max(self._resume_at, time.monotonic() + asked)
         await asyncio.sleep(asked or FIRST_PAUSE * 2 ** (tried - 1) * random.uniform(0.75, 1))
+
+    async def _with_room_to_think(self, request: Request, needs: Needs) -> Output:
+        """In a gateway nothing has probed the model, so the first reply that is all thinking shows that it reasons."""
+        roomy = self._client.signature.decoding.thinking_tokens
+        output = await self._try(request, needs)
+        if output.fault != "thinking" or roomy or not needs.limited or not needs.retries_timeouts:
+            return output
+        self._client.signature = self.signature.with_room_to_think()
+        again = await self._try(request, needs)
+        again.input_tokens = again.input_tokens and again.input_tokens + (output.input_tokens or 0)
+        again.output_tokens = again.output_tokens and again.output_tokens + (output.output_tokens or 0)
+        return again
 
     async def _try(self, request: Request, needs: Needs) -> Output:
         as_it_came = bool(request.original and request.original.protocol == route_of(request, self.signature))

@@ -37,7 +37,7 @@ def _signals(logits: Tensor, tokens: Tensor) -> Tensor:
     logprobs = logits.float().log_softmax(-1)
     chosen = logprobs.gather(-1, tokens[..., None])[..., 0]
     entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)
-    runner_up = logprobs.scatter_(-1, tokens[..., None], -torch.inf).amax(-1)
+    runner_up = logprobs.scatter_(-1, tokens[..., None], -torch.inf).amax(-1).clamp(min=-1e4)
     return torch.stack([chosen, runner_up, entropy], dim=-1)
 
 
@@ -48,7 +48,7 @@ def _collect(tokens: Tensor, signals: Tensor, lengths: Tensor, summed: Tensor) -
 
 
 def greedy(
-    batch: Batch, logits: Tensor, max_new_tokens: int, end_ids: list[int], watched: Ends | None
+    batch: Batch, logits: Tensor, max_new_tokens: int, end_ids: list[int], watched: Ends | None, constraints: Any
 ) -> list[Decoded]:
     size, device = len(logits), logits.device
     ends = torch.tensor(end_ids, dtype=torch.long, device=device)
@@ -59,6 +59,9 @@ def greedy(
     lengths = torch.zeros(size, dtype=torch.long, device=device)
     summed = torch.zeros(size, batch.hidden.shape[-1], device=device)
     for step in range(max_new_tokens):
+        if constraints:
+            written = torch.cat([batch.prompted[rows], tokens[rows, :step]], dim=1)
+            logits = constraints(written, logits[:, 0].float())[:, None]
         chosen = logits[:, 0].argmax(-1)
         tokens[rows, step] = chosen
         signals[rows, step] = _signals(logits[:, 0], chosen)
@@ -66,7 +69,7 @@ def greedy(
         summed[rows] += batch.hidden[:, 0].float() * going[:, None]
         if watched:
             # One copy to the host for the whole step.
-            step_values = torch.stack([one.double() for one in (rows, going, chosen, signals[rows, step, 0])], dim=1)
+            step_values = torch.stack([one.float() for one in (rows, going, chosen, signals[rows, step, 0])], dim=1)
             stops = [
                 bool(goes and watched(int(row), int(token), own)) for row, goes, token, own in step_values.tolist()
             ]

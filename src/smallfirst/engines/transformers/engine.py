@@ -14,31 +14,31 @@ from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Start, Unsupported
 from smallfirst.engines.batching import by_tokens, share_seconds
 from smallfirst.engines.checkpoint import Checkpoint, fetch
-from smallfirst.engines.devices import pick_device
+from smallfirst.engines.devices import torch_device
+from smallfirst.engines.generation import local_signature
 from smallfirst.engines.memory import Room
 from smallfirst.engines.spec import ModelSpec
-from smallfirst.engines.speech import check_decoding
 from smallfirst.engines.transformers import decoding
 from smallfirst.engines.transformers.networks import Batch, Begun, DecoderOnlyBatch, EncoderDecoderBatch
 from smallfirst.engines.transformers.weights import PRECISIONS, load_weights
 from smallfirst.engines.vocabulary import Ends, Vocabulary
 
-START_TOKENS = {"cpu": 1024, "cuda": 16384}  # on a CPU, reading is fastest while the activations fit in cache
-BATCH_TOKENS = {"cpu": 4096, "cuda": 16384}
-MAX_ROWS = {"cpu": 64, "cuda": 256}
+START_TOKENS = {"cpu": 1024, "cuda": 16384, "mps": 8192}  # a CPU reads fastest while the activations fit in cache
+BATCH_TOKENS = {"cpu": 4096, "cuda": 16384, "mps": 8192}
+MAX_ROWS = {"cpu": 64, "cuda": 256, "mps": 128}
 
 
 def nearest_precision(precision: str, hardware: Hardware) -> str:
     """For int8, which this engine lacks, that is bfloat16 where the machine is fast at it."""
     if precision in PRECISIONS:
         return precision
-    return "bfloat16" if _fast_at_bfloat16(pick_device(hardware.device, torch.cuda.device_count())[0]) else "float32"
+    return "bfloat16" if _fast_at_bfloat16(torch_device(hardware.device).type) else "float32"
 
 
 def _fast_at_bfloat16(device: str) -> bool:
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())  # noqa: SLF001
+    return device == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())  # noqa: SLF001
 
 
 def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware: Hardware, end_ids: list[int]) -> Any:
@@ -52,7 +52,6 @@ def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware
         eos_token_id=end_ids or None,
         pad_token_id=next(iter(end_ids), 0),
         num_beams=signature.decoding.beams,
-        max_new_tokens=signature.decoding.max_new_tokens,
     )
     return model
 
@@ -63,14 +62,12 @@ class TransformersEngine(Engine):
 
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
-        device, _ = pick_device(hardware.device, torch.cuda.device_count())
+        device = torch_device(hardware.device).type
         halved = device == "cuda" and _fast_at_bfloat16(device)
         precision = spec.precision or ("bfloat16" if halved else "float32")
         if precision not in PRECISIONS:
             raise Unsupported(f"transformers has no precision {precision!r}. It has {', '.join(PRECISIONS)}.")
-        checkpoint = fetch(spec.model, spec.revision)
-        check_decoding(checkpoint, decoding)
-        return checkpoint.signature("transformers", precision, decoding, spec.system)
+        return local_signature(fetch(spec.model, spec.revision), spec, "transformers", precision, decoding)
 
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
         checkpoint = fetch(signature.model, signature.revision)
@@ -80,6 +77,7 @@ class TransformersEngine(Engine):
         kind = transformers.AutoModelForSeq2SeqLM if two_sided else transformers.AutoModelForCausalLM
         self.model = load_model(kind, checkpoint, signature, hardware, self.end_ids)
         self.device, self.room = self.model.device.type, Room()
+        self.limit = self.vocabulary.limit
         copies = len(self.vocabulary.choices) or self.decoding.beams
         self.max_rows = hardware.batch_size or max(1, MAX_ROWS[self.device] // copies)
 
@@ -127,7 +125,22 @@ class TransformersEngine(Engine):
         return by_tokens({position: len(ids) for position, ids in inputs.items()}, budget[self.device], self.max_rows)
 
     def batch(self, inputs: list[Any]) -> Batch:
-        return (EncoderDecoderBatch if self.vocabulary.encoder_decoder else DecoderOnlyBatch)(self.model, inputs)
+        if self.vocabulary.encoder_decoder:
+            return EncoderDecoderBatch(self.model, inputs, self.vocabulary.forced)
+        return DecoderOnlyBatch(self.model, inputs)
+
+    def constraints(self, prompt_tokens: int) -> Any:
+        """What may not be written next, as transformers' own processors of logits."""
+        needed = self.vocabulary.generation
+        processors = transformers.LogitsProcessorList()
+        if needed.no_repeat_ngram:
+            processors.append(transformers.NoRepeatNGramLogitsProcessor(needed.no_repeat_ngram))
+        if needed.min_new_tokens:
+            least = prompt_tokens + needed.min_new_tokens
+            processors.append(transformers.MinLengthLogitsProcessor(least, self.end_ids, self.model.device))
+        if needed.suppressed:
+            processors.append(transformers.SuppressTokensLogitsProcessor(needed.suppressed, self.model.device))
+        return processors
 
     @torch.inference_mode()
     def _start(self, inputs: dict[int, list[int]], encoding_seconds: float) -> dict[int, Start]:
@@ -169,11 +182,12 @@ class TransformersEngine(Engine):
         logits = batch.open(begun)
         if self.decoding.choices:
             return decoding.best_choice(batch, logits, self.vocabulary.choices)
+        constraints = self.constraints(batch.prompted.shape[1])
         if self.decoding.beams > 1:
             # The search's own scores are processed and shuffled among beams, so the winner is scored afresh.
-            winners = batch.beam_search(self.model.generation_config).tolist()
+            winners = batch.beam_search(self.limit, constraints).tolist()
             return decoding.forced(batch, logits, [self._until_end(ids) for ids in winners])
-        return decoding.greedy(batch, logits, self.decoding.max_new_tokens, self.end_ids, ends)
+        return decoding.greedy(batch, logits, self.limit, self.end_ids, ends, constraints)
 
     def _until_end(self, ids: list[int]) -> list[int]:
         return ids[: next((at + 1 for at, token in enumerate(ids) if token in self.end_ids), len(ids))]

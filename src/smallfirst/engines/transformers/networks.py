@@ -35,6 +35,7 @@ class Batch(ABC):
     """Rows that are decoded together. `hidden` holds the last layer's states from the latest call."""
 
     hidden: Tensor
+    prompted: Tensor  # the tokens that the decoder started from
 
     def __init__(self, model: Any, inputs: Sequence[list[int]], padding_side: str) -> None:
         self.model = model
@@ -58,7 +59,7 @@ class Batch(ABC):
         """Logits for what follows each of `tokens`."""
 
     @abstractmethod
-    def beam_search(self, config: Any) -> Tensor:
+    def beam_search(self, limit: int, constraints: Any) -> Tensor:
         """The new tokens of each winning beam. Call it after `open`."""
 
     def keep(self, rows: Tensor) -> None:
@@ -98,21 +99,23 @@ class Batch(ABC):
 class EncoderDecoderBatch(Batch):
     encoded: Tensor
 
-    def __init__(self, model: Any, inputs: Sequence[list[int]]) -> None:
+    def __init__(self, model: Any, inputs: Sequence[list[int]], forced: Sequence[int] = ()) -> None:
         super().__init__(model, inputs, "right")
+        self.forced = forced
 
     def begin(self) -> tuple[list[Begun], Tensor, Tensor | None]:
         with self._until_first_layer() as caught:
             self.open(None)
         begun = [Begun(ids, states[: len(ids)].clone()) for ids, states in zip(self.inputs, self.encoded, strict=True)]
-        return begun, _first(caught[0])[:, 0], torch.stack([row.states.float().mean(0) for row in begun])
+        return begun, _first(caught[0])[:, -1], torch.stack([row.states.float().mean(0) for row in begun])
 
     def encode(self) -> Tensor:
         return self.model.get_encoder()(input_ids=self.ids, attention_mask=self.mask)[0]  # type: ignore[no-any-return]
 
     def prompt(self) -> Tensor:
         """The tokens that the decoder starts from."""
-        return torch.full_like(self.ids[:, :1], self.model.generation_config.decoder_start_token_id)
+        tokens = [self.model.generation_config.decoder_start_token_id, *self.forced]
+        return torch.tensor([tokens] * len(self.ids), device=self.ids.device)
 
     def open(self, begun: Sequence[Begun] | None) -> Tensor:
         self.encoded = self.encode() if begun is None else self.pad([row.states for row in begun])
@@ -131,18 +134,36 @@ class EncoderDecoderBatch(Batch):
         super().keep(rows)
         self.encoded = self.encoded[rows]
 
-    def beam_search(self, config: Any) -> Tensor:
-        encoded = transformers.modeling_outputs.BaseModelOutput(last_hidden_state=self.encoded)
-        found: Tensor = self.model.generate(encoder_outputs=encoded, attention_mask=self.mask, generation_config=config)
-        return found[:, 1:]
+    def beam_search(self, limit: int, constraints: Any) -> Tensor:
+        # Whisper's own `generate` adds suppression and fallbacks, which would not be the model's distribution.
+        found: Tensor = transformers.GenerationMixin.generate(
+            self.model,
+            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(last_hidden_state=self.encoded),
+            attention_mask=self.mask,
+            decoder_input_ids=self.prompted,
+            max_new_tokens=limit,
+            logits_processor=constraints,
+        )
+        return found[:, self.prompted.shape[1] :]
 
 
 class DecoderOnlyBatch(Batch):
     def __init__(self, model: Any, inputs: Sequence[list[int]]) -> None:
         super().__init__(model, inputs, "left")
         self.accepted = inspect.signature(model.forward).parameters
+        self.prompted = self.ids
+        layers = transformers.DynamicCache(config=model.config).layers
+        plain = (transformers.cache_utils.DynamicLayer, transformers.cache_utils.DynamicSlidingWindowLayer)
+        # A hybrid model's recurrent and convolutional states cannot be cut into rows, so its start is run again.
+        self._resumes = all(type(layer) in plain for layer in layers)
+        self._attends = not layers or any(isinstance(layer, plain) for layer in layers)
 
     def begin(self) -> tuple[list[Begun], Tensor, Tensor | None]:
+        if not self._resumes:
+            with self._until_first_layer() as caught:
+                self._read(self.ids, last_only=True)
+            last = _first(caught[0])[:, -1]
+            return [Begun(ids, state) for ids, state in zip(self.inputs, last, strict=True)], last, None
         self.cache = transformers.DynamicCache()  # with no config it keeps every position, as resuming needs
         with self._until_first_layer() as caught:
             self._read(self.ids, last_only=True)
@@ -154,7 +175,7 @@ class DecoderOnlyBatch(Batch):
         return begun, states[:, -1], None
 
     def open(self, begun: Sequence[Begun] | None) -> Tensor:
-        if begun is None:
+        if begun is None or not begun[0].keys_and_values:
             logits = self._read(self.ids, last_only=True)
         else:
             self.cache = transformers.DynamicCache(config=self.model.config)
@@ -176,7 +197,8 @@ class DecoderOnlyBatch(Batch):
         return (states, None) if begun[0].in_tuple else states
 
     def advance(self, tokens: Tensor) -> Tensor:
-        self.mask = torch.cat([self.mask, torch.ones_like(tokens)], dim=1)
+        # A model without attention takes the mask of its new tokens alone.
+        self.mask = torch.cat([self.mask] * self._attends + [torch.ones_like(tokens)], dim=1)
         return self._read(tokens, last_only=False)
 
     def _read(self, tokens: Tensor, last_only: bool) -> Tensor:
@@ -186,6 +208,6 @@ class DecoderOnlyBatch(Batch):
             input_ids=tokens, **{name: value for name, value in optional.items() if name in self.accepted}
         )
 
-    def beam_search(self, config: Any) -> Tensor:
-        found: Tensor = self.model.generate(input_ids=self.ids, attention_mask=self.mask, generation_config=config)
+    def beam_search(self, limit: int, constraints: Any) -> Tensor:
+        found: Tensor = self.model.generate(input_ids=self.ids, attention_mask=self.mask, max_new_tokens=limit)
         return found[:, self.ids.shape[1] :]

@@ -8,22 +8,21 @@ import torch
 import transformers
 from torch import Tensor
 
-from smallfirst.core.arrays import Floats
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
 from smallfirst.engines.base import Finished, Hardware, Needs, Start
 from smallfirst.engines.checkpoint import fetch
 from smallfirst.engines.memory import Room
-from smallfirst.engines.speech import Speech, joined, positions
+from smallfirst.engines.speech import Speech, Window, joined, positions
 from smallfirst.engines.transformers.engine import TransformersEngine, load_model, vector
 from smallfirst.engines.transformers.networks import Batch, Begun, EncoderDecoderBatch
 
-SEGMENTS = {"cpu": 4, "cuda": 32}
+SEGMENTS = {"cpu": 4, "cuda": 32, "mps": 8}
 
 
 class WhisperBatch(EncoderDecoderBatch):
-    def __init__(self, model: Any, speech: Speech, segments: Sequence[Floats]) -> None:
+    def __init__(self, model: Any, speech: Speech, segments: Sequence[Window]) -> None:
         super().__init__(model, [[0]] * len(segments))
         self.speech, self.segments = speech, segments
 
@@ -47,21 +46,11 @@ class WhisperBatch(EncoderDecoderBatch):
         with self._until_first_layer() as caught:
             self.advance(prompt)
         means = [
-            states[: positions(one)].float().mean(0) for states, one in zip(self.encoded, self.segments, strict=True)
+            states[: positions(one.samples)].float().mean(0)
+            for states, one in zip(self.encoded, self.segments, strict=True)
         ]
         first = caught[0] if isinstance(caught[0], Tensor) else caught[0][0]
         return [Begun([0], states.clone()) for states in self.encoded], first[:, -1], torch.stack(means)
-
-    def beam_search(self, config: Any) -> Tensor:
-        # Whisper's own `generate` adds suppression and fallbacks, which would not be the model's distribution.
-        found: Tensor = transformers.GenerationMixin.generate(
-            self.model,
-            encoder_outputs=transformers.modeling_outputs.BaseModelOutput(last_hidden_state=self.encoded),
-            attention_mask=self.mask,
-            decoder_input_ids=self.prompted,
-            generation_config=config,
-        )
-        return found[:, self.prompted.shape[1] :]
 
 
 class TransformersWhisper(TransformersEngine):
@@ -74,6 +63,11 @@ class TransformersWhisper(TransformersEngine):
         )
         self.max_rows = hardware.batch_size or SEGMENTS[self.model.device.type]
         self.room = Room()
+        self.limit = signature.decoding.max_new_tokens
+
+    def constraints(self, prompt_tokens: int) -> Any:
+        timed = [transformers.WhisperTimeStampLogitsProcessor(self.speech.generation, prompt_tokens)]
+        return transformers.LogitsProcessorList(timed if self.decoding.timestamps else [])
 
     def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
         def run(batch: list[int]) -> Finished:
@@ -105,7 +99,9 @@ class TransformersWhisper(TransformersEngine):
                 assert means is not None
                 state += list(zip(group, begun, strict=True))
                 parts += [
-                    Output(input_tokens=positions(one), first_embedding=vector(own), encoder_embedding=vector(mean))
+                    Output(
+                        input_tokens=positions(one.samples), first_embedding=vector(own), encoder_embedding=vector(mean)
+                    )
                     for one, own, mean in zip(group, first, means, strict=True)
                 ]
             starts.append(Start(joined(parts), state))

@@ -25,9 +25,10 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
             tool_calls=[{**call} for call in message.get("tool_calls") or ()] or None,
             finish_reason=_text(choice.get("finish_reason") or "") or None,
         )
+        output.cues = [*map(_cue, reply.get("segments") or ())] or None
         _add_usage(output, reply.get("usage") or {})
         output.thought |= bool(_thought_in(message)) or without_thinking(output.text or "") != output.text
-    except (LookupError, TypeError, AttributeError):
+    except (LookupError, TypeError, AttributeError, ValueError):
         raise Malformed from None
     output.other_choices = [output_of({"choices": [other]}, False) for other in reply.get("choices", ())[1:]]
     if message.get("refusal") or output.finish_reason == "content_filter":
@@ -42,6 +43,10 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
         except (LookupError, TypeError, AttributeError, ValueError):
             output.fault = "invalid"
     return output
+
+
+def _cue(segment: Json) -> Json:
+    return {"start": float(segment["start"]), "end": float(segment["end"]), "text": _text(segment["text"]).strip()}
 
 
 def _add_usage(output: Output, usage: Json) -> None:

@@ -111,6 +111,9 @@ def write_request(
     defaults = {"temperature": decoding.temperature, "language": decoding.language if request.audio else None}
     body: Json = {name: value for name, value in defaults.items() if value is not None and name not in refused}
     asked = _fields(request, route)
+    if decoding.timestamps and request.audio and "response_format" not in asked:
+        asked = asked | {"response_format": "verbose_json"}
+        logprobs = False  # no format has both
     if limited or not request.original:  # otherwise a client's request goes on as it came
         asked = {name: value for name, value in asked.items() if name not in refused & SAMPLING}
         body |= {"reasoning_effort": "none"} if REASONING in refused else {}

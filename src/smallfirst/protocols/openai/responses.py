@@ -8,6 +8,7 @@ from smallfirst.core.messages import Json
 from smallfirst.core.output import Delta, Output
 from smallfirst.core.request import Request
 from smallfirst.protocols.openai.requests import CHAT, wants_logprobs
+from smallfirst.protocols.subtitles import WRITERS
 
 
 def _is_chat(request: Request) -> bool:
@@ -39,7 +40,7 @@ def _built(request: Request, output: Output) -> Json:
     pairs = list(zip(output.tokens or (), output.logprobs or (), strict=False)) if wants_logprobs(request) else []
     entries = [{"token": token, "logprob": value, "bytes": list(token.encode())} for token, value in pairs]
     if request.audio:
-        return {"text": output.text} | ({"logprobs": entries} if entries else {})
+        return _transcription(request, output) | ({"logprobs": entries} if entries else {})
     finish_reason = output.finish_reason or ("tool_calls" if output.tool_calls else "stop")
     choice: Json = {"index": 0, "finish_reason": finish_reason}
     if _is_chat(request):
@@ -50,6 +51,14 @@ def _built(request: Request, output: Output) -> Json:
         choice["text"] = output.text
         choice["logprobs"] = {"tokens": output.tokens, "token_logprobs": output.logprobs} if entries else None
     return header(request, chunk=False) | {"choices": [choice], "usage": usage(output)}
+
+
+def _transcription(request: Request, output: Output) -> Json:
+    asked = request.settings.get("response_format")
+    if output.cues is not None and (write := WRITERS.get(f".{asked}")):
+        return {"text": write(output.cues)}
+    timed = output.cues is not None and asked == "verbose_json"
+    return {"text": output.text} | ({"segments": output.cues} if timed else {})
 
 
 def _passed_on(request: Request, given: Json) -> Json:

@@ -1,0 +1,44 @@
+"""What a caller gets for one input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from smallfirst.core.messages import Json
+from smallfirst.core.spans import Span
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`score` is the last rule's, and None where no rule had a signal. `cost` counts every stage that ran.
+
+    Speech has `cues` where the cascade knows its times: each phrase's `start` and `end` in seconds, `text` and `model`.
+    """
+
+    text: str
+    model: str
+    deferred: bool
+    score: float | None
+    cost: float
+    error: str | None = None
+    tool_calls: list[Any] | None = None
+    cues: list[Json] | None = None
+
+
+def joined(spans: Sequence[Span], parts: Sequence[Answer], models: Sequence[str], cutting_cost: float) -> Answer:
+    """One file's answer from its segments'. It names the latest of `models` that wrote any of it."""
+    cues = [
+        cue | {name: round(min(span.start + cue[name], span.end), 3) for name in ("start", "end")}
+        for span, part in zip(spans, parts, strict=True)
+        for cue in part.cues or [{"start": 0, "end": span.end - span.start, "text": part.text, "model": part.model}]
+        if cue["text"]
+    ]
+    return Answer(
+        " ".join(part.text for part in parts if part.text),
+        max((part.model for part in parts), key=models.index, default=models[0]),
+        any(part.deferred for part in parts),
+        min((part.score for part in parts if part.score is not None), default=None),
+        cutting_cost + sum(part.cost for part in parts),
+        next((part.error for part in parts if part.error), None),
+        cues=cues,
+    )

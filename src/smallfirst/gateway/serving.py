@@ -1,0 +1,117 @@
+"""One cascade in the gateway: it answers a request, counts it, and starts its audit."""
+
+import asyncio
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from smallfirst.cascade.answer import joined
+from smallfirst.cascade.answering import answers_of
+from smallfirst.cascade.runner import Answering, Runner
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.output import Output
+from smallfirst.core.request import Request
+from smallfirst.data.segments import segments_of
+from smallfirst.data.template import Template
+from smallfirst.engines.base import Stream
+from smallfirst.gateway.audits import Auditor
+from smallfirst.gateway.monitor import Monitor
+
+
+@dataclass(frozen=True)
+class Served:
+    runner: Runner
+    template: Template
+    auditor: Auditor
+    monitor: Monitor
+
+
+class Attempt:
+    """One request on its way. Its figures are those so far, and long audio has an answering for each segment."""
+
+    def __init__(self, served: Served, request: Request) -> None:
+        self.served = served
+        self.request = request
+        self._answerings: list[Answering] = []
+        self._audits: list[asyncio.Task[None]] = []
+
+    @property
+    def model(self) -> str:
+        runner = self.served.runner
+        latest = max(self._answerings, key=lambda answering: int(answering.decisions.stage[0]), default=None)
+        return (latest.model(0) if latest else runner.models[runner.stages[0].model]).name
+
+    @property
+    def deferred(self) -> bool:
+        return any(answering.decisions.stage[0] for answering in self._answerings)
+
+    @property
+    def score(self) -> float:
+        return min((float(answering.decisions.score[0]) for answering in self._answerings), default=math.nan)
+
+    @property
+    def cost(self) -> float:
+        """NaN where a server gave no usage."""
+        return sum((_cost(answering) for answering in self._answerings), 0.0)
+
+    async def run(self, stream: Stream | None, files: ExitStack) -> Output:
+        """An upload's file lives as long as `files`, which the audits take over."""
+        try:
+            if self.request.audio and self.served.template.segment:
+                return await self._by_segment()
+            return (await self._answer(self.request, stream)).answer(0)
+        finally:
+            if self._audits:
+                kept = files.pop_all()
+                asyncio.gather(*self._audits, return_exceptions=True).add_done_callback(lambda _: kept.close())
+
+    async def _by_segment(self) -> Output:
+        try:
+            segments = await asyncio.to_thread(segments_of, self.request)
+        except SmallfirstError as error:
+            return Output(error=str(error))
+        answerings = await asyncio.gather(*(self._answer(segment, None) for _, segment in segments))
+        parts = [answers_of(answering)[0] for answering in answerings]
+        whole = joined([span for span, _ in segments], parts, list(self.served.runner.models), 0.0)
+        failed = (output for answering in answerings if (output := answering.answer(0)).error)
+        return next(failed, Output(whole.text, cues=whole.cues))
+
+    async def _answer(self, request: Request, stream: Stream | None) -> Answering:
+        served = self.served
+        asked_at = time.time()
+        drawn = served.auditor.draw()
+        if request.audio:  # whose hash reads the file
+            await asyncio.to_thread(lambda: request.input_hash)
+        answering = Answering(served.runner, [request], stream, for_fitting=drawn)
+        self._answerings.append(answering)
+        try:
+            await answering.run()
+        except BaseException:
+            served.monitor.wasted(_cost(answering))
+            if drawn:
+                served.auditor.drop("unanswered")
+            raise
+        if answering.answer(0).error:
+            served.monitor.wasted(_cost(answering))
+        else:
+            self._count(answering)
+        if drawn:
+            self._audits.append(served.auditor.begin(answering, asked_at))
+        return answering
+
+    def _count(self, answering: Answering) -> None:
+        monitor = self.served.monitor
+        decisions = answering.decisions
+        model = answering.model(0)
+        monitor.meters.answers.labels(model.name).inc()
+        monitor.meters.deferred.inc(bool(decisions.stage[0]))
+        monitor.meters.unfitted.inc(bool(answering.unfitted[0]))
+        by_large = model.stage.model == self.served.runner.large
+        large_cost = float(decisions.costs[decisions.stage[0], 0]) if by_large else None
+        first_score = float(decisions.first_score[0])
+        monitor.answered(_cost(answering), large_cost, None if math.isnan(first_score) else first_score)
+
+
+def _cost(answering: Answering) -> float:
+    return float(answering.decisions.cost[0])
