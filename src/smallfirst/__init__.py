@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from smallfirst.api.answer import answer
     from smallfirst.api.demo import demo
     from smallfirst.api.import_export import export, import_
     from smallfirst.api.proxy import Proxy
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from smallfirst.api.replay import check, compare, fit
     from smallfirst.api.run import run
     from smallfirst.api.serve import serve
+    from smallfirst.api.show import show
     from smallfirst.cascade.answer import Answer
     from smallfirst.cascade.cascade import Cascade
     from smallfirst.core.errors import SmallfirstError
@@ -32,6 +34,7 @@ _HOMES = {
     "Recording": "recording.recording",
     "Request": "core.request",
     "SmallfirstError": "core.errors",
+    "answer": "api.answer",
     "check": "api.replay",
     "check_engine": "engines.conformance",
     "compare": "api.replay",
@@ -43,6 +46,7 @@ _HOMES = {
     "register_engine": "engines.registry",
     "run": "api.run",
     "serve": "api.serve",
+    "show": "api.show",
 }
 
 __all__ = [
@@ -55,6 +59,7 @@ __all__ = [
     "Recording",
     "Request",
     "SmallfirstError",
+    "answer",
     "check",
     "check_engine",
     "compare",
@@ -66,6 +71,7 @@ __all__ = [
     "register_engine",
     "run",
     "serve",
+    "show",
 ]
 
 

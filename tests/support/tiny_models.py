@@ -80,7 +80,7 @@ def _translator(kind):
 
 @cache
 def tiny_model(kind):
-    """The folder of one of `DECODERS`, or of a `gpt2`, `bart`, `nllb` or `bert-regressor`."""
+    """The folder of one of `DECODERS`, or of a `gpt2`, `bart`, `nllb`, `bert-nli` or `bert-regressor`."""
     import torch
     import transformers
 
@@ -103,6 +103,10 @@ def tiny_model(kind):
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**common, n_embd=64, n_layer=3, n_head=4))
     elif kind in ("bart", "nllb"):
         model, tokenizer = _translator(kind)
+    elif kind == "bert-nli":
+        labels = dict(enumerate(["contradiction", "neutral", "entailment"]))
+        named = {"id2label": labels, "label2id": {label: index for index, label in labels.items()}}
+        model = transformers.BertForSequenceClassification(transformers.BertConfig(**common, **sizes, **named))
     else:
         common["initializer_range"] = 0.02  # so that a state still tells its token
         model = transformers.BertForSequenceClassification(transformers.BertConfig(**common, **sizes, num_labels=1))

@@ -12,8 +12,8 @@ from smallfirst.batch.importing import import_sources
 from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath, starts_like
+from smallfirst.core.frames import items_of
 from smallfirst.core.when import When, parse_when
-from smallfirst.data.source import items_of
 from smallfirst.data.template import Template
 from smallfirst.engines.spec import read_config
 from smallfirst.logs.entry import Choice

@@ -11,6 +11,7 @@ from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.imports import require_extra
+from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data.examples import add_shots, read_examples, sample, to_example
 from smallfirst.data.source import Data, Item, item_row
 from smallfirst.data.task import Task
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from smallfirst.proxies.predictor import Predictor
 
 
-class Proxy:
+class Proxy(Tabular):
     """Predicts numbers about a model's output from the input alone. Made by `Proxy.fit` or `Proxy.load`."""
 
     def __init__(self, predictor: "Predictor") -> None:
@@ -162,10 +163,14 @@ class Proxy:
 
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst proxy fit --json` prints."""
-        saved = self.predictor.saved
-        return saved.model_dump(mode="json", exclude={"format_version", "template", "arrays"}) | {
-            "models": list(saved.models)
-        }
+        return self.predictor.saved.to_dict()
+
+    def _caption(self) -> str:
+        return " ".join(self.predictor.saved.doubts())
+
+    def _tables(self) -> Tables:
+        heads = self.predictor.saved.targets
+        return {"targets": lambda: ({"target": name} | head.model_dump() for name, head in heads.items())}
 
     def __repr__(self) -> str:
         return str(self.predictor.saved)

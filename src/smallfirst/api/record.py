@@ -10,7 +10,15 @@ from smallfirst.batch.extras import add_extras, check_extras
 from smallfirst.batch.forcing import force_model
 from smallfirst.batch.generating import run_models
 from smallfirst.batch.intake import Intake
-from smallfirst.batch.record import Job, check_prices, check_template, plan_models, store_examples, store_models
+from smallfirst.batch.record import (
+    Job,
+    check_prices,
+    check_template,
+    decoding_of,
+    plan_models,
+    store_examples,
+    store_models,
+)
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath, is_own_marker
@@ -19,11 +27,13 @@ from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.data import audio
 from smallfirst.data.failures import Failures, require_own_list
-from smallfirst.data.source import Data, describe
+from smallfirst.data.source import Data, describe, places_in
 from smallfirst.data.task import Task, preset
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import connected
+from smallfirst.engines.naming import Models, listed, model_names
+from smallfirst.engines.person import is_person
 from smallfirst.engines.spec import Pool, read_config
 from smallfirst.metrics.registry import make_metric, runs_unasked
 from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Scoring
@@ -33,7 +43,7 @@ from smallfirst.recording.writer import Writer, existing_manifest, require_input
 
 def record(
     data: Data,
-    models: Sequence[str] = (),
+    models: Models = (),
     out: StrPath | None = None,
     *,
     task: str | None = None,
@@ -65,20 +75,20 @@ def record(
 ) -> Recording:
     """Run each model, cheapest first, over `data`. Calling it again finishes what is missing.
 
-    `data` is a file, `hf:NAME`, or an iterable of prompts, of dicts or of chats. Where it is a recording, the
-    models are added to that, and get the requests that it holds; with no models, it is only scored again. Each model
-    but the last can also get `samples` further answers to each request, and the verdicts of a `verifier`.
+    A model is a name, a function or a fitted estimator. The last may be "person", for whom the references stand.
+
+    `data` is a file, `hf:NAME`, a frame, or an iterable of prompts, of dicts or of chats. Where it is a recording,
+    the models are added to that, and get the requests that it holds; with no models, it is only scored again. Each
+    model but the last can also get `samples` further answers to each request, and the verdicts of a `verifier`.
 
     `segment` cuts long audio at its pauses into examples, and `timestamps` gives each phrase its time.
     """
     require_positive(samples=samples, limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
-    if max_spend is not None and not max_spend > 0:
-        raise SmallfirstError(f"--max-spend is {max_spend:g}. Give an amount of money above 0.")
     recording = Path(data) if isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST) else None
-    names = model_names(models) if models or not recording or samples or verifier else []
+    names = model_names(models) if listed(models) or not recording or samples or verifier else []
     job = Job(
         read_config(config),
-        _decoding(max_new_tokens, beams, choices, language, timestamps),
+        decoding_of(max_new_tokens, beams, choices, language, timestamps),
         precision,
         embeddings,
         Hardware(device, batch_size, Pool() if ray else None),
@@ -116,21 +126,23 @@ def record(
     if teacher_force and not examples.has_references:
         raise SmallfirstError("--teacher-force needs references. Name their column with --reference.")
     length = max_new_tokens or chosen.max_new_tokens or (audio.MAX_NEW_TOKENS if rendering.audio else None)
-    job = replace(job, decoding=_decoding(length, beams, choices, language, timestamps))
+    job = replace(job, decoding=decoding_of(length, beams, choices, language, timestamps))
     metric = chosen.metric or _metric(before.scoring, rendering, job.decoding)
-    planned = plan_models(before, names, job)
+    planned = plan_models(before.model_copy(update={"template": rendering}), names, job)
+    if is_person(planned[-1].signature) and not examples.has_references:
+        raise SmallfirstError("The references stand for a person's answers. Name their column with --reference.")
     check_extras(planned, job)
     _check_metric_and_prices(metric, [model for model in planned if model.name in names], job)
 
     with connected(ray), writing(out) as writer:
         if writer.manifest.models != before.models:  # another writer came and went meanwhile
             check_template(writer.manifest, rendering, str(out))
-            planned = plan_models(writer.manifest, names, job)
+            planned = plan_models(writer.manifest.model_copy(update={"template": rendering}), names, job)
         store_examples(writer, examples)
         store_models(writer, rendering, planned)
         writer.update(reference=chosen.reference, group=group)
         _run_and_score(writer, names, job, metric, job.decoding.choices or chosen.fixed_labels)
-        job.failures.write(writer.path)
+        job.failures.write(writer.path, (*places_in(data), *_asked_again(planned, names)))
     return _finished(out, job)
 
 
@@ -150,9 +162,13 @@ def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, ma
         store_models(writer, before.template, planned)
         labels = before.scoring.labels if planned[-1].name == before.models[-1].name else ()
         _run_and_score(writer, asked, job, metric, labels, keeps)
-        if len(job.failures):  # otherwise the list stays, since it has the rows that never became examples
-            job.failures.write(folder)
+        job.failures.write(folder, _asked_again(planned, asked))
     return _finished(folder, job)
+
+
+def _asked_again(models: Sequence[Model], names: Sequence[str]) -> tuple[str, ...]:
+    """How the errors start that this command has tried again, which are those of the last model."""
+    return ("example ",) if models[-1].name in names else ()
 
 
 def _score_again(folder: Path, job: Job, metric: str | None) -> Recording:
@@ -214,13 +230,6 @@ def _finished(folder: StrPath, job: Job) -> Recording:
     return finished_recording(folder, job.failures)
 
 
-def model_names(models: Sequence[str]) -> list[str]:
-    names = [models] if isinstance(models, str) else [str(model) for model in models]
-    if not names or len(set(names)) < len(names):
-        raise SmallfirstError("Name each model once, cheapest first: -m SMALL -m LARGE.")
-    return names
-
-
 def _task(name: str | None, **flags: str | int | None) -> Task:
     given = {flag: value for flag, value in flags.items() if value is not None}
     task = (preset(name) if name else Task()).model_copy(update=given)
@@ -238,18 +247,3 @@ def _metric(before: Scoring, template: Template, decoding: Decoding) -> str | No
     if implied:
         log.info(f"Scoring with the metric {implied}. Choose another with --metric.")
     return implied
-
-
-def _decoding(
-    max_new_tokens: int | None, beams: int, choices: Sequence[str] | None, language: str | None, timestamps: bool
-) -> Decoding:
-    language = language and language.casefold()
-    if choices is None:
-        limit = max_new_tokens or Decoding().max_new_tokens
-        return Decoding(max_new_tokens=limit, beams=beams, language=language, timestamps=timestamps or None)
-    answers = tuple(choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices))
-    if len(answers) < 2 or len(set(answers)) < len(answers) or not all(answers):
-        raise SmallfirstError(f"--choices is {list(answers)}. Give two or more different answers, such as A,B,C.")
-    if beams > 1:
-        raise SmallfirstError("--choices scores every answer, so there is nothing for --beams to search. Drop one.")
-    return Decoding(choices=answers, language=language)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from smallfirst.api.proxy import Proxy
 from smallfirst.cascade.cascade import Cascade
-from smallfirst.cascade.target import Target
+from smallfirst.cascade.target import Floors, Target, floors_of
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
 from smallfirst.core.files import StrPath
 from smallfirst.core.when import When
@@ -89,6 +89,9 @@ def fit(
     tune: bool = False,
     student_price: float | None = None,
     since: When | None = None,
+    min_recall: Floors = None,
+    min_precision: Floors = None,
+    review: StrPath | None = None,
 ) -> Cascade:
     """The cheapest cascade that keeps a promise (`keep`, `max_drop`), or the best within a limit (`budget`, `defer`).
 
@@ -98,8 +101,13 @@ def fit(
 
     With one model, a student is trained to go before it. `student` is "auto", "none", "ngrams" or an encoder, which
     `tune` fine-tunes. `student_price` is for an hour of this machine, where costs are money.
+
+    `min_recall` and `min_precision`, such as {"spam": 0.9}, are promised too. With `max_drop`, `review` names a
+    spreadsheet for the test rows on which the answers differ. Once it is filled in, the promise is against the truth.
     """
-    target = Target.of(keep, max_drop, budget, defer, confidence)
+    target = Target.of(keep, max_drop, budget, defer, confidence).with_floors(floors_of(min_recall, min_precision))
+    if target.floors and proxy is not None:
+        raise SmallfirstError("A proxy is not tried under --min-recall or --min-precision. Drop one of them.")
     chosen = make_rule(rule, recipe)
     if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
         raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
@@ -113,7 +121,7 @@ def fit(
         router = _router(proxy, proxy_cost)
         replay = router.on(Reader(recording), replay, Hardware(), honest=True)
     options = StudentOptions.of(replay, student and os.fspath(student), tune, student_price)
-    return fit_cascade(replay, target, chosen, require_seed(seed), router, options)
+    return fit_cascade(replay, target, chosen, require_seed(seed), router, options, Path(review) if review else None)
 
 
 def _router(proxy: Proxy | StrPath, price: float | None = None) -> Router:

@@ -3,21 +3,24 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from smallfirst.batch.inputs import read_inputs
-from smallfirst.batch.run import COLUMNS, RunSummary, run_cascade
+from smallfirst.batch.run import COLUMNS, run_cascade
 from smallfirst.batch.sinks import require_another_file
 from smallfirst.cascade.cascade import Cascade
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.data import audio
 from smallfirst.data.source import Data
 from smallfirst.engines.cluster import connected
+from smallfirst.engines.naming import Models, allow
 
 
 def run(
     cascade: Cascade | StrPath,
     data: Data,
-    out: StrPath,
+    out: StrPath | None = None,
     *,
     carry: bool = False,
     ray: bool = False,
@@ -26,14 +29,21 @@ def run(
     batch_size: int | None = None,
     encoding: str | None = None,
     rules: Collection[str] = (),
-) -> RunSummary:
+    models: Models = (),
+) -> Any:
     """Write a line for each input, in order, and with `carry` its columns too. Calling it again finishes the job.
 
     A row that cannot be read or answered gets a line with its `error`, and the job goes on. Where `out` ends in
     .srt or .vtt, each input gets a file of subtitles, in a folder of that name without the ending.
+    Without `out`, the answers are given back as by `Cascade.batch`, so a frame gives a frame.
     """
+    allow(models)
     loaded = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)
     loaded.loader = loaded.loader.changed(config, device, batch_size)
+    if out is None:
+        if isinstance(data, str | os.PathLike) or ray:
+            raise SmallfirstError("A file or a job on Ray needs `out`, where its answers are written as they come.")
+        return loaded.batch(data)
     require_another_file(data, Path(out))
     inputs, total = read_inputs(data, loaded.fitted.template, encoding, COLUMNS if carry else None)
     with connected(ray):

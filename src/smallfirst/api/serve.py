@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from smallfirst.api.record import model_names
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.stage import Stage
@@ -13,9 +12,10 @@ from smallfirst.core.imports import require_extra
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
 from smallfirst.data.audio import MAX_NEW_TOKENS
-from smallfirst.engines import registry
+from smallfirst.engines import naming, registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.list_prices import list_prices
+from smallfirst.engines.person import is_person
 from smallfirst.engines.spec import Config, read_config
 
 
@@ -35,6 +35,7 @@ def serve(
     device: str | None = None,
     batch_size: int | None = None,
     rules: Collection[str] = (),
+    allow: naming.Models = (),
 ) -> None:
     """Answer OpenAI's API until the process is told to stop.
 
@@ -54,6 +55,7 @@ def serve(
     if cascade is not None and max_new_tokens:
         raise SmallfirstError("A cascade keeps the limit on tokens that it was fitted with. Drop --max-new-tokens.")
     server.check_host(host)
+    naming.allow(allow)
     if audit is None:
         audit = 0 if not record_to else 1 if models else 0.02
     if record_to and not audit:
@@ -64,13 +66,15 @@ def serve(
     named, hardware = read_config(config), Hardware(device, batch_size)
     served: Fitted | list[Stage]
     if cascade is None:
-        names = model_names(models or ())
+        names = naming.model_names(models or ())
         served = [_stage(name, name == names[-1], max_new_tokens, named, hardware) for name in names]
     else:
         loaded = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)
         served = loaded.fitted
         named = named or loaded.loader.config
         hardware = hardware if device or batch_size else loaded.loader.hardware
+    if any(is_person(stage.signature) for stage in (served.stages if isinstance(served, Fitted) else served)):
+        raise SmallfirstError("No request can wait for a person. Use `run`, which leaves such rows to be answered.")
     folder = Path(record_to) if record_to else None
     server.serve(served, server.Settings(host, port, audit, folder, metric, timeout, max_requests, named, hardware))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow.compute as pc
 
-from smallfirst.batch.record import Job, plan_models
+from smallfirst.batch.record import Job, plan_models, priced
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.signature import Decoding
 from smallfirst.data.audio import MAX_NEW_TOKENS
@@ -40,7 +40,7 @@ def plan_additions(manifest: Manifest, names: Sequence[str], job: Job, flags: di
     if set(names) == set(by_name):
         return tuple(by_name[name] for name in names)
     last = by_name.pop(manifest.models[-1].name)
-    return (*by_name.values(), last)
+    return priced((*by_name.values(), last))
 
 
 def _decoding(manifest: Manifest, name: str, job: Job) -> Decoding:
@@ -51,7 +51,8 @@ def _decoding(manifest: Manifest, name: str, job: Job) -> Decoding:
     is_remote = registry.find_spec(name, job.config).engine == registry.REMOTE
     if manifest.imported_from or manifest.traffic is not None:
         return Decoding(max_new_tokens=0 if is_remote else MAX_NEW_TOKENS)
-    return [*signatures.values()][-1].decoding
+    limited = [signature.decoding for signature in signatures.values() if signature.decoding.max_new_tokens]
+    return limited[-1] if limited else Decoding(choices=next(iter(signatures.values())).decoding.choices)
 
 
 def _config(manifest: Manifest, name: str, job: Job) -> Config:

@@ -18,8 +18,11 @@ from smallfirst.core.files import replacing, require_own_file, starts_like
 from smallfirst.core.hashing import digest
 from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Spool, chunks
+from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count
 from smallfirst.data.examples import BadRow
+from smallfirst.data.source import read_rows
+from smallfirst.protocols.subtitles import WRITERS
 
 OutputLine = dict[str, Any]
 Input = tuple[Example | BadRow, OutputLine]  # with the columns that its line carries along
@@ -30,13 +33,20 @@ LINE_START = b'{"id": "'
 
 
 @dataclass
-class Tally:
+class Tally(Tabular):
     """Totals over the whole output, earlier attempts included."""
 
     path: Path
     rows: int = 0
     errors: int = 0
     first_error: str | None = None
+
+    def _caption(self) -> str:
+        return str(self)
+
+    def _tables(self) -> Tables:
+        is_file = self.path.is_file() and self.path.suffix.lower() not in WRITERS
+        return {"rows": lambda: (row.fields for row in read_rows(self.path, [["id"]], "id")) if is_file else ()}
 
     def add(self, line: OutputLine) -> None:
         self.rows += 1

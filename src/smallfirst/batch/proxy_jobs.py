@@ -11,7 +11,6 @@ import pyarrow as pa
 from smallfirst.batch.inputs import plain, read_inputs
 from smallfirst.batch.lines import FIRST_WINDOW, OutputLine, Tally, Work, write_lines
 from smallfirst.batch.sinks import deliver, hidden, is_pipe, require_another_file
-from smallfirst.batch.table_output import TABLES
 from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.example import Example
@@ -19,6 +18,7 @@ from smallfirst.core.files import only_writer
 from smallfirst.core.scratch import Database
 from smallfirst.core.text import count
 from smallfirst.data.source import PIPE, Data, folder_of, read_rows
+from smallfirst.data.table_output import TABLES
 from smallfirst.engines.cluster import window_on
 from smallfirst.proxies.predictor import WINDOW, Predictor
 from smallfirst.proxies.targets import TARGETS

@@ -11,16 +11,19 @@ from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
+from smallfirst.core.prices import Prices
 from smallfirst.core.progress import log
 from smallfirst.core.scratch import Scratch, chunks
-from smallfirst.core.signature import Decoding
+from smallfirst.core.signature import Decoding, Signature
 from smallfirst.core.spending import Spending
 from smallfirst.core.text import count
 from smallfirst.data.failures import Failures
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
+from smallfirst.engines.devices import CORE_HOUR, cores
 from smallfirst.engines.list_prices import list_prices
+from smallfirst.engines.person import is_person
 from smallfirst.engines.spec import Config, ModelSpec
 from smallfirst.recording.manifest import Forcing, Manifest, Model
 from smallfirst.recording.parts import SCHEMAS, example_row
@@ -45,6 +48,21 @@ class Job:
     verifier: str | None = None
 
 
+def decoding_of(
+    max_new_tokens: int | None, beams: int, choices: Sequence[str] | None, language: str | None, timestamps: bool
+) -> Decoding:
+    language = language and language.casefold()
+    if choices is None:
+        limit = max_new_tokens or Decoding().max_new_tokens
+        return Decoding(max_new_tokens=limit, beams=beams, language=language, timestamps=timestamps or None)
+    answers = tuple(choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices))
+    if len(answers) < 2 or len(set(answers)) < len(answers) or not all(answers):
+        raise SmallfirstError(f"--choices is {list(answers)}. Give two or more different answers, such as A,B,C.")
+    if beams > 1:
+        raise SmallfirstError("--choices scores every answer, so there is nothing for --beams to search. Drop one.")
+    return Decoding(choices=answers, language=language)
+
+
 def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Model, ...]:
     """The recording's models once `names` have joined. A changed signature is refused."""
     models = {model.name: model for model in manifest.models}
@@ -61,7 +79,7 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
                 spec = spec.model_copy(update={"revision": spec.revision or pinned.revision})
         decoding = job.decoding.model_copy(update={"thinking_tokens": pinned and pinned.decoding.thinking_tokens})
         signature = registry.sign(spec, decoding, job.hardware, job.embeddings and spec.engine != registry.REMOTE)
-        signature = signature.as_first_signed(pinned)
+        signature = with_wording(signature, manifest.template).as_first_signed(pinned)
         if pinned and (changes := pinned.differences(signature)):
             raise SmallfirstError(
                 f"The signature of {name} has changed: {'; '.join(changes)}. Its log-probs "
@@ -73,7 +91,28 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
         prices = spec.prices or model.prices or list_prices(signature)
         update = {"signature": signature, "prices": prices, "forcing": _forcing(model, job)}
         models[name] = model.model_copy(update=update)
-    return tuple(models[name] for name in (names if set(names) == set(models) else models))
+    return priced(tuple(models[name] for name in (names if set(names) == set(models) else models)))
+
+
+def with_wording(signature: Signature, template: Template) -> Signature:
+    skips = registry.engine_class(signature.engine).classifies and any(template.wording)
+    return signature.model_copy(update={"wording": template.wording}) if skips else signature
+
+
+def priced(models: tuple[Model, ...]) -> tuple[Model, ...]:
+    """A person's time is money. Beside money, a classifier's seconds are priced as a student's are."""
+    *earlier, last = models
+    if is_person(last.signature) and not last.prices:
+        log.info("A person's answer is priced at 1. State its cost in models.toml: [models.person] prices.per_answer.")
+        last = last.model_copy(update={"prices": Prices(per_answer=1)})
+    for index, model in enumerate(earlier):
+        signature = model.signature
+        if not last.prices or model.prices or not signature or signature.server or is_person(signature):
+            continue
+        if is_person(last.signature) or registry.engine_class(signature.engine).classifies:
+            log.info(f"{model.name} is priced at {CORE_HOUR:g} an hour for each core. Give others in models.toml.")
+            earlier[index] = model.model_copy(update={"prices": Prices(per_hour=CORE_HOUR * cores())})
+    return (*earlier, last)
 
 
 def _forcing(model: Model, job: Job) -> Forcing | None:
@@ -105,6 +144,8 @@ def store_models(writer: Writer, template: Template, models: tuple[Model, ...]) 
             len(table["sample_cost"].drop_null()) for table in writer.chunks(old.outputs, ["sample_cost"])
         ):
             raise SmallfirstError(f"The samples of {old.name} were costed at other prices. Record to a new folder.")
+    if any(is_person(model.signature) for model in models[:-1]):
+        raise SmallfirstError("A person cannot defer. Name person last.")
     stale = {
         old.uncertainty
         for old in writer.manifest.models

@@ -18,6 +18,7 @@ from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.text import count
+from smallfirst.engines.person import PERSON
 from smallfirst.protocols.subtitles import WRITERS
 
 FAILURES_IN_A_ROW = 256
@@ -29,6 +30,7 @@ COLUMNS = {
     "score": pa.float64(),
     "cost": pa.float64(),
     "tool_calls": pa.string(),  # JSON, in a table
+    "probability": pa.float64(),
 }
 
 
@@ -51,7 +53,10 @@ class RunSummary(Tally):
             self.answered_by[line["model"]] += 1
 
     def __str__(self) -> str:
-        shares = [f"{number:,} answered by {model}" for model, number in self.answered_by.items()]
+        shares = [
+            f"{number:,} {'left for a' if model == PERSON else 'answered by'} {model}"
+            for model, number in self.answered_by.items()
+        ]
         failed = [f"{self.errors:,} failed"] if self.errors else []
         cost = f"{self.cost:,.1f} s of model time" if self.cost_unit == "seconds" else f"{self.cost:,.4g}"
         cost += f", without {count(self.uncosted, 'row')} for which a server gave no usage" if self.uncosted else ""

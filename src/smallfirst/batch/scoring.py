@@ -14,6 +14,9 @@ from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Scratch
 from smallfirst.core.spending import Spending
 from smallfirst.core.thinking import without_thinking
+from smallfirst.engines.functions import PYTHON
+from smallfirst.engines.person import is_person
+from smallfirst.engines.registry import CLASSIFIER
 from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.choice import Choice
@@ -43,9 +46,12 @@ class _Answers:
     """What a metric scores of each of a model's outputs."""
 
     def __init__(self, writer: Writer, model: Model) -> None:
+        self._of_person = is_person(model.signature)
         self._found = lookup(writer, model.outputs, ["key", "text", "tool_calls"], lambda *both: both)
 
     def of(self, examples: pa.Table) -> list[str | None]:
+        if self._of_person:  # equal inputs share one output, and may still have different references
+            return [next(iter(several or ()), None) for several in examples["references"].to_pylist()]
         pairs = (pair or (None, None) for pair in self._found.get(examples["key"].to_pylist()))
         return [stored_answer(text, calls) for text, calls in pairs]
 
@@ -112,7 +118,7 @@ def _score_model(writer: Writer, model: Model, references: _References, metric: 
     answers = (model.name == references.agreement_with and references.answers) or _Answers(writer, model)
     scored: Scratch = lookup(writer, model.quality, ["case"], lambda: True)
     columns = None if metric.reads_inputs else ["key", "case", "references"]
-    total, off, first_off = 0, 0, None
+    total, off, first_off, credited = 0, 0, None, False
     with progress(f"Scoring {model.name}", writer.rows("examples"), quiet=True) as advance:
         for table in writer.chunks("examples", columns, CHUNK):
             found = zip(answers.of(table), references.of(table), scored.get(table["case"].to_pylist()), strict=True)
@@ -125,13 +131,22 @@ def _score_model(writer: Writer, model: Model, references: _References, metric: 
                 rows, texts, several = zip(*wanted, strict=True)
                 chosen = table.take(list(rows))
                 inputs = list(examples_of(chosen)) if metric.reads_inputs else None
-                writer.append(model.quality, qualities(metric, chosen["case"], inputs, texts, several))
+                scores = qualities(metric, chosen["case"], inputs, texts, several)
+                writer.append(model.quality, scores)
+                credited |= bool(scores["quality"].to_numpy().any())
                 unnamed = [text for text in texts if isinstance(metric, Choice) and metric.label(text) is None]
                 total, off = total + len(rows), off + len(unnamed)
                 first_off = next(iter(unnamed), None) if first_off is None else first_off
             advance(len(table))
     writer.merge(model.quality)
-    if off > OFF_LABEL_SHARE * total:
+    unmatched = off > OFF_LABEL_SHARE * total or (total and not credited)
+    if unmatched and model.signature and model.signature.engine in (CLASSIFIER, PYTHON):
+        own = texts[0] if first_off is None else first_off
+        log.warning(
+            f"{model.name} gives labels such as {own!r:.60}, which match no reference, such as {several[0][0]!r:.60}. "
+            f'Map them in a models.toml and record anew: [models."{model.name}"] labels = {{ "{own:.60}" = ... }}'
+        )
+    elif off > OFF_LABEL_SHARE * total:
         log.warning(
             f"{off / total:.0%} of the outputs of {model.name} match no label, such as {first_off!r:.60}, "
             "and count as wrong. List the labels in the prompt, score them directly with --choices, or write the "

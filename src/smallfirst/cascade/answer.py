@@ -1,17 +1,22 @@
 """What a caller gets for one input."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from smallfirst.core.messages import Json
 from smallfirst.core.spans import Span
+from smallfirst.core.tabular import Tables, Tabular
+
+COLUMNS = ("answer", "model", "probability", "deferred", "score", "cost", "error")
 
 
 @dataclass(frozen=True)
 class Answer:
     """`score` is the last rule's, and None where no rule had a signal. `cost` counts every stage that ran.
 
+    `probability` is the calibrated chance that it is right, or agrees, and None where nothing is known of that.
     Speech has `cues` where the cascade knows its times: each phrase's `start` and `end` in seconds, `text` and `model`.
     """
 
@@ -22,7 +27,20 @@ class Answer:
     cost: float
     error: str | None = None
     tool_calls: list[Any] | None = None
+    probability: float | None = None
     cues: list[Json] | None = None
+
+    def cells(self) -> tuple[Any, ...]:
+        """As a frame has it, under `COLUMNS`. Tool calls are JSON."""
+        text = json.dumps(self.tool_calls) if self.tool_calls else self.text or None
+        return text, self.model or None, self.probability, self.deferred, self.score, self.cost, self.error
+
+
+class Answers(list[Answer], Tabular):
+    """A list, in the order of the inputs."""
+
+    def _tables(self) -> Tables:
+        return {"answers": lambda: (dict(zip(COLUMNS, answer.cells(), strict=True)) for answer in self)}
 
 
 def joined(spans: Sequence[Span], parts: Sequence[Answer], models: Sequence[str], cutting_cost: float) -> Answer:

@@ -33,14 +33,15 @@ async def answers(runner: Runner, requests: Sequence[Request]) -> list[Answer]:
 
 def answers_of(answering: Answering) -> list[Answer]:
     decisions = answering.decisions
-    rows = zip(decisions.stage.tolist(), decisions.score.tolist(), decisions.cost.tolist(), strict=True)
+    figures = (decisions.score, decisions.probability(answering.runner.stages))
+    scores, probabilities = ([None if math.isnan(value) else value for value in row.tolist()] for row in figures)
     made = []
-    for row, (stage, score, cost) in enumerate(rows):
+    for row, (stage, cost) in enumerate(zip(decisions.stage.tolist(), decisions.cost.tolist(), strict=True)):
         model = decisions.models[stage]
         output = answering.answer(row)
         cues = output.cues and [cue | {"model": model} for cue in output.cues]
-        known = None if math.isnan(score) else score
-        made.append(Answer(output.text or "", model, stage > 0, known, cost, output.error, output.tool_calls, cues))
+        known = (output.error, output.tool_calls, probabilities[row], cues)
+        made.append(Answer(output.text or "", model, stage > 0, scores[row], cost, *known))
     return made
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.cascade import answering, storage
-from smallfirst.cascade.answer import Answer
+from smallfirst.cascade.answer import COLUMNS, Answer, Answers
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.loading import Loader
 from smallfirst.cascade.runner import Runner
@@ -14,16 +14,19 @@ from smallfirst.cascade.summary import Measured
 from smallfirst.core import background
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
+from smallfirst.core.frames import is_frame, with_columns
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.scratch import chunks
-from smallfirst.data.examples import to_example
-from smallfirst.data.source import Item, item_row
+from smallfirst.core.tabular import Tables, Tabular
+from smallfirst.data.examples import BadRow, example_or_error, to_example
+from smallfirst.data.source import Item, item_row, read_rows
+from smallfirst.engines.naming import Models, allow
 
 WINDOW = 1024  # inputs that pass through the stages together
 
 
-class Cascade:
+class Cascade(Tabular):
     """Made by `fit` or `Cascade.load`. Call it on an input; print it for the summary.
 
     Models load on first use. Threads and tasks may share it, and then share its batches and connections.
@@ -43,8 +46,10 @@ class Cascade:
         device: str | None = None,
         batch_size: int | None = None,
         rules: Collection[str] = (),
+        models: Models = (),
     ) -> "Cascade":
-        """A user's own rule is imported only if `rules` names it."""
+        """A user's own rule is imported only if `rules` names it, and their classifier only if `models` gives it."""
+        allow(models)
         fitted = storage.load(Path(path), [rules] if isinstance(rules, str) else rules)
         return cls(fitted, Loader().changed(config, device, batch_size))
 
@@ -59,17 +64,37 @@ class Cascade:
         """`cascade(input)`, without holding up the event loop."""
         return _without_error(await self.abatch([input]))
 
-    def batch(self, inputs: Iterable[Item]) -> list[Answer]:
-        """Answer many inputs in order, which is much faster than one by one. One that a model refuses has `error`."""
-        return [answer for window in self._windows(inputs) for answer in self.answer_requests(window)]
+    def batch(self, inputs: Iterable[Item]) -> Any:
+        """Answer many inputs in order, which is much faster than one by one. One that a model refuses has `error`.
 
-    async def abatch(self, inputs: Iterable[Item]) -> list[Answer]:
+        It gives a list of answers. A frame gives that frame with the columns `answer`, `model`, `probability` and more.
+        """
+        if is_frame(inputs):
+            return self._beside(inputs)
+        return Answers(answer for window in self._windows(inputs) for answer in self.answer_requests(window))
+
+    async def abatch(self, inputs: Iterable[Item]) -> Any:
         """`batch`, without holding up the event loop."""
-        answers = []
+        if is_frame(inputs):
+            return await asyncio.to_thread(self._beside, inputs)
+        answers = Answers()
         for window in self._windows(inputs):
             requests, runner = await asyncio.to_thread(self._prepared, window)
             answers += await background.awaited(self._answer(runner, requests))
         return answers
+
+    def _beside(self, frame: Any) -> Any:
+        """A row that cannot be read, as where its text is missing, gets an error of its own."""
+        template = self.fitted.template
+        rows = enumerate(read_rows(frame, template.columns, template.text_column()), 1)
+        cells = []
+        for window in chunks((example_or_error(row, number, template) for number, row in rows), WINDOW):
+            readable = [row for row in window if not isinstance(row, BadRow)]
+            made = iter(self.answer_requests(readable) if readable else ())
+            for row in window:
+                answer = Answer("", "", False, None, 0.0, row.error) if isinstance(row, BadRow) else next(made)
+                cells.append(answer.cells())
+        return with_columns(frame, {name: [row[at] for row in cells] for at, name in enumerate(COLUMNS)})
 
     def answer_requests(self, requests: Sequence[Request]) -> list[Answer]:
         """For inputs that have been through the template."""
@@ -113,6 +138,17 @@ class Cascade:
         internal = {"large_signature", "large_prices", "spared_cost", "labels"}
         stages = [stage.to_dict() for stage in self.fitted.stages]
         return {"stages": stages, **self.fitted.summary.model_dump(mode="json", exclude=internal)}
+
+    def _caption(self) -> str:
+        return self.fitted.summary.headline()
+
+    def _tables(self) -> Tables:
+        shares = (share.model_dump() for share in self.expected.stages)
+        rules = (
+            {"rule": stage.rule_in_words, "threshold": stage.to_dict()["threshold"]} for stage in self.fitted.stages
+        )
+        stages = [share | rule for share, rule in zip(shares, rules, strict=True)]
+        return {"stages": stages.copy} | self.expected.tables()
 
     def __str__(self) -> str:
         return self.fitted.summary.text(self.fitted.stages)

@@ -46,6 +46,14 @@ class Decisions:
     def cost(self) -> Floats:
         return np.asarray(self.costs.sum(axis=0) + self.routing)
 
+    def probability(self, stages: Sequence[Stage]) -> Floats:
+        """That each row's answer is right. NaN where its stage has no calibration, as the last has not."""
+        probability = np.full(self.size, np.nan)
+        for index, stage in enumerate(stages):
+            if stage.calibration:
+                probability[self.stage == index] = stage.calibration.at(self.score[self.stage == index])
+        return probability
+
     def note(self, rows: Ints, scores: Floats, first: bool) -> None:
         unscored = scores == -np.inf
         self.score[rows] = np.where(unscored, np.nan, scores)

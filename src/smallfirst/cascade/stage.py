@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from smallfirst.cascade.calibration import Calibration
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
@@ -47,6 +48,7 @@ class Stage:
     skip: Skip | None = None
     student: StudentModel | None = None
     verifier: Verifier | None = None  # where the rule reads its verdicts
+    calibration: Calibration | None = None
 
     @property
     def rule_in_words(self) -> str:
@@ -67,6 +69,8 @@ class Stage:
             }
         if isinstance(self.rule, Consistency):
             described |= {"samples": self.rule.count, "majority": self.rule.votes}
+        if self.rule and self.rule.offsets and cut:
+            described["thresholds"] = {label: cut.score - offset for label, offset in self.rule.offsets.items()}
         if self.verifier:
             described["verifier"] = self.verifier.name
         if self.student:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from smallfirst.cascade.calibration import Calibration
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.form import RequestForm
 from smallfirst.cascade.policy import Policy
@@ -31,6 +32,7 @@ from smallfirst.data.template import Template
 from smallfirst.engines.spec import Config
 from smallfirst.proxies.saved import Saved as SavedProxy
 from smallfirst.recording.manifest import Verifier
+from smallfirst.rules.custom import Unloaded
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
 from smallfirst.students.engine import SavedStudentModel, StudentModel
@@ -59,6 +61,7 @@ class SavedStage(Stored):
     skip: SavedSkip | None = None
     student: SavedStudentModel | None = None
     verifier: Verifier | None = None
+    calibration: Calibration | None = None
     signature: Signature | None = None
     prices: Prices | None = None
     state: dict[str, Any] = {}
@@ -99,7 +102,8 @@ def save(fitted: Fitted, folder: Path) -> None:
         remove_other_arrays(folder, saved.arrays)
 
 
-def load(folder: Path, allowed_rules: Collection[str]) -> Fitted:
+def load(folder: Path, allowed_rules: Collection[str], unloaded_rules: bool = False) -> Fitted:
+    """With `unloaded_rules` a user's rule is only named, so the cascade can be described and cannot run."""
     while True:
         written = _when_written(folder)
         saved = read_json(folder / FILE, Saved, "cascade", "`smallfirst fit`")
@@ -110,7 +114,8 @@ def load(folder: Path, allowed_rules: Collection[str]) -> Fitted:
             # A save may have removed the arrays since, and a later one may even have put them back.
             if _when_written(folder) == written:
                 raise
-    stages = tuple(_restored_stage(stage, arrays, allowed_rules, folder) for stage in saved.stages)
+    allowed = None if unloaded_rules else allowed_rules
+    stages = tuple(_restored_stage(stage, arrays, allowed, folder) for stage in saved.stages)
     rows = arrays["fitted_rows"]
     return Fitted(stages, saved.template, saved.fit, rows, arrays["fitted_scores"], saved.policy, saved.form)
 
@@ -168,6 +173,7 @@ def _saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, 
             skip=_saved_skip(stage.skip, arrays) if stage.skip else None,
             student=_saved_student(stage.student, arrays) if stage.student else None,
             verifier=stage.verifier,
+            calibration=stage.calibration,
             signature=stage.signature,
             prices=stage.prices,
             state=split_state(stage.rule.state(), str(index), arrays) if stage.rule else {},
@@ -195,15 +201,15 @@ def _restored_skip(saved: SavedSkip, arrays: Arrays) -> Skip:
     return Skip(Router(saved.proxy, _under(PROXY, arrays), saved.price), Threshold(saved.threshold, saved.tie))
 
 
-def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str], folder: Path) -> Stage:
+def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str] | None, folder: Path) -> Stage:
     if saved.rule is None or saved.threshold is None:
         return Stage(saved.model, saved.signature, saved.prices)
-    if is_import_path(saved.rule) and saved.rule not in allowed:
+    if is_import_path(saved.rule) and allowed is not None and saved.rule not in allowed:
         raise SmallfirstError(
             f"{folder} uses the rule {saved.rule}, and loading it runs that code. If you trust it, say so with "
             f"--rule {saved.rule} (in Python, rules=[{saved.rule!r}])."
         )
-    rule = make_rule(saved.rule)
+    rule = Unloaded(saved.rule) if is_import_path(saved.rule) and allowed is None else make_rule(saved.rule)
     rule.restore(join_state(saved.state, arrays))
     skip = _restored_skip(saved.skip, arrays) if saved.skip else None
     student = StudentModel(saved.student, _under(STUDENT, arrays)) if saved.student else None
@@ -216,4 +222,5 @@ def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str],
         skip,
         student,
         saved.verifier,
+        saved.calibration,
     )

@@ -2,25 +2,28 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import JsonValue
 
+from smallfirst.cascade.by_label import LabelFigures, by_label, given_labels, label_text
 from smallfirst.cascade.replayed import Outcome
 from smallfirst.cascade.stage import Stage
-from smallfirst.cascade.target import Target
-from smallfirst.core.files import Stored
+from smallfirst.cascade.target import Floor, Target
+from smallfirst.core.files import UNLESS_UNSET, Stored
 from smallfirst.core.prices import CostUnit, Prices, format_cost
 from smallfirst.core.signature import Signature
+from smallfirst.core.tabular import Tables
 from smallfirst.core.text import count, percent, shown, table
+from smallfirst.metrics.labels import labelled
 from smallfirst.recording.left_out import LeftOut
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.router import RouteOnly
 from smallfirst.students.engine import STUDENT
 
-Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows"]
+Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows", "needs-review", "out-of-reach"]
 
 
 class StageShare(Stored):
@@ -58,10 +61,12 @@ class Measured(Stored):
     missing_signals: int
     stages: tuple[StageShare, ...]
     proxy: ProxyShare | None = None
+    labels: Annotated[dict[str, LabelFigures] | None, UNLESS_UNSET] = None
 
     @classmethod
-    def of(cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay) -> "Measured":
-        """The replay's last model is the large one."""
+    def of(cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay, floors: bool = False) -> "Measured":
+        """The replay's last model is the large one. With `floors`, even rare answers are taken as labels."""
+        labels = labelled(replay, required=floors)
         decisions = outcome.decisions
         cost = float(decisions.cost.mean()) if replay.unit else None
         shares = [
@@ -97,13 +102,31 @@ class Measured(Stored):
             missing_signals=decisions.missing,
             stages=tuple(shares),
             proxy=proxy,
+            labels=by_label(labels, given_labels(labels, stages, outcome, replay)) if labels else None,
         )
 
     @property
     def relative_cost(self) -> float | None:
         return self.cost / self.large_cost if self.cost is not None and self.large_cost else None
 
+    def tables(self) -> Tables:
+        measure = "agreement" if self.agreement_with else "quality"
+        means = [
+            {"who": "this cascade", measure: self.quality, "cost": self.cost, "deferred": self.deferral_rate},
+            {
+                "who": f"{self.large_model} alone",
+                measure: self.large_quality,
+                "cost": self.large_cost,
+                "deferred": None,
+            },
+        ]
+        labels = [{"label": name, **figures.model_dump()} for name, figures in (self.labels or {}).items()]
+        return {"means": means.copy, "labels": labels.copy}
+
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, floors: Sequence[Floor] = ()) -> str:
         measure = ("agreement" if self.agreement_with else "quality") + (f" ({self.metric})" if self.metric else "")
         measure = measure.replace("(wer", "(1 - wer")
         kept = self.quality / self.large_quality if self.large_quality else None
@@ -124,6 +147,8 @@ class Measured(Stored):
         if self.proxy and self.proxy.cost_share is None:
             seconds = format_cost(self.proxy.seconds, "seconds")
             text += f"\nBeside that cost, the proxy takes {seconds} for each input. Price it with `fit --proxy-cost`."
+        if self.labels:
+            text += "\n\n" + label_text(self.labels, {floor.label for floor in floors})
         return text
 
 
@@ -140,6 +165,15 @@ class Forecast(Stored):
 
     rows: int
     relative_cost: float
+
+
+class Review(Stored):
+    """The test rows on which the answers differ. `drop` is the cascade's loss of accuracy, once all are judged."""
+
+    file: str
+    rows: int
+    unfilled: int
+    drop: float | None = None
 
 
 class Summary(Stored):
@@ -159,6 +193,14 @@ class Summary(Stored):
     tested_inputs: int | None = None  # the distinct ones among the test rows
     left_out: LeftOut = LeftOut()
     more_rows: Forecast | None = None
+    review: Annotated[Review | None, UNLESS_UNSET] = None
+
+    @property
+    def promised_agreement(self) -> float | None:
+        """With the large model. Only such a promise can be audited without references."""
+        if not self.target.confidence or self.review or self.expected.agreement_with != self.expected.large_model:
+            return None
+        return self.target.factor - self.target.allowance
 
     @property
     def large_stage(self) -> Stage:
@@ -175,7 +217,16 @@ class Summary(Stored):
             if self.verdict == "does-not-pay":
                 return f"Nothing within {limit} is as good as {large} alone, so that is what was written."
             return f"{who} is the best found within {limit}. It {price} the cost of {large}. This is no promise."
-        promise, sure = target.promise(large, expected.agreement_with), percent(target.confidence)
+        agreement_with = None if self.review else expected.agreement_with
+        promise, sure = target.promise(large, agreement_with), percent(target.confidence)
+        if self.verdict == "needs-review" and (review := self.review):
+            return (
+                f"The answers differ on {review.rows:,} of the {count(expected.rows, 'test row')}, and only those need "
+                f"you: {review.unfilled:,} are open. In {review.file}, fill in `reference` with the right answer, "
+                f"or with first, second, both or neither. Then repeat this command. {large} alone was written."
+            )
+        if self.verdict == "out-of-reach":
+            return f"Nothing found here keeps {promise}: {large} itself falls short of that. It alone was written."
         if self.verdict == "does-not-pay":
             return f"No cascade found here keeps {promise} and costs less. {large} alone was written."
         if self.verdict == "too-few-rows":
@@ -184,7 +235,7 @@ class Summary(Stored):
                 f"anything cheaper keeps {promise}. About {self.rows_needed:,} would do. {large} alone was written."
             )
         learned = f", apart from the {self.learning_rows:,} that it learned from" if self.learning_rows else ""
-        measure = "agreement" if expected.agreement_with else "quality"
+        measure = "agreement" if agreement_with else "quality"
         return (
             f"{who} keeps {promise}, and {price} its cost. That {measure} is promised with {sure} confidence, "
             f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}"
@@ -226,12 +277,16 @@ class Summary(Stored):
         parts = [
             f"Verdict: {self.verdict}\n" + textwrap.fill(self.headline(), 100, break_on_hyphens=False),
             table(["model", "rule", "defers below", "sees", "answers", "share of cost"], rows, left=2),
-            str(self.expected),
+            self.expected.text(self.target.floors),
         ]
         for stage in stages:
+            for label, threshold in stage.to_dict().get("thresholds", {}).items():
+                parts.append(f"Where {stage.model} answers {label!r}, it defers below {threshold:.4g} instead.")
             if stage.student:
                 price = stage.prices.per_hour if stage.prices and self.expected.cost_unit == "money" else None
                 parts.append(textwrap.fill(stage.student.described(price), 100, break_on_hyphens=False))
+        if self.review and self.review.drop is not None:
+            parts.append(f"By your review of {self.review.rows:,} rows, accuracy changes by {-self.review.drop:+.3f}.")
         if more := self.more_rows:
             parts.append(
                 f"More rows would save more: a cost ratio of about {more.relative_cost:.0%} with {more.rows:,} rows."

@@ -1,15 +1,43 @@
 """What a cascade is fitted to."""
 
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import Stored
+from smallfirst.core.files import UNLESS_UNSET, Stored
 from smallfirst.core.text import percent
+from smallfirst.data.row import as_number, as_text
 
 Kind = Literal["keep", "max-drop", "budget", "defer"]
 
 DEFAULT_KEEP = 0.95
 _EXAMPLES = {"keep": "0.95 for 95%", "max-drop": "0.01", "budget": "0.5 for half the cost", "defer": "0.3 for 30%"}
+
+
+class Floor(Stored):
+    """The least recall or precision of one label."""
+
+    measure: Literal["recall", "precision"]
+    label: str
+    value: float
+
+    def __str__(self) -> str:
+        return f"a {self.measure} of {percent(self.value)} for {self.label!r}"
+
+
+Floors = Mapping[str, float] | Sequence[str] | None  # or as on the command line: ["LABEL=0.9"]
+
+
+def floors_of(min_recall: Floors, min_precision: Floors) -> tuple[Floor, ...]:
+    floors = []
+    for measure, given in (("recall", min_recall or ()), ("precision", min_precision or ())):
+        texts = [given] if isinstance(given, str) else given
+        for label, value in given.items() if isinstance(given, Mapping) else (t.rpartition("=")[::2] for t in texts):
+            number = as_number(value)
+            if isinstance(number, str) or not as_text(label).strip() or not 0 < number < 1:
+                raise SmallfirstError(f"--min-{measure} takes a label and a share between 0 and 1, such as yes=0.9.")
+            floors.append(Floor.model_validate({"measure": measure, "label": as_text(label).strip(), "value": number}))
+    return tuple(floors)
 
 
 class Target(Stored):
@@ -18,6 +46,12 @@ class Target(Stored):
     kind: Kind
     value: float
     confidence: float | None = None
+    floors: Annotated[tuple[Floor, ...], UNLESS_UNSET] = ()
+
+    def with_floors(self, floors: tuple[Floor, ...]) -> "Target":
+        if floors and not self.confidence:
+            raise SmallfirstError(f"--min-{floors[0].measure} is a promise, and --{self.kind} makes none. Use --keep.")
+        return self.model_copy(update={"floors": floors})
 
     @classmethod
     def of(
@@ -50,6 +84,10 @@ class Target(Stored):
         return self.value if self.kind == "max-drop" else 0.0
 
     def promise(self, large: str, agreement_with: str | None) -> str:
+        floors = f", with {' and '.join(map(str, self.floors))}" if self.floors else ""
+        return self._of_the_mean(large, agreement_with) + floors
+
+    def _of_the_mean(self, large: str, agreement_with: str | None) -> str:
         if agreement_with == large:
             return f"at least {percent(self.factor - self.allowance)} agreement with {large}"
         measure = f"agreement with {agreement_with} that {large} has" if agreement_with else f"quality of {large}"

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import smallfirst as sf
 from smallfirst.cli import options as o
+from smallfirst.cli import printing
 from smallfirst.cli import proxy as proxy_commands
+from smallfirst.cli.answer import answer
 from smallfirst.cli.import_export import export, import_
 from smallfirst.cli.record import record
 from smallfirst.cli.replay import check, compare, fit
@@ -55,6 +57,16 @@ def demo(
     sf.demo(out, device=device)
 
 
+@app.command()
+def show(
+    path: Annotated[Path, Argument(metavar="FOLDER", help="A recording, a cascade or a proxy.")],
+    as_json: o.Json = False,
+) -> None:
+    """Describe a recording, a cascade or a proxy, and name the command to run next."""
+    printing.show(sf.show(path), as_json)
+
+
+app.command()(answer)
 app.command()(record)
 app.command("import")(import_)
 for command in (export, compare, fit, check, run, serve):

@@ -41,3 +41,11 @@ Recipe = Annotated[str, Option(help="How post-hoc rules train: fast, or paper fo
 OwnRules = Annotated[
     list[str] | None, Option("--rule", metavar="package.module:Class", help="Allow the cascade to import this rule.")
 ]
+Allowed = Annotated[
+    list[str] | None, Option("--allow", metavar="python:package.module:name", help="Allow the cascade to import this.")
+]
+MinRecall = Annotated[
+    list[str] | None, Option(metavar="LABEL=0.9", help="Also promise this recall of a label. Repeat it for several.")
+]
+Template = Annotated[str | None, Option(help=r"The prompt, with columns in braces: 'Q: {question}\nA:'.")]
+MaxSpend = Annotated[float | None, Option(help="Stop before this command spends more, at models.toml's prices.")]

@@ -20,7 +20,7 @@ def record(
         Path | None, Option("-o", "--out", metavar="RECORDING", help="The recording's folder, unless DATA is one.")
     ] = None,
     task: Annotated[str | None, Option(help="A preset, such as mnli, triviaqa or wmt-de-fr.")] = None,
-    template: Annotated[str | None, Option(help=r"The prompt, with columns in braces: 'Q: {question}\nA:'.")] = None,
+    template: o.Template = None,
     reference: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
     metric: o.Metric = None,
     shots: Annotated[int | None, Option(help="Show this many solved rows before each prompt.")] = None,
@@ -33,9 +33,7 @@ def record(
     embeddings: Annotated[bool, Option("--embeddings", help="Keep the states that post-hoc-embed rules read.")] = False,
     teacher_force: Annotated[bool, Option("--teacher-force", help="Keep uncertainty along the references.")] = False,
     ensemble: Annotated[list[str] | None, Option(metavar="MODEL", help="A member for mutual information.")] = None,
-    max_spend: Annotated[
-        float | None, Option(help="Stop before this command spends more, at models.toml's prices.")
-    ] = None,
+    max_spend: o.MaxSpend = None,
     ray: o.Ray = False,
     config: o.Config = None,
     device: o.Device = None,

@@ -60,6 +60,11 @@ def fit(
     tune: Annotated[bool, Option("--tune", help="Fine-tune the student's encoder. Needs torch.")] = False,
     student_price: Annotated[float | None, Option(help="An hour of this machine. Default: 0.05 a core.")] = None,
     since: Annotated[str | None, Option(metavar="WHEN", help="Only rows from a date, or an age such as 14d.")] = None,
+    min_recall: o.MinRecall = None,
+    min_precision: Annotated[list[str] | None, Option(metavar="LABEL=0.9", help="The same for precision.")] = None,
+    review: Annotated[
+        Path | None, Option(metavar="FILE", help="With --max-drop: a sheet in which you judge the rows that differ.")
+    ] = None,
 ) -> None:
     """Find the cheapest cascade that keeps a stated quality."""
     from smallfirst.core.files import require_own_folder
@@ -84,6 +89,9 @@ def fit(
         tune=tune,
         student_price=student_price,
         since=since,
+        min_recall=min_recall,
+        min_precision=min_precision,
+        review=review,
     )
     cascade.save(out)
     show(cascade, as_json)

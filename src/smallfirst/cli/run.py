@@ -23,6 +23,7 @@ def run(
     batch_size: o.BatchSize = None,
     encoding: o.Encoding = None,
     rules: o.OwnRules = None,
+    allow: o.Allowed = None,
 ) -> None:
     """Answer each input with a cascade. Repeat it to finish."""
     summary = sf.run(
@@ -36,5 +37,6 @@ def run(
         batch_size=batch_size,
         encoding=encoding,
         rules=rules or (),
+        models=allow or (),
     )
     show_job(summary)

@@ -28,6 +28,7 @@ def serve(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
     rules: o.OwnRules = None,
+    allow: o.Allowed = None,
 ) -> None:
     """Answer OpenAI's API with a cascade, or collect traffic to fit one."""
     sf.serve(
@@ -45,4 +46,5 @@ def serve(
         device=device,
         batch_size=batch_size,
         rules=rules or (),
+        allow=allow or (),
     )

@@ -43,9 +43,10 @@ class LongInput(Stored):
 
 
 class Prices(TokenPrices):
-    """Prices for tokens, for time, or for both."""
+    """Prices for tokens, for time, for each answer, or for several of those."""
 
     per_hour: Price = 0.0
+    per_answer: Annotated[Price | None, UNLESS_UNSET] = None
     long_input: Annotated[LongInput | None, UNLESS_UNSET] = None
 
     def of(self, used: Numbers) -> Floats:
@@ -53,6 +54,7 @@ class Prices(TokenPrices):
         cost = self.of_tokens(used)
         if self.long_input:
             cost = np.where(used("input_tokens") > self.long_input.above, self.long_input.prices.of_tokens(used), cost)
+        cost = cost + self.per_answer if self.per_answer else cost
         return cost + _priced(used("seconds"), self.per_hour / 3600) if self.per_hour else cost
 
 

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, JsonValue
 
 from smallfirst.core.files import UNLESS_UNSET, Stored
+from smallfirst.core.messages import Message
+from smallfirst.core.request import Request
 
 THINKING_TOKENS = 16_384
 AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
@@ -79,6 +81,17 @@ class Signature(Stored):
     completions: bool = False  # whether a prompt goes to /completions, and not into a chat
     server: Server | None = None
     generation: Annotated[Generation | None, UNLESS_UNSET] = None
+    wording: Annotated[tuple[str, ...], UNLESS_UNSET] = ()  # a template's opening and close, which a classifier skips
+
+    def chat_of(self, request: Request) -> tuple[Message, ...]:
+        """What a server is sent. It cannot score the choices, so it is told them."""
+        messages = request.chat(self.system)
+        if not self.decoding.choices:
+            return messages
+        told = f"Answer with exactly one of these, and nothing else: {', '.join(self.decoding.choices)}"
+        if messages[0].is_instruction and messages[0].text:
+            return (Message(messages[0].role, f"{messages[0].text}\n\n{told}"), *messages[1:])
+        return (Message("system", told), *messages)
 
     def with_room_to_think(self) -> "Signature":
         """A server counts thinking against the limit that was meant for the answer."""
@@ -86,8 +99,10 @@ class Signature(Stored):
         return self.model_copy(update={"decoding": decoding})
 
     def as_first_signed(self, pinned: "Signature | None") -> "Signature":
-        """Release 1 did not follow the checkpoint, and what it recorded or fitted goes on as it was."""
-        return self.model_copy(update={"generation": None}) if pinned and not pinned.generation else self
+        """With what signing cannot know: the template, and whether release 1 ran it without the checkpoint's needs."""
+        if pinned is None:
+            return self
+        return self.model_copy(update={"generation": pinned.generation and self.generation, "wording": pinned.wording})
 
     @property
     def takes_key(self) -> bool:

@@ -30,7 +30,9 @@ def most_tokens(request: Request, signature: Signature) -> tuple[int, int]:
         heard = path.stat().st_size // AUDIO_BYTES_PER_TOKEN if path.is_file() else 0
         heard = math.ceil((span.end - span.start) * AUDIO_TOKENS_PER_SECOND) if span else heard
         return heard, max(heard, limit)
-    text = json.dumps([signature.system, *request.stored_input().values()], ensure_ascii=False)
+    text = json.dumps(
+        [signature.system, signature.decoding.choices, *request.stored_input().values()], ensure_ascii=False
+    )
     parts = (part for turn in request.messages or () if isinstance(turn.content, tuple) for part in turn.content)
     attached = ATTACHMENT_TOKENS * sum(part.text is None for part in parts)
     choices = request.settings.get("n") or signature.extra.get("n")
@@ -43,7 +45,7 @@ def worst_cost(request: Request, signature: Signature, prices: Prices) -> float:
     read, written = most_tokens(request, signature)
     rates = prices.long_input.prices if prices.long_input and read > prices.long_input.above else prices
     reading = max(rates.per_million_input_tokens, rates.per_million_cache_write_tokens or 0)
-    return (read * reading + written * rates.per_million_output_tokens) / 1e6
+    return (read * reading + written * rates.per_million_output_tokens) / 1e6 + (prices.per_answer or 0.0)
 
 
 def charge_timeouts(output: Output, request: Request, signature: Signature, prices: Prices | None) -> None:
@@ -58,6 +60,10 @@ class Spending:
     limit: float | None = None
     total: float = 0.0
     unaffordable: float = 0.0  # the worst case of the latest call that did not fit
+
+    def __post_init__(self) -> None:
+        if self.limit is not None and not self.limit > 0:
+            raise SmallfirstError(f"--max-spend is {self.limit:g}. Give an amount of money above 0.")
 
     @property
     def stopped(self) -> bool:

@@ -139,6 +139,14 @@ def with_examples(
         raise SmallfirstError(f"{describe(data)} is empty: it has no examples. Add at least one row.")
 
 
+def example_or_error(row: Row, number: int, template: Template, folder: Path = Path()) -> Example | BadRow:
+    """For a table that gets its answers beside it, whose own ids need not be unique."""
+    try:
+        return to_example(row, str(number), template, folder=folder)
+    except SmallfirstError as error:
+        return BadRow(str(number), str(error))
+
+
 def read_examples(
     data: Data, template: Template, task: Task, group: str | None = None, encoding: str | None = None
 ) -> list[Example]:

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from smallfirst.core.errors import SmallfirstError
@@ -34,18 +36,29 @@ class Failures:
         if self.first and not self.any_good:
             raise SmallfirstError(self.first)
 
-    def write(self, folder: Path) -> None:
-        """List them in a recording, in place of an earlier command's."""
-        if self.first:
+    def write(self, folder: Path, tried_again: tuple[str, ...] = ("",)) -> None:
+        """List them in a recording. An earlier command's stay, but for those whose errors start like `tried_again`."""
+        earlier = Spool()
+        ids = {line["id"] for line in self._lines}
+        for line in listed_in(folder):
+            if not line["error"].startswith(tried_again) and line["id"] not in ids:
+                earlier.append(line)
+        if self.first or len(earlier):
             require_own_list(folder)
             with replacing(folder / FILE) as file:
-                file.writelines(json.dumps(line).encode() + b"\n" for line in self._lines)
+                file.writelines(json.dumps(line).encode() + b"\n" for line in chain(earlier, self._lines))
         elif _is_own_list(folder / FILE):
             (folder / FILE).unlink()
 
     def warn(self, folder: Path) -> None:
         if self.first:
             log.warning(f"Went on without {count(len(self), 'row')}, which {folder / FILE} lists.")
+
+
+def listed_in(folder: Path) -> Iterator[dict[str, str]]:
+    if _is_own_list(folder / FILE):
+        with (folder / FILE).open("rb") as file:
+            yield from map(json.loads, file)
 
 
 def require_own_list(folder: Path) -> None:

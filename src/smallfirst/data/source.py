@@ -5,13 +5,14 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.files import StrPath
+from smallfirst.core.frames import items_of
 from smallfirst.core.imports import require_extra
 from smallfirst.core.progress import log
 from smallfirst.data import audio, tables, text_files
@@ -28,17 +29,18 @@ def describe(data: Data) -> str:
     return os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
 
 
+def places_in(data: Data) -> tuple[str, ...]:
+    """How the error of one of its rows starts."""
+    return (
+        (os.fspath(data), str(Path(data)), str(Path(data).resolve()))
+        if isinstance(data, str | os.PathLike)
+        else ("item ",)
+    )
+
+
 def folder_of(data: Data) -> Path:
     """Where the relative paths of audio files start."""
     return Path(data).parent if isinstance(data, str | os.PathLike) else Path()
-
-
-def items_of(data: Any) -> Iterable[Any]:
-    """Iterating over a data frame would give its columns."""
-    if hasattr(data, "iter_rows"):
-        return cast(Iterable[Any], data.iter_rows(named=True))
-    is_frame = hasattr(data, "to_dict") and hasattr(data, "columns")
-    return cast(Iterable[Any], data.to_dict("records") if is_frame else data)
 
 
 def read_rows(

@@ -136,6 +136,13 @@ class Template(Stored):
                 text = text.join(parts)
         return shots + text
 
+    @property
+    def wording(self) -> tuple[str, str]:
+        """What every prompt has before its first column, and after its last."""
+        marked = Row("", dict.fromkeys(self.fields, "\0"))
+        parts = fill(self.text, marked, self.odd_fields).split("\0") if self.text else [""]
+        return self.with_shots(parts[0]), parts[-1]
+
     def with_shots(self, prompt: str) -> str:
         return "".join(f"{shot.prompt} {shot.answer}\n\n" for shot in self.shots) + prompt
 

@@ -79,6 +79,8 @@ class Engine(ABC):
     gives_embeddings: ClassVar[bool] = False
     lacks: ClassVar[tuple[str, ...]] = ()  # fields of an output that it never fills
     honours_settings: ClassVar[bool] = False  # if not, a request's limit and stops are applied to its outputs
+    classifies: ClassVar[bool] = False  # if so, it reads the text without the template's wording
+    travels: ClassVar[bool] = True  # whether Ray's workers can load it
     window: int | None = None  # how many requests it wants at once, where that is more than usual
 
     @classmethod

@@ -1,11 +1,13 @@
 """A model's files on this machine, from the hub or from a folder."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import transformers
@@ -24,6 +26,10 @@ class Checkpoint:
     model: str
     revision: str
     folder: Path
+
+    def settings(self) -> dict[str, Any]:
+        with loading(self):
+            return dict(json.loads((self.folder / "config.json").read_bytes()))
 
 
 def fetch(model: str, revision: str | None = None) -> Checkpoint:

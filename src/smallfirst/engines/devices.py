@@ -13,6 +13,8 @@ from smallfirst.core.errors import SmallfirstError
 if TYPE_CHECKING:
     import torch
 
+CORE_HOUR = 0.05  # about what a rented core costs, in dollars
+
 
 def pick_device(asked: str | None, gpus: int) -> tuple[str, int]:
     """The kind of device and its index: the first NVIDIA GPU if there is one, unless another is asked for."""

@@ -13,11 +13,14 @@ from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.imports import require_extra
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding, Signature
+from smallfirst.engines import functions
 from smallfirst.engines.base import Engine, Hardware, Unsupported
+from smallfirst.engines.person import PERSON, Person
 from smallfirst.engines.pooled import PooledEngine
 from smallfirst.engines.spec import Config, ModelSpec
 
 REMOTE = "openai"
+CLASSIFIER = "classifier"
 
 ENTRY_POINTS = "smallfirst.engines"
 
@@ -27,6 +30,9 @@ ENGINES: dict[str, Entry] = {
     "ct2": ("smallfirst.engines.ct2", "CTranslate2Engine", "local"),
     "transformers": ("smallfirst.engines.transformers", "TransformersEngine", "local"),
     REMOTE: ("smallfirst.engines.remote.engine", "RemoteEngine", None),
+    CLASSIFIER: ("smallfirst.engines.transformers.classifier", "HubClassifier", "local"),
+    functions.PYTHON: functions.FunctionEngine,
+    PERSON: Person,
 }
 SPEECH = {  # what runs Whisper under the same names
     "ct2": ("smallfirst.engines.ct2_whisper", "CTranslate2Whisper"),
@@ -71,6 +77,8 @@ def engine_class(name: str) -> type[Engine]:
 def find_spec(name: str, config: Config) -> ModelSpec:
     """The entry of models.toml with this name, or else `[ENGINE:]MODEL` or `openai:NAME@URL`."""
     spec = config.get(name) or ModelSpec(model=name)
+    if spec.model == PERSON and not spec.engine:
+        return spec.model_copy(update={"engine": PERSON})
     prefix, colon, rest = spec.model.partition(":")
     if prefix != REMOTE and (spec.engine == REMOTE or (spec.base_url and not spec.engine)):
         return spec.model_copy(update={"engine": REMOTE})  # a server's names may hold colons
@@ -93,7 +101,9 @@ def public_name(name: str) -> str:
 
 def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bool = False) -> Signature:
     """The signature under the engine that `spec` names, or else under the fastest that can do the job."""
-    names = [spec.engine] if spec.engine else list(FASTEST_FIRST)
+    names = [spec.engine] if spec.engine else [CLASSIFIER] if _is_classifier(spec) else list(FASTEST_FIRST)
+    if spec.labels and not engine_class(names[0]).classifies:
+        raise SmallfirstError(f"{spec.model} is no classifier, and so takes no labels. Name them in its prompt.")
     able = [name for name in names if not embeddings or engine_class(name).gives_embeddings]
     if not able:
         raise SmallfirstError(f"The {spec.engine} engine gives no embeddings. Use transformers:{spec.model}.")
@@ -103,6 +113,14 @@ def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bo
         except Unsupported as reason:
             log.info(f"Not using {name}: {reason}")
     return engine_class(able[-1]).sign(spec, decoding, hardware)
+
+
+def _is_classifier(spec: ModelSpec) -> bool:
+    require_extra("local", "Running a local model")
+    from smallfirst.engines.checkpoint import fetch
+
+    kinds = fetch(spec.model, spec.revision).settings().get("architectures") or ()
+    return any(kind.endswith("ForSequenceClassification") for kind in kinds)
 
 
 def note_move(name: str, before: Signature, after: Signature) -> None:
@@ -120,7 +138,7 @@ def sign_for_forcing(spec: ModelSpec, like: Signature, hardware: Hardware) -> Si
 
 
 def load(signature: Signature, hardware: Hardware) -> Engine:
-    if hardware.pool:
+    if hardware.pool and engine_class(signature.engine).travels:
         return PooledEngine(signature, hardware, partial(_load_on_worker, signature, engine_entry(signature.engine)))
     engine = engine_class(signature.engine)
     if signature.engine in SPEECH and _is_speech(signature):

@@ -3,9 +3,9 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, JsonValue, ValidationError
+from pydantic import Field, JsonValue, ValidationError, field_validator
 
 from smallfirst.core.errors import SmallfirstError, first_problem
 from smallfirst.core.files import Stored, StrPath
@@ -34,11 +34,20 @@ class ModelSpec(Server):
     extra: dict[str, JsonValue] = {}
     thinking_tokens: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     completions: bool | None = None
+    labels: dict[str, str | int | bool] = {}  # from a classifier's own to those of the references
     logprobs: bool | None = None  # whether to ask a server for them; by default all but the last model are asked
 
 
 class _Config(Stored):
     models: dict[str, ModelSpec]
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _named_after_their_tables(cls, models: Any) -> Any:
+        """Where a table only adds prices or labels to a model, its name is the model's."""
+        if not isinstance(models, dict):
+            return models
+        return {name: {"model": name} | spec if isinstance(spec, dict) else spec for name, spec in models.items()}
 
 
 Config = Mapping[str, ModelSpec]

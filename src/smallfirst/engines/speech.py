@@ -1,6 +1,5 @@
 """What Whisper needs on either engine: features, prompts, and one output from a clip's windows."""
 
-import json
 import math
 import time
 from collections.abc import Sequence
@@ -33,8 +32,7 @@ class Window:
 
 
 def is_whisper(checkpoint: Checkpoint) -> bool:
-    with loading(checkpoint):
-        return bool(json.loads((checkpoint.folder / "config.json").read_bytes()).get("model_type") == "whisper")
+    return checkpoint.settings().get("model_type") == "whisper"
 
 
 class Speech:

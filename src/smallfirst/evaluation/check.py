@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from smallfirst.cascade.by_label import LabelFigures
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.decision import Bypass
 from smallfirst.cascade.policy import fitted_rows
@@ -13,13 +14,14 @@ from smallfirst.cascade.summary import Measured
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
+from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay, load_replay
 from smallfirst.students.replaying import student_outputs, with_student
 
 
 @dataclass(frozen=True, repr=False)
-class Check:
+class Check(Tabular):
     """Means for each example. "large" is the last model that the cascade was fitted on, alone."""
 
     quality: float
@@ -30,9 +32,17 @@ class Check:
     deferred: list[str]  # ids
     _measured: Measured
 
+    @property
+    def labels(self) -> dict[str, LabelFigures]:
+        """Each one's `rows`, `recall`, `precision`, `large_recall` and `large_precision`. Open text has none."""
+        return self._measured.labels or {}
+
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst check --json` prints."""
         return self._measured.model_dump(mode="json")
+
+    def _tables(self) -> Tables:
+        return self._measured.tables()
 
     def __repr__(self) -> str:
         return str(self._measured)
@@ -64,7 +74,7 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
 
 def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
     replay, outcome = replayed(cascade, path, split)
-    measured = Measured.of(cascade.fitted.stages, outcome, replay)
+    measured = Measured.of(cascade.fitted.stages, outcome, replay, bool(cascade.fitted.summary.target.floors))
     means = measured.model_dump(include={"quality", "cost", "deferral_rate", "large_quality", "large_cost"})
     return Check(
         **means, deferred=replay.examples["id"].filter(outcome.decisions.stage > 0).to_pylist(), _measured=measured

@@ -5,6 +5,7 @@ from typing import Any
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.prices import CostUnit, format_cost
+from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, shown, table
 from smallfirst.recording.replay import Replay
 
@@ -52,7 +53,7 @@ class Ranking:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Tabular):
     """Print it for the table."""
 
     small: str
@@ -142,6 +143,18 @@ class Comparison:
         for name, reason in self.left_out.items():
             by_note.setdefault(f"Left out {{}}: {reason}.", []).append(name)
         return notes + [note.replace("{}", ", ".join(names), 1) for note, names in by_note.items()]
+
+    def _caption(self) -> str:
+        return self.scope()
+
+    def _tables(self) -> Tables:
+        rules = [
+            {"rule": name}
+            | {key: value for key, value in asdict(result).items() if not isinstance(value, list | tuple)}
+            for name, result in self.rules.items()
+        ]
+        models = [{"model": name} | asdict(result) for name, result in self.models.items()]
+        return {"rules": rules.copy, "models": models.copy}
 
     def __repr__(self) -> str:
         return "\n\n".join(

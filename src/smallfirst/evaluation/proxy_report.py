@@ -11,6 +11,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.prices import format_cost
+from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, shown, table
 from smallfirst.evaluation.compare import RATES
 from smallfirst.evaluation.observed import RIVALS, Observed, observe, observe_foreign, proxy_label
@@ -29,7 +30,7 @@ Table = tuple[list[str], list[list[str]]]
 
 
 @dataclass(frozen=True, repr=False)
-class ProxyReport:
+class ProxyReport(Tabular):
     """Print it for the tables. `docs/proxies.md` describes the keys of each part."""
 
     models: list[str]
@@ -90,6 +91,12 @@ class ProxyReport:
                 (["scored by", "APGR", "CPT50", "time at CPT50, of the large model's"], rows),
             )
         return tables
+
+    def _tables(self) -> Tables:
+        return {
+            name: [dict(zip(header, row, strict=True)) for row in rows].copy
+            for name, (_, (header, rows)) in self.tables().items()
+        }
 
     def __repr__(self) -> str:
         parts = [f"{title}\n{table(*content)}" for title, content in self.tables().values()]

@@ -89,7 +89,7 @@ def learning_share(rows: Replay, rule: Rule, target: Target, routed: bool) -> fl
     draws = int(rows.random.sum())
     share = min(LEARNING_SHARE, MAX_LEARNING_ROWS / draws)
     several_chains = len(rows.models) > 2 or routed or paid_forms(rule, rows, 0)
-    if several_chains or not can_start_at_safest(rows, target):
+    if several_chains or target.floors or not can_start_at_safest(rows, target):
         return share
     if not rule.learns:
         return min(share, LINING_UP_SHARE) if target.confidence and draws > EVERY_THRESHOLD_UP_TO else 0.0

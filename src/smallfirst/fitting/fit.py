@@ -1,26 +1,31 @@
 """From a recording and a target to a cascade."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from smallfirst.cascade.calibration import Calibration
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.form import RequestForm
 from smallfirst.cascade.policy import Policy, with_common_settings
 from smallfirst.cascade.replayed import Outcome, seen_by
 from smallfirst.cascade.stage import Stage
-from smallfirst.cascade.summary import Alternative, Forecast, Measured, Summary, Verdict
+from smallfirst.cascade.summary import Alternative, Forecast, Measured, Review, Summary, Verdict
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import forecast
 from smallfirst.fitting.baseline import hint_at_order, require_real_baseline
+from smallfirst.fitting.cautions import warn_of_labels
 from smallfirst.fitting.chain import Chain
 from smallfirst.fitting.cut import fitting_rows, why_proxy_is_untestable
+from smallfirst.fitting.floors import last_model_misses, named_floors
 from smallfirst.fitting.margins import Margins
 from smallfirst.fitting.procedure import Candidates, Procedure
+from smallfirst.fitting.review import require_reviewable, reviewed_chain
 from smallfirst.fitting.student import StudentOptions, Taught, teach
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
@@ -47,10 +52,14 @@ def fit_cascade(
     seed: int,
     router: Router | None = None,
     student: StudentOptions | None = None,
+    review_file: Path | None = None,
 ) -> Cascade:
     """With a router, the replay holds its scores."""
     _require_fittable(replay, rule, router, student)
     require_real_baseline(replay, target)
+    if review_file:
+        require_reviewable(replay, target, review_file)
+    target = named_floors(replay, target)
     replay, settings = with_common_settings(replay)
     policy = Policy.for_traffic(replay)
     rows, may_learn = fitting_rows(policy.applied(replay))
@@ -63,19 +72,30 @@ def fit_cascade(
         taught.rows if taught else rows, may_learn, rule, router, seed, taught.cut if taught else None
     )
     _require_signals(procedure.rows, rule)
-    chain = procedure.best_chain(target)
+    chain, review = (
+        reviewed_chain(procedure, target, review_file) if review_file else (procedure.best_chain(target), None)
+    )
     _say_what_was_not_used(procedure, chain, target)
     stages = chain.stages(procedure.rows)
     if taught:
         stages = [replace(stage, student=taught.model) if stage.model == STUDENT else stage for stage in stages]
     outcome = procedure.prepare(target).source.outcome(stages)
-    summary = _summary(procedure, chain, target, outcome).model_copy(update={"settings": settings})
+    summary = _summary(procedure, chain, target, outcome, review).model_copy(update={"settings": settings})
+    warn_of_labels(summary.expected, target)
+    stages = [_calibrated(stage, outcome, index) for index, stage in enumerate(stages)]
     if taught:  # not all of its rows have an output out of fold
         summary = summary.model_copy(update={"rows": len(rows), "learning_rows": taught.learning_rows})
     form = RequestForm.of(Reader(rows.path)) if rows.path else RequestForm()
     remembered = np.unique(rows.ties)[:REMEMBERED_ROWS]
     scores = _first_scores(stages, outcome, seed)
     return Cascade(Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form))
+
+
+def _calibrated(stage: Stage, outcome: Outcome, index: int) -> Stage:
+    """On the test rows that the stage answers."""
+    kept = (outcome.decisions.stage == index) & ~np.isnan(outcome.decisions.score)
+    calibration = Calibration.fit(outcome.decisions.score[kept], outcome.quality[kept]) if stage.rule else None
+    return replace(stage, calibration=calibration)
 
 
 def _taught(
@@ -90,7 +110,7 @@ def _taught(
         return None
 
 
-def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcome) -> Summary:
+def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcome, review: Review | None) -> Summary:
     rows = procedure.rows
     prepared = procedure.prepare(target)
     learning = prepared.cut.learning
@@ -99,12 +119,17 @@ def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcom
     answered_by = np.array(chain.models)[outcome.decisions.stage]
     spared = tested.cost[-1][answered_by != procedure.large.model]
     _warn_of_cut_offs(tested)
-    promised = target.confidence and chain != procedure.large
-    needed = _rows_needed(procedure, target) if target.confidence and chain == procedure.large else None
+    of_the_mean = target.confidence and not target.floors and not review  # the only promise that can be forecast
+    promised = of_the_mean and chain != procedure.large
+    needed = _rows_needed(procedure, target) if of_the_mean and chain == procedure.large else None
+    verdict = _verdict(chain, procedure.large, needed)
+    if chain == procedure.large and last_model_misses(rows.take(rows.random), target):
+        verdict = "out-of-reach"
     return Summary(
-        verdict=_verdict(chain, procedure.large, needed),
+        verdict="needs-review" if review and review.unfilled else verdict,
+        review=review,
         target=target,
-        expected=Measured.of(stages, outcome, tested),
+        expected=Measured.of(stages, outcome, tested, bool(target.floors)),
         rows=len(rows),
         learning_rows=len(learning) if learning else 0,
         rows_needed=needed,
@@ -112,7 +137,7 @@ def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcom
         large_prices=rows.models[-1].prices,
         spared_cost=float(spared.mean()) if len(spared) else None,
         labels=rows.manifest.scoring.labels,
-        alternatives=_alternatives(procedure, target) if target.confidence else (),
+        alternatives=_alternatives(procedure, target) if of_the_mean else (),
         repeated_share=float(np.isin(tested.ties, learning.ties).mean()) if learning else 0.0,
         tested_inputs=len(np.unique(tested.ties)),
         left_out=rows.left_out,

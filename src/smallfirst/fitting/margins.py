@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from smallfirst.cascade.target import Target
-from smallfirst.core.arrays import Floats
+from smallfirst.cascade.target import Floor, Target
+from smallfirst.core.arrays import Floats, Ints
+from smallfirst.metrics.labels import UNKNOWN, Labelled
 from smallfirst.recording.replay import Replay
 from smallfirst.stats.betting import rows_to_pass
 
@@ -14,6 +15,13 @@ from smallfirst.stats.betting import rows_to_pass
 def baseline(replay: Replay) -> Floats:
     """The last model's credit. Agreement is a share of all answers, whatever the metric makes of its own."""
     return replay.importance if replay.measures_agreement_with_last else np.asarray(replay.credit[-1])
+
+
+def floor_margins(floor: Floor, labels: Labelled, given: Ints) -> Floats:
+    """Each at least -1. Their mean is not negative just where the floor is kept. Rows that do not bear on it have 0."""
+    place = labels.place(floor.label)
+    bearing = (labels.truth if floor.measure == "recall" else given) == place
+    return np.asarray((bearing & (place != UNKNOWN)) * ((given == labels.truth) - floor.value) / floor.value)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
 from smallfirst.fitting import cut as cutting
 from smallfirst.fitting.chain import Chain
+from smallfirst.fitting.floors import FloorLine
 from smallfirst.fitting.gates import Gates, fit_route, unlearned
 from smallfirst.fitting.limit import best_within
 from smallfirst.fitting.line import THRESHOLDS, every_threshold, learned_thresholds, line_up
@@ -115,6 +116,8 @@ class Procedure:
         prepared = self.prepare(target)
         candidates = prepared.candidates
         learning = prepared.cut.learning
+        if target.floors:
+            return FloorLine(candidates.gates, target, len(prepared.cut.tested)).chains() if learning else []
         gates = candidates.gates.after(0) if len(self.rows.models) == 2 and not candidates.router else None
         one_rule = gates is not None and len(gates) <= 1
         if learning and not (one_rule and cutting.can_start_at_safest(self.rows, target)):

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from smallfirst.cascade.by_label import given_labels
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.target import Target
-from smallfirst.core.arrays import Floats
+from smallfirst.core.arrays import Floats, Ints
 from smallfirst.fitting.chain import Chain
-from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.margins import Margins, floor_margins
+from smallfirst.metrics.labels import Labelled, labelled
 from smallfirst.stats.betting import above_zero
 
 MIN_SAVING = 0.02  # less is within the noise of measured costs
@@ -35,6 +37,7 @@ def cheapest_that_passes(
     margins = Margins(replay, target)
     # The file's order may follow topic or difficulty, and the bound needs a random one.
     shuffled = np.random.default_rng(seed).permutation(int(replay.clusters.max()) + 1)
+    labels = labelled(replay, required=True) if target.floors else None
     best = None
     lowest = (1 - MIN_SAVING) * replay.cost[-1].mean()
     step = max(1, min(CELLS // len(replay), TESTS_AT_ONCE))
@@ -43,9 +46,26 @@ def cheapest_that_passes(
         draws, costs = zip(*(margins_by_draw(chain, source, margins, untested) for chain in chains), strict=True)
         verdicts = above_zero(np.stack(draws)[:, shuffled], margins.alpha)
         for chain, cost, passed in zip(chains, costs, verdicts, strict=True):
-            if not passed:
+            if not passed or not _keeps_floors(chain, source, labels, margins, shuffled):
                 return best
             if cost <= lowest:
                 best = chain
                 lowest = cost
     return best
+
+
+def _keeps_floors(chain: Chain, source: Replayed, labels: Labelled | None, margins: Margins, shuffled: Ints) -> bool:
+    """A candidate has to pass every test, so one that misses any target passes with probability at most alpha."""
+    floors = margins.target.floors
+    if not floors or not labels:
+        return not floors
+    replay = source.replay
+    stages = chain.stages(replay)
+    given = given_labels(labels, stages, source.outcome(stages), replay)
+    for floor in floors:
+        rows = floor_margins(floor, labels, given)
+        draws = (np.bincount(replay.clusters, rows) / max(np.bincount(replay.clusters, rows != 0).max(), 1))[shuffled]
+        bearing = np.bincount(replay.clusters, rows != 0)[shuffled] > 0
+        if not bearing.any() or not above_zero(draws[None, bearing], margins.alpha)[0]:
+            return False
+    return True

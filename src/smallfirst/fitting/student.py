@@ -12,7 +12,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices
 from smallfirst.core.progress import log
-from smallfirst.engines.devices import cores
+from smallfirst.engines.devices import CORE_HOUR, cores
 from smallfirst.engines.faults import OTHER_TASK
 from smallfirst.fitting import cut as cutting
 from smallfirst.metrics.rescoring import targets
@@ -28,7 +28,6 @@ from smallfirst.students.training import train_student
 
 TESTED_PER_ROOT = 16  # rows that test, for the root of all rows: a test gains less from more than a student does
 MAX_TESTED = 10_000
-CORE_HOUR = 0.05  # about what a rented core costs, in dollars
 
 
 @dataclass(frozen=True)

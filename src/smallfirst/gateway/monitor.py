@@ -106,10 +106,8 @@ class Monitor:
     def _agreement(self) -> Json:
         """Audits have no references, so they can judge only a promise about agreement."""
         low, high = self.agreement.interval[0], self._at_best.interval[1]
-        summary, floor, state = self.summary, None, None
-        if summary and summary.target.confidence and summary.expected.agreement_with == summary.expected.large_model:
-            floor = summary.target.factor - summary.target.allowance
-            state = "holds" if low >= floor else "broken" if high < floor else "undecided"
+        floor = self.summary.promised_agreement if self.summary else None
+        state = None if floor is None else "holds" if low >= floor else "broken" if high < floor else "undecided"
         audited = {"metric": self.metric, "audits": self.agreement.size, "mean": self.agreement.mean}
         return audited | {
             "low": low,

@@ -147,6 +147,7 @@ class Responding(Response):
     async def _start(self, headers: dict[str, str], live: bool) -> None:
         figures = {
             "score": self._attempt.score,
+            "probability": self._attempt.probability,
             "cost-so-far" if live else "cost": self._attempt.cost,  # a live stream's own cost is not yet known
         }
         ours = {

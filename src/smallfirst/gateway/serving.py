@@ -51,6 +51,12 @@ class Attempt:
         return min((float(answering.decisions.score[0]) for answering in self._answerings), default=math.nan)
 
     @property
+    def probability(self) -> float:
+        if len(self._answerings) != 1:
+            return math.nan
+        return float(self._answerings[0].decisions.probability(self.served.runner.stages)[0])
+
+    @property
     def cost(self) -> float:
         """NaN where a server gave no usage."""
         return sum((_cost(answering) for answering in self._answerings), 0.0)

@@ -47,8 +47,11 @@ class Choice(PairMetric):
         given += [match for match in self._named.finditer(text) if _PRAISED.match(text, match.end())]
         return max(filter(None, given), key=lambda match: match.end(), default=None)
 
+    def meaning(self, text: str) -> str:
+        return (self.label(text) if self.labels else None) or _key(text)
+
     def pair(self, text: str, reference: str) -> float:
-        return float((self.label(text) or _key(text)) == (self.label(reference) or _key(reference)))
+        return float(self.meaning(text) == self.meaning(reference))
 
 
 def _pattern(label: str) -> str:

@@ -1,6 +1,7 @@
 """proxy.json: all of a proxy but its weights."""
 
-from typing import Annotated, Literal
+import math
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -12,6 +13,7 @@ from smallfirst.data.template import Template
 
 FILE = "proxy.json"
 TUNED = "encoder."  # the prefix of the arrays that hold tuned weights
+CLEARLY = 1.64  # standard errors
 TargetName = Literal["confidence", "entropy", "mutual-information", "quality", "wer", "errors", "gain", "novelty"]
 
 
@@ -42,6 +44,10 @@ class Saved(Stored):
     held_out_rows: int
     arrays: Annotated[str, Field(pattern=ARRAYS_FILE)] = f"arrays-{'0' * 16}.safetensors"
 
+    def to_dict(self) -> dict[str, Any]:
+        internal = {"format_version", "template", "arrays"}
+        return self.model_dump(mode="json", exclude=internal) | {"models": list(self.models)}
+
     def __str__(self) -> str:
         rows = [
             [
@@ -59,4 +65,15 @@ class Saved(Stored):
             f"with {self.pooling} pooling{tuned}.\n"
             f"It learned from {count(self.learning_rows, 'row')}, and is judged on {self.held_out_rows:,} others.\n\n"
             + table(["target", "loss", "Spearman", "Pearson"], rows, left=2)
+            + "".join(f"\n\n{doubt}" for doubt in self.doubts())
         )
+
+    def doubts(self) -> list[str]:
+        """Without any relation, a rank correlation has a standard error of one over the root of the rows."""
+        by_chance = CLEARLY / math.sqrt(max(self.held_out_rows - 1, 1))
+        return [
+            f"It predicts {name} no better than chance, as far as {count(self.held_out_rows, 'row')} can tell. Do not "
+            "rely on it: record more rows, or try another --encoder."
+            for name, head in self.targets.items()
+            if name != "novelty" and (head.spearman or 0) < by_chance
+        ]

@@ -1,6 +1,5 @@
 """The rows of a recording that a replay cannot use, and so that no figure from it covers."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -76,10 +75,6 @@ def usable_rows(folder: Path, examples: pa.Table, outputs: Sequence[Outputs], qu
 
 def _unreadable_rows(folder: Path, ids: pa.ChunkedArray) -> int:
     """The rows in the recording's list of errors that never became examples."""
-    try:
-        lines = (folder / failures.FILE).read_bytes().splitlines()
-        listed = [json.loads(line)["id"] for line in lines]
-    except (OSError, ValueError, LookupError, TypeError):
-        return 0
-    known = set(ids.to_pylist())
-    return sum(str(id) not in known for id in listed)
+    listed = [line["id"] for line in failures.listed_in(folder)]
+    known = set(ids.to_pylist()) if listed else set()
+    return sum(id not in known for id in listed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ from smallfirst.core.errors import unknown
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.outputs import Outputs
+from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data.failures import Failures
 from smallfirst.recording.manifest import Manifest, Model, read_manifest
 from smallfirst.recording.parts import aligned, examples_of, read_chunks, read_parts
@@ -17,7 +19,7 @@ from smallfirst.recording.parts import aligned, examples_of, read_chunks, read_p
 CHUNK = 4096  # rows
 
 
-class Recording:
+class Recording(Tabular):
     """A folder of examples, outputs and qualities. `Recording(path)` opens one.
 
     From `record` or `import_`, `errors` counts the rows that the call went on without.
@@ -34,6 +36,12 @@ class Recording:
 
     def __len__(self) -> int:
         return Reader(self.path).rows("examples")
+
+    def _caption(self) -> str:
+        return repr(self)
+
+    def _tables(self) -> Tables:
+        return {"rows": Reader(self.path).flat_rows}
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r}, examples={len(self)}, models={self.models})"
@@ -86,3 +94,15 @@ class Reader:
 
     def qualities(self, model: Model, examples: pa.Table) -> pa.Table:
         return aligned(self.table(model.quality), "case", examples["case"])
+
+    def flat_rows(self) -> Iterator[dict[str, Any]]:
+        """Each example, with every model's text and quality."""
+        examples = self.table("examples")
+        columns = {}
+        for model in self.manifest.models:
+            texts = aligned(self.table(model.outputs, ["key", "text"]), "key", examples["key"])["text"]
+            columns[model.name] = texts.to_pylist()
+            columns[f"{model.name} quality"] = self.qualities(model, examples)["quality"].to_pylist()
+        for row, example in enumerate(examples_of(examples)):
+            known = {"id": example.id, "input": example.as_text(), "reference": next(iter(example.references), None)}
+            yield known | {name: values[row] for name, values in columns.items()}

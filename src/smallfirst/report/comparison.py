@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from smallfirst.cascade.by_label import label_table
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.evaluation.comparison import LEGEND, Comparison
 from smallfirst.report import plots
@@ -20,6 +21,7 @@ def write_report(path: Path, comparison: Comparison, cascade: Cascade | str, rec
         promise=cascade
         if isinstance(cascade, str)
         else cascade.fitted.summary.headline().replace(" was written", " remains"),
+        labels=None if isinstance(cascade, str) else cascade.expected.labels and label_table(cascade.expected.labels),
         best=_best_rule(comparison, ranked),
         curves=plots.curves(comparison),
         legend=LEGEND,

@@ -10,6 +10,7 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.outputs import Outputs
+from smallfirst.rules.auto_features import whole_answers
 from smallfirst.rules.signals import EarlierOutputs, Evidence, PaidCall, Signal, StartOfNext, signal_named
 
 CHUNK = 32768  # outputs whose features are held at once
@@ -55,6 +56,7 @@ class Rule(ABC):
     learns = False
     picks_fixed_rule = False
     votes = False  # whether it may put a sample in place of the model's own answer
+    offsets: dict[str, float] | None = None  # added to the scores of these answers, which moves their threshold
 
     @abstractmethod
     def score(self, outputs: Outputs) -> Floats:
@@ -123,6 +125,8 @@ def scores(rule: Rule, outputs: Outputs) -> Floats:
         rows = usable(rule, chunk)
         if rows.any():
             result[first : first + CHUNK][rows] = rule.score(chunk.take(rows))
+    if rule.offsets:
+        result += [rule.offsets.get(answer, 0.0) for answer in whole_answers(outputs)]
     return np.asarray(np.nan_to_num(result, nan=-np.inf, neginf=-np.inf))
 
 

@@ -15,6 +15,8 @@ from smallfirst.rules.signals import SIGNALS
 
 FREE = [name for name, signal in SIGNALS.items() if not signal.paid_call]
 
+OFFSETS = "smallfirst.offsets"  # no attribute of the user's has this name
+
 
 class Custom(Rule):
     """Wraps a class with `score(outputs)`, and optionally `fit(outputs, small_quality, large_quality)` and `needs`."""
@@ -49,7 +51,21 @@ class Custom(Rule):
             return np.asarray(self.inner.score(list(outputs)), dtype=np.float64).reshape(len(outputs))
 
     def state(self) -> dict[str, Any]:
-        return dict(vars(self.inner))
+        return dict(vars(self.inner)) | ({OFFSETS: self.offsets} if self.offsets else {})
 
     def restore(self, state: dict[str, Any]) -> None:
+        self.offsets = state.pop(OFFSETS, None)
         vars(self.inner).update(state)
+
+
+class Unloaded(Rule):
+    """A user's rule, by its name alone."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.offsets = state.get(OFFSETS)
+
+    def score(self, outputs: Outputs) -> Floats:
+        raise SmallfirstError(f"The rule {self.name} is not loaded.")

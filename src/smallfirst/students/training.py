@@ -63,20 +63,20 @@ def train_student(
     labels: Sequence[str],
     groups: Ints | None = None,
     *,
-    encoder: str = "auto",
+    encoder: str | SentenceEncoder = "auto",
     tune: bool = False,
     seed: int = 0,
 ) -> Trained:
     """Learn to give each text its label. Rows with the same number in `groups` stay in one fold.
 
-    `encoder` is `auto`, `ngrams`, a name on the hub, or a folder.
+    `encoder` is `auto`, `ngrams`, a name on the hub, a folder, or one that is loaded.
     """
     if tune:
         if encoder == "ngrams":
             raise SmallfirstError("--tune tunes an encoder, and --student ngrams has none. Leave out one of the two.")
         require_extra("local", "--tune")
     sample = _draw_sample(texts, labels, np.arange(len(texts)) if groups is None else np.asarray(groups), seed)
-    frozen = _load_encoder(encoder, sample.texts, required=tune)
+    frozen = load_encoder(encoder, sample.texts, required=tune) if isinstance(encoder, str) else encoder
     if frozen is None or not tune:
         return _fit_head(sample, frozen, None, np.ones(len(sample.texts), dtype=bool), seed)
 
@@ -102,7 +102,7 @@ def _draw_sample(texts: Sequence[str], answers: Sequence[str], groups: Ints, see
     return _Sample(positions, drawn_texts, labels, label_classes(drawn_answers, labels), numbered_groups)
 
 
-def _load_encoder(asked: str, texts: Sequence[str], required: bool) -> SentenceEncoder | None:
+def load_encoder(asked: str, texts: Sequence[str], required: bool) -> SentenceEncoder | None:
     if asked == "ngrams":
         return None
     try:

@@ -12,6 +12,7 @@ from smallfirst.core.errors import SmallfirstError, first_problem
 from smallfirst.core.output import Failure, Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Server, Signature
+from smallfirst.core.thinking import without_thinking
 from smallfirst.engines.base import AsyncEngine, Hardware, Needs, Stream, Unsupported
 from smallfirst.engines.faults import failed_output
 from smallfirst.engines.remote.client import Client, api_key
@@ -30,8 +31,8 @@ class RemoteEngine(AsyncEngine):
 
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
-        if decoding.beams > 1 or decoding.choices:
-            raise Unsupported(f"{spec.model} is remote, and takes no --beams or --choices. Ask for a label instead.")
+        if decoding.beams > 1:
+            raise Unsupported(f"{spec.model} is remote, and takes no --beams. Drop it.")
         try:
             server = Server(**spec.model_dump(include=set(Server.model_fields)))
         except ValidationError as error:
@@ -75,6 +76,9 @@ class RemoteEngine(AsyncEngine):
                     break
                 await self._pause(failed, tried)
         output.timeouts = timeouts
+        if output.text and (choices := self.signature.decoding.choices):
+            named = without_thinking(output.text).strip(" \n.*\"'`").casefold()
+            output.text = next((choice for choice in choices if choice.casefold() == named), output.text)
         return output
 
     async def _pause(self, failed: Failed, tried: int) -> None:

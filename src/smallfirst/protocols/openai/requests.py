@@ -145,7 +145,7 @@ def _fields(request: Request, route: Route) -> Json:
 def _input(request: Request, signature: Signature, route: Route) -> Json:
     if route != CHAT:
         return {} if request.audio else {"prompt": request.prompt}
-    stored: Json = {"messages": [message.stored() for message in request.chat(signature.system)]}
+    stored: Json = {"messages": [message.stored() for message in signature.chat_of(request)]}
     if request.tools:
         stored["tools"] = [tool.stored() for tool in request.tools]
     if request.response_format and (response_format := request.response_format.stored()):

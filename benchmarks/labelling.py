@@ -1,0 +1,177 @@
+"""`answer` beside BARGAIN, promises about one label, `--review`, and the calibration of `probability`."""
+
+import csv
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from aiohttp import web
+
+import smallfirst as sf
+from benchmarks.common import arguments, hardware, markdown, parser
+from benchmarks.peers.bargain import bargain_answers
+from benchmarks.students import MODELS, pairs_of, recording_of, remembering_vectors
+from smallfirst.evaluation.check import replayed
+from smallfirst.students.answers import meaning
+from smallfirst.students.training import train_student
+from tests.fitting.test_labels import spam
+from tests.support.helpers import imported, read_lines, write_lines
+from tests.support.topics import tickets
+from tests.support.upstream import Upstream
+
+
+class Recorded(Upstream):
+    """Gives each text its recorded answer, and counts the calls."""
+
+    def __init__(self, answers):
+        super().__init__()
+        self.answers, self.calls = answers, 0
+
+    async def handle(self, request):
+        self.calls += 1
+        text = (await request.json())["messages"][-1]["content"]
+        choice = {"message": {"role": "assistant", "content": self.answers[text]}, "finish_reason": "stop"}
+        return web.json_response({"choices": [choice], "usage": {"prompt_tokens": 20, "completion_tokens": 3}})
+
+
+def agreement(answers, truth):
+    return np.mean([meaning(ours) == meaning(theirs) for ours, theirs in zip(answers, truth, strict=True)])
+
+
+def ours(given, texts, truth, seed):
+    with Recorded(dict(zip(texts, truth, strict=True))) as server, tempfile.TemporaryDirectory() as folder:
+        result = sf.answer(texts, f"openai:large@{server.url}", Path(folder) / "out.csv", seed=seed, batch_size=32)
+    assert sum(result.calls.values()) == server.calls
+    return server.calls / len(texts), agreement(result.columns["answer"], truth)
+
+
+def bargain(given, texts, truth, seed):
+    """Its proxy is our student, trained on a random tenth. Those rows count as agreeing, which eases its target."""
+    tenth = len(texts) // 10
+    truth = [meaning(answer) for answer in truth]
+    guessed = train_student(texts[:tenth], truth[:tenth], seed=seed).student.predict(texts[tenth:])
+    target = 1 - 0.05 * len(texts) / (len(texts) - tenth)
+    answers, asked = bargain_answers(
+        given.out / "bargain", guessed.labels, guessed.margin.tolist(), truth[tenth:], target, seed
+    )
+    return (tenth + sum(asked)) / len(texts), agreement(truth[:tenth] + answers, truth)
+
+
+def tables(given):
+    rows = []
+    with remembering_vectors(given):
+        for name in MODELS:
+            for side in (ours, bargain):
+                results = []
+                for seed in range(given.seeds):
+                    pairs = pairs_of(given, name, seed)
+                    answers = dict(pairs)  # a server gives equal texts one answer
+                    texts = [text for text, _ in pairs]
+                    results.append(side(given, texts, [answers[text] for text in texts], seed))
+                    print(name, side.__name__, seed, results[-1], file=sys.stderr, flush=True)
+                rows.append(
+                    [
+                        name,
+                        side.__name__,
+                        *(f"{v.mean():.3f} ({v.min():.3f} to {v.max():.3f})" for v in np.array(results).T),
+                    ]
+                )
+    return markdown(["", "", "calls for each row", "agreement"], rows)
+
+
+def promise(given):
+    results = []
+    for seed in range(given.fits):
+        topics = {row["text"]: row["topic"] for row in tickets(800, seed, clarity=0.5)}
+        result = sf.answer(list(topics), topics.__getitem__, student="ngrams", seed=seed)
+        results.append((agreement(result.columns["answer"], topics.values()), sum(result.calls.values()) / len(topics)))
+    kept, calls = np.array(results).T
+    return f"`answer` missed in {(kept < 0.95).sum()} of {len(kept)} tables, at {calls.mean():.3f} calls a row."
+
+
+def review(given):
+    """The truth of each fit is its drop on 50,000 other rows."""
+    drops, costs = [], []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        traffic = imported(folder, spam(50_000, seed=10**6, large_errors=0.03), "traffic")
+        for seed in range(given.fits):
+            lines = spam(800, seed, references=False, large_errors=0.03)
+            truth = {f"'{line['prompt']}": line["truth"] for line in lines}
+            recording, sheet = imported(folder, lines, f"r{seed}"), folder / f"{seed}.csv"
+            options = {"max_drop": 0.02, "review": sheet, "seed": seed, "rule": "chow-sum"}
+            sf.fit(recording, **options)
+            with sheet.open(encoding="utf-8-sig") as file:
+                filled = [f"{row['key']},{truth[row['input']]}\n" for row in csv.DictReader(file)]
+            sheet.write_text("key,reference\n" + "".join(filled))
+            replay, outcome = replayed(sf.fit(recording, **options), traffic, "all")
+            drops.append(replay.quality[-1].mean() - outcome.quality.mean())
+            costs.append(outcome.decisions.cost.mean())
+    missed = (np.array(drops) > 0.02).sum()
+    return f"`--review` missed in {missed} of {len(drops)} samples, at a cost of {np.mean(costs):.3f}."
+
+
+def recall(given):
+    """Each fit has 3,000 random rows, and is judged on 3,000 others."""
+    lines = read_lines(given.data / "recorded" / "hatespeech.jsonl")
+    model = next(name for name in lines[0]["outputs"] if "3.5" in name)
+    pairs = [(line["prompt"], line["outputs"][model]["text"]) for line in lines if line["outputs"][model]["text"]]
+    results = []
+    with remembering_vectors(given):
+        for seed in range(given.recall_fits):
+            drawn = [pairs[row] for row in np.random.default_rng(seed).permutation(len(pairs))[:6000]]
+            with tempfile.TemporaryDirectory() as folder:
+                recording = recording_of(drawn, Path(folder), 3000)
+                checked = sf.check(sf.fit(recording, min_recall={"yes": 0.9}, seed=seed), recording)
+            results.append((checked.labels["yes"].recall, checked.quality, checked.cost / checked.large_cost))
+            print(seed, results[-1], file=sys.stderr, flush=True)
+    found, agreeing, cost = np.array(results).T
+    return (
+        f"The recall held in {(found >= 0.9).sum()} of {len(found)} fits (mean {found.mean():.3f}), the agreement in "
+        f"{(agreeing >= 0.95).sum()}. The cost is {cost.mean():.3f} ({cost.min():.3f} to {cost.max():.3f})."
+    )
+
+
+def calibration_error(cascade, recording):
+    """Over ten bins of equal size, among the answers that have a probability."""
+    _, outcome = replayed(cascade, recording, "test")
+    chance = outcome.decisions.probability(cascade.fitted.stages)
+    bins = np.array_split(np.argsort(chance)[: (chance == chance).sum()], 10)
+    return np.mean([abs(chance[rows].mean() - outcome.quality[rows].mean()) for rows in bins]), sum(map(len, bins))
+
+
+def calibration(given):
+    rows = []
+    with tempfile.TemporaryDirectory() as name, remembering_vectors(given):
+        recordings = {}
+        for task in MODELS:
+            (folder := Path(name) / task).mkdir()
+            recordings[task] = recording_of(pairs_of(given, task)[:4500], folder, 2000)
+        for task in ("mmlu_nine_models", "mmlu_pro"):
+            lines = np.random.default_rng(0).permutation(read_lines(given.data / "recorded" / f"{task}.jsonl"))
+            costs = dict(zip(lines[0]["outputs"], (0.055, 0.13, 0.2, 0.4, 2.2), strict=False))
+            split = [line | {"split": "test" if row >= 1000 else "train"} for row, line in enumerate(lines)]
+            file = write_lines(Path(name) / f"{task}.jsonl", split)
+            recordings[task] = sf.import_(file, Path(name) / task, costs=costs if task == "mmlu_pro" else None)
+        for task, recording in recordings.items():
+            error, answers = calibration_error(sf.fit(recording), recording)
+            rows.append([f"`{task}`", f"{answers:,}", f"{error:.3f}"])
+    return markdown(["", "unseen answers", "calibration error"], rows)
+
+
+def main():
+    parts = {part.__name__: part for part in (tables, promise, review, recall, calibration)}
+    options = parser(__doc__)
+    options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
+    options.add_argument("--seeds", type=int, default=5)
+    options.add_argument("--fits", type=int, default=200)
+    options.add_argument("--recall-fits", type=int, default=50)
+    given = arguments(options)
+    print(hardware())
+    for name in given.parts or parts:
+        print("", parts[name](given), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

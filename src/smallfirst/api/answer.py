@@ -1,0 +1,123 @@
+"""`answer`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from smallfirst.batch.record import Job, check_prices, decoding_of, plan_models
+from smallfirst.cascade.target import Floors, Target, floors_of
+from smallfirst.core.destination import Destination
+from smallfirst.core.errors import SmallfirstError, require_positive, require_seed, unknown
+from smallfirst.core.files import StrPath, cache_folder
+from smallfirst.core.frames import is_frame, with_columns
+from smallfirst.core.hashing import digest
+from smallfirst.core.progress import log
+from smallfirst.core.spending import Spending
+from smallfirst.data.source import Data
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware, Needs
+from smallfirst.engines.functions import PYTHON
+from smallfirst.engines.naming import Models, model_names
+from smallfirst.engines.person import PERSON
+from smallfirst.engines.spec import read_config
+from smallfirst.labelling.estimate import estimate
+from smallfirst.labelling.guessing import Learner
+from smallfirst.labelling.paid import OutOfMoney, Paid, journal_at
+from smallfirst.labelling.procedure import Procedure
+from smallfirst.labelling.result import added_columns, summed_up
+from smallfirst.labelling.table import Table, write_table
+from smallfirst.recording.manifest import Manifest, Model
+from smallfirst.students.answers import meaning
+
+
+def answer(
+    data: Data,
+    models: Models,
+    out: StrPath | None = None,
+    *,
+    template: str | None = None,
+    choices: Sequence[str] | None = None,
+    keep: float = 0.95,
+    confidence: float = 0.9,
+    min_recall: Floors = None,
+    max_spend: float | None = None,
+    dry_run: bool = False,
+    student: str = "auto",
+    max_new_tokens: int | None = None,
+    config: StrPath | None = None,
+    device: str | None = None,
+    batch_size: int | None = None,
+    seed: int = 0,
+    encoding: str | None = None,
+) -> Any:
+    """Answer every row of a table, with as few calls to the last of `models` as it takes.
+
+    With that `confidence`, at least the share `keep` of the rows get that model's answer. The others of `models` are
+    cheaper ones, which are used where they repay their cost. Calling it again pays for nothing twice.
+
+    A frame gives that frame with the columns `answer`, `model`, `probability` and `error`. Anything else gives a
+    summary, with `rows`, `calls`, `cost`, `large_cost`, `promise` and `to_frame()`. So does `dry_run`, which only
+    estimates the cost of the last model alone.
+    """
+    require_positive(max_new_tokens=max_new_tokens, batch_size=batch_size)
+    target = Target.of(keep, None, None, None, confidence).with_floors(floors_of(min_recall, None))
+    names = model_names(models)
+    if PERSON in names:
+        raise SmallfirstError("answer needs a model's answers. For a person, use record, fit and run.")
+    decoding = decoding_of(max_new_tokens, 1, choices, None, False)
+    for floor in target.floors if decoding.choices else ():
+        if meaning(floor.label) not in map(meaning, decoding.choices or ()):
+            raise unknown("label", floor.label, decoding.choices or ())
+    job = Job(read_config(config), decoding, None, False, Hardware(device, batch_size), spending=Spending(max_spend))
+    destination = None if out is None else Destination(Path(out), "labelled table").check([data])
+    table = Table.read(data, template, encoding)
+    if destination:
+        table.require_room_in(destination)
+    if dry_run:
+        return estimate(table, names, decoding, job.config)
+    planned = _planned(table, names, job, limited=max_new_tokens is not None)
+    path = _journal_path(destination, names)
+    with journal_at(path, destination.path if destination else path) as journal:
+        *cheaper, large = (Paid(model, table.inputs, journal, job.spending, job.hardware) for model in planned)
+        large.needs = Needs(logprobs=False)
+        learner = Learner(table.inputs, student, require_seed(seed))
+        priced = all(model.prices for model in planned)
+        procedure = Procedure(large, cheaper, learner, table.copies, target, "money" if priced else "seconds")
+        try:
+            passed, finished = procedure.run(seed), True
+        except OutOfMoney:
+            passed, finished = {}, False
+        added = added_columns(table, procedure, passed)
+        result = summed_up(table, procedure, added, finished)
+        if destination:
+            write_table(destination, result.columns)
+    # A function's source does not show what it calls, so its answers are kept only until the table is whole.
+    if finished and not destination and any(name.startswith(f"{PYTHON}:") for name in names):
+        path.unlink()
+    if not is_frame(data):
+        return replace(result, path=destination.path if destination else None)
+    (log.info if finished and not result.errors else log.warning)(str(result))
+    frame = with_columns(data, added)
+    getattr(frame, "attrs", {})["smallfirst"] = result.to_dict()
+    return frame
+
+
+def _planned(table: Table, names: list[str], job: Job, limited: bool) -> tuple[Model, ...]:
+    """A server needs no limit on tokens, and under one a model that reasons might never answer."""
+    manifest = Manifest(template=table.template)
+    for name in names:
+        unlimited = not limited and registry.find_spec(name, job.config).engine == registry.REMOTE
+        decoding = job.decoding.model_copy(update={"max_new_tokens": 0}) if unlimited else job.decoding
+        manifest = manifest.model_copy(
+            update={"models": plan_models(manifest, [name], replace(job, decoding=decoding))}
+        )
+    if job.spending.limit is not None:
+        check_prices(manifest.models)
+    return manifest.models
+
+
+def _journal_path(destination: Destination | None, names: list[str]) -> Path:
+    if destination:
+        return destination.path.with_name(f".{destination.path.stem}.answers")
+    return cache_folder() / "answers" / f"{digest(names)[:16]}.answers"

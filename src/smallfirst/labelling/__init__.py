@@ -1,0 +1,1 @@
+"""`answer`: finishing one table for as little as it takes."""

@@ -1,0 +1,129 @@
+"""What `answer` did, or would cost."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smallfirst.cascade.target import Target
+from smallfirst.core.messages import Json
+from smallfirst.core.prices import CostUnit
+from smallfirst.core.tabular import Tables, Tabular
+from smallfirst.core.text import count, percent, table
+from smallfirst.data.examples import BadRow
+from smallfirst.labelling.procedure import Guess, Procedure
+from smallfirst.labelling.table import Table
+
+COLUMNS = ("answer", "model", "probability", "error")
+UNASKED = "Not answered: the command stopped at --max-spend. Repeat it to go on."
+
+
+@dataclass(frozen=True, repr=False)
+class Labelling(Tabular):
+    """`calls` and `cost` count every call, of earlier attempts too. `large_cost` is an estimate."""
+
+    rows: int
+    calls: dict[str, int]
+    cost: float | None
+    large_cost: float | None
+    cost_unit: CostUnit
+    promise: Target | None  # None after a dry run, or a stop at `max_spend`
+    large_model: str
+    answered_by: dict[str, int] = field(default_factory=dict)
+    student_seconds: float = 0.0
+    errors: int = 0
+    first_error: str | None = None
+    path: Path | None = None
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+
+    def to_dict(self) -> Json:
+        """What `smallfirst answer --json` prints."""
+        target = self.promise
+        recalls = {floor.label: floor.value for floor in target.floors} if target else {}
+        promise = target and {"keep": target.value, "confidence": target.confidence, "min_recall": recalls}
+        plain = {name: value for name, value in vars(self).items() if name not in ("path", "columns", "first_error")}
+        return plain | {"promise": promise}
+
+    def _amount(self, cost: float | None) -> str:
+        return "unknown" if cost is None else f"{cost:,.1f} s" if self.cost_unit == "seconds" else f"{cost:,.4g}"
+
+    def _caption(self) -> str:
+        large = self.large_model
+        if not self.columns:
+            if self.large_cost is None:
+                return f"{large} has no prices, so the cost of {count(self.rows, 'row')} is unknown. See models.toml."
+            return (
+                f"{large} alone would cost about {self._amount(self.large_cost)} for {count(self.rows, 'row')}, at "
+                "four characters a token and short answers. Nothing was called."
+            )
+        costs = f"The calls cost {self._amount(self.cost)}"
+        if self.cost is not None and self.large_cost:
+            costs += f", or {self.cost / self.large_cost:.0%} of about {self._amount(self.large_cost)} for it alone"
+        if not self.promise:
+            return f"Stopped at --max-spend, so only the answers of {large} are filled in. {costs}."
+        if self.answered_by.keys() <= {large}:
+            return f"Nothing cheaper could be shown to work, so {large} answered every row. {costs}."
+        floors = "".join(f", with {floor}" for floor in self.promise.floors)
+        return (
+            f"With {percent(self.promise.confidence or 0)} confidence, at least {percent(self.promise.value)} of the "
+            f"rows have the answer of {large}{floors}. {costs}. The student took {self.student_seconds:,.0f} s here."
+        )
+
+    def _tables(self) -> Tables:
+        columns = self.columns
+        return {"rows": lambda: (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))}
+
+    def __repr__(self) -> str:
+        text = textwrap.fill(self._caption(), 100, break_on_hyphens=False)
+        if not self.columns:
+            return text
+        names = dict.fromkeys([*self.answered_by, *self.calls])
+        rows = [[name, f"{self.answered_by.get(name, 0):,}", f"{self.calls.get(name, 0):,}"] for name in names]
+        where = f"{self.path} has {count(self.rows, 'row')}.\n" if self.path else ""
+        return f"{where}{text}\n\n{table(['model', 'rows', 'calls'], rows)}"
+
+
+def added_columns(table: Table, procedure: Procedure, passed: Mapping[int, Guess]) -> dict[str, list[Any]]:
+    """Where an earlier attempt paid for the large model's answer, that stands in place of a guess."""
+    large = procedure.large
+
+    def cells(place: int | BadRow) -> tuple[Any, ...]:
+        if isinstance(place, BadRow):
+            return None, None, None, place.error
+        if reply := large.answered(place):
+            return reply.text, large.name, None, None
+        if guess := passed.get(place):
+            return guess.answer, guess.source, guess.chance, None
+        return None, None, None, large.asked[place].error if place in large.asked else UNASKED
+
+    return dict(zip(COLUMNS, map(list, zip(*map(cells, table.places), strict=True)), strict=True))
+
+
+def summed_up(table: Table, procedure: Procedure, added: dict[str, list[Any]], finished: bool) -> Labelling:
+    unit = procedure.unit
+    large = procedure.large
+    places = range(len(table.inputs))
+    calls = {model.name: [call for at in places for call in model.calls(at)] for model in (*procedure.cheaper, large)}
+    cost = sum(call.cost(unit) for made in calls.values() for call in made)
+    known = {place: reply.cost(unit) for place in places if (reply := large.answered(place))}
+    typical = [known[place] for place in procedure.first if place in known]
+    alone = sum(known.values()) + (len(places) - len(known)) * (float(np.mean(typical)) if typical else np.nan)
+    errors = [error for error in added["error"] if error]
+    return Labelling(
+        rows=len(table.rows),
+        calls={name: len(made) for name, made in calls.items()},
+        cost=None if np.isnan(cost) else cost,
+        large_cost=None if np.isnan(alone) else alone,
+        cost_unit=unit,
+        promise=procedure.target if finished else None,
+        large_model=large.name,
+        answered_by=dict(Counter(filter(None, added["model"]))),
+        student_seconds=procedure.learner.seconds,
+        errors=len(errors),
+        first_error=next(iter(errors), None),
+        columns=table.beside(added),
+    )
