@@ -33,11 +33,15 @@ def give(model: Any, taken: Sequence[str] = ()) -> str:
     """The name of a function or an estimator, which may run from now on."""
     if not callable(model) and not hasattr(model, "predict_proba"):
         raise SmallfirstError(f"{model!r:.60} is no model. Give a name, a function, or an object with predict_proba.")
-    own = f"{model.__module__}:{model.__name__}" if inspect.isfunction(model) else type(model).__name__
+    own = f"{model.__module__}:{model.__name__}" if inspect.isfunction(model) else _short_name(model)
     names = (own, *(f"{own}-{number}" for number in range(2, len(taken) + 2)))
     name = next(name for name in names if f"{PYTHON}:{name}" not in taken)
     _given[name] = _by_revision[name, revision_of(model)] = model
     return f"{PYTHON}:{name}"
+
+
+def _short_name(model: Any) -> str:
+    return str(getattr(model, "__name__", type(model).__name__))
 
 
 def allow(path: str) -> None:

@@ -67,10 +67,11 @@ class Labelling(Tabular):
             return f"Stopped at --max-spend, so only the answers of {large} are filled in. {costs}."
         if self.answered_by.keys() <= {large}:
             return f"Nothing cheaper could be shown to work, so {large} answered every row. {costs}."
+        learning = f" Training and asking the student took {self.student_seconds:,.0f} s."
         floors = "".join(f", with {floor}" for floor in self.promise.floors)
         return (
             f"With {percent(self.promise.confidence or 0)} confidence, at least {percent(self.promise.value)} of the "
-            f"rows have the answer of {large}{floors}. {costs}. The student took {self.student_seconds:,.0f} s here."
+            f"rows have the answer of {large}{floors}. {costs}.{learning if self.student_seconds >= 1 else ''}"
         )
 
     def _tables(self) -> Tables:
