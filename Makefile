@@ -4,14 +4,14 @@ BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so Python must be free to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test quick format
+.PHONY: install demo test quick clients format
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[local,serve,ray,hub,dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[local,serve,anthropic,ray,hub,dev]"
 	touch $@
 
 demo: install
@@ -27,6 +27,14 @@ test: install
 quick: install
 	$(BIN)/ruff check .
 	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m "not slow"
+
+clients: install .clients/installed
+	$(BIN)/pytest -q tests/clients/frameworks.py
+
+.clients/installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv .clients
+	.clients/bin/python -m pip install --quiet -r $<
+	touch $@
 
 format: install
 	$(BIN)/ruff format .

@@ -42,7 +42,7 @@ def running(command, **options):
 @contextmanager
 def upstream(chaos):
     with running(
-        [sys.executable, "-m", "tests.support.upstream", str(chaos)], stdout=subprocess.PIPE, text=True
+        [sys.executable, "-m", "tests.support.providers", str(chaos)], stdout=subprocess.PIPE, text=True
     ) as process:
         yield process.stdout.readline().strip()
 
@@ -66,7 +66,10 @@ def litellm(given, folder, url):
         yield f"http://127.0.0.1:{port}/v1"
 
 
-def speed(given, folder, url, cascade):
+def speed(given, folder, url, api):
+    """The upstream speaks the clients' protocol, so no gateway translates."""
+    folder.mkdir()
+    cascade = sums_cascade(folder, url, more='api = "responses"' * (api == "responses"))
     keyed = os.environ | {"SMALLFIRST_API_KEY": KEY}
     with (
         litellm(given, folder, url) as peer,
@@ -77,18 +80,18 @@ def speed(given, folder, url, cascade):
         rates, waits = ({name: [] for name in sides} for _ in range(2))
         for turn in range(given.repeats + 1):
             for name, address in sides.items():
-                seconds, (kinds, _) = timed(load, address, 1500 if turn else 200, CLIENTS, key=KEY)
+                seconds, (kinds, _) = timed(load, address, 1500 if turn else 200, CLIENTS, key=KEY, api=api)
                 assert set(kinds) == {"answer"}
                 if turn:  # the first warms up
                     rates[name].append(kinds.total() / seconds)
-                    waits[name] += load(address, 500, 1, key=KEY)[1]
+                    waits[name] += load(address, 500, 1, key=KEY, api=api)[1]
     direct, rows = np.quantile(waits["the upstream itself"], [0.5, 0.99]), []
     for name in sides:
         ratios = np.array(rates[name]) / rates["LiteLLM"]
         added = [f"{1000 * one:.1f} ms" for one in np.quantile(waits[name], [0.5, 0.99]) - direct]
         ratio = f"{np.median(ratios):.1f}× ({ratios.min():.1f} to {ratios.max():.1f})"
         rows.append([name, f"{statistics.median(rates[name]):,.0f}", ratio, *added])
-    print(markdown(["", "requests a second", "over LiteLLM", "added at p50", "at p99"], rows), flush=True)
+    print(markdown([api, "requests a second", "over LiteLLM", "added at p50", "at p99"], rows), end="\n\n", flush=True)
 
 
 def faults(folder, cascade):
@@ -121,9 +124,9 @@ def main():
     given = arguments(options)
     print(hardware(), end="\n\n")
     with tempfile.TemporaryDirectory() as name, upstream(0) as url:
-        cascade = sums_cascade(Path(name), url)
-        speed(given, Path(name), url, cascade)
-        faults(Path(name), cascade)
+        for api in ("chat", "responses"):
+            speed(given, Path(name, api), url, api)
+        faults(Path(name), Path(name, "chat", "cascade"))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
 import numpy as np
+import openai
 import pytest
 
 import smallfirst as sf
@@ -70,6 +72,37 @@ def test_an_input_that_is_too_long_is_that_rows_error(url):
 def test_its_completions_have_logprobs_too(url):
     [output] = generated(url, [Request("The capital of France is")], completions=True)
     assert (output.fault, "".join(output.tokens), len(output.logprobs)) == (None, output.text, 12)
+
+
+@pytest.mark.parametrize("route", ["chat", "responses", "messages"])
+def test_each_protocol_through_the_gateway_says_what_the_server_says_itself(url, tmp_path, route):
+    """Messages have no temperature, so `top_k` makes it greedy."""
+    model = "anthropic:smol" if route == "messages" else "openai:smol"
+    api = 'api = "responses"' * (route == "responses")
+    (tmp_path / "m.toml").write_text(f'[models.large]\nmodel = "{model}"\nbase_url = "{url}"\n{api}\nextra.top_k = 1')
+    system, turns = TURNS[0]["content"], TURNS[1:]
+    direct = openai.OpenAI(base_url=url, api_key="none").chat.completions
+    expected = direct.create(model="m", messages=TURNS, temperature=0, max_tokens=16).choices[0].message.content
+    with serving("-m", "large", "-c", tmp_path / "m.toml") as served:
+        client = served.client()
+        claude = anthropic.Anthropic(base_url=served.url.removesuffix("/v1"), api_key="none").messages
+        asked = {"model": "m", "system": system, "messages": turns}
+        with claude.stream(**asked, max_tokens=16) as events:
+            texts = [events.get_final_text(), claude.create(**asked, max_tokens=16).content[0].text]
+        assert 10 < claude.count_tokens(**asked).input_tokens < 100
+        asked = {
+            "model": "m",
+            "instructions": system,
+            "input": [turn | {"type": "message"} for turn in turns],
+            "max_output_tokens": 16,
+        }
+        with client.responses.stream(**asked) as events:
+            texts.append("".join(event.delta for event in events if event.type == "response.output_text.delta"))
+        texts.append(client.responses.create(**asked).output_text)
+        texts.append(
+            client.chat.completions.create(model="m", messages=TURNS, max_tokens=16).choices[0].message.content
+        )
+    assert texts == [expected] * 5
 
 
 def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):

@@ -16,7 +16,10 @@ import aiohttp
 import openai
 
 import smallfirst as sf
-from tests.support.upstream import answer
+from tests.support.upstream import answer, doubt
+
+EASY = next(text for number in range(99) if doubt(text := f"{number} + 1") < 0.3)
+HARD = next(text for number in range(99) if doubt(text := f"{number} + 1") > 0.9)
 
 
 @dataclass
@@ -68,13 +71,26 @@ def write_config(path, url, more="", **names):
     return path
 
 
-def sums_cascade(folder, url, **options):
-    config = write_config(folder / "models.toml", url)
+def sums_cascade(folder, url, more="", **options):
+    config = write_config(folder / "models.toml", url, more)
     recording = sf.record(
         [f"{n} + 7" for n in range(400)], ["small", "large"], folder / "sums", config=config, batch_size=64
     )
     sf.fit(recording, **options).save(folder / "cascade")
     return folder / "cascade"
+
+
+def three_cascades(folder, url):
+    """As TASK=CASCADE, named after the protocol of the last model's server."""
+    arguments = []
+    for task in ("chat", "responses", "messages"):
+        config = write_config(folder / f"{task}.toml", url, 'api = "responses"' * (task == "responses"))
+        config.write_text(config.read_text().replace("openai:large", "anthropic:large", task == "messages"))
+        sums = [f"{n} + 7" for n in range(60)]
+        recording = sf.record(sums, ["small", "large"], folder / task, config=config, batch_size=16)
+        sf.fit(recording, defer=0.4, rule="chow-sum").save(folder / f"{task}.cascade")
+        arguments.append(f"{task}={folder / task}.cascade")
+    return arguments
 
 
 async def _outcome(session, url, number, stream):
@@ -101,14 +117,22 @@ async def _outcome(session, url, number, stream):
     return "answer"
 
 
-def load(url, requests, clients, streams=0.0, key="unused"):
+async def _response(session, url, number, stream):
+    prompt = f"{number} + 9"
+    async with session.post(f"{url}/responses", json={"model": "large", "input": prompt}) as response:
+        [part] = (await response.json())["output"][0]["content"]
+    assert part["text"] == answer(response.headers.get("x-smallfirst-model", "large"), prompt)
+    return "answer"
+
+
+def load(url, requests, clients, streams=0.0, key="unused", api="chat"):
     """How many replies were of each kind, and each one's seconds."""
     kinds, seconds, numbers = Counter(), [], iter(range(requests))
 
     async def client(session):
         for number in numbers:
             began = time.perf_counter()
-            kind = await _outcome(session, url, number, number % 100 < 100 * streams)
+            kind = await (_outcome if api == "chat" else _response)(session, url, number, number % 100 < 100 * streams)
             kinds[kind] += 1
             seconds.append(time.perf_counter() - began)
 

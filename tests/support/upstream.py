@@ -10,7 +10,6 @@ import json
 import random
 import re
 import socket
-import sys
 import threading
 import time
 import zlib
@@ -232,9 +231,3 @@ class Upstream:
             await response.write(f"data: {json.dumps(head | {'choices': [], 'usage': usage})}\n\n".encode())
         await response.write(b"data: [DONE]\n\n")
         return response
-
-
-if __name__ == "__main__":
-    upstream = Upstream(float(sys.argv[1]), keep=False)
-    print(upstream.url, flush=True)
-    web.run_app(upstream.app(), sock=upstream.socket, handler_cancellation=True, print=None, shutdown_timeout=0.1)

@@ -107,7 +107,7 @@ def _planned(table: Table, names: list[str], job: Job, limited: bool) -> tuple[M
     """A server needs no limit on tokens, and under one a model that reasons might never answer."""
     manifest = Manifest(template=table.template)
     for name in names:
-        unlimited = not limited and registry.find_spec(name, job.config).engine == registry.REMOTE
+        unlimited = not limited and registry.find_spec(name, job.config).engine in registry.SERVERS
         decoding = job.decoding.model_copy(update={"max_new_tokens": 0}) if unlimited else job.decoding
         manifest = manifest.model_copy(
             update={"models": plan_models(manifest, [name], replace(job, decoding=decoding))}

@@ -1,10 +1,10 @@
 """`serve`."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from smallfirst.cascade.cascade import Cascade
-from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath
@@ -18,9 +18,13 @@ from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.person import is_person
 from smallfirst.engines.spec import Config, read_config
 
+MAX_TASKS = 256
+CASCADE_AUDITS = 0.02
+TASK_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
 
 def serve(
-    cascade: Cascade | StrPath | None = None,
+    cascade: Cascade | StrPath | Mapping[str, Cascade | StrPath] | None = None,
     *,
     models: Sequence[str] | None = None,
     host: str = "127.0.0.1",
@@ -36,54 +40,83 @@ def serve(
     batch_size: int | None = None,
     rules: Collection[str] = (),
     allow: naming.Models = (),
+    pass_through: Sequence[str] = (),
 ) -> None:
-    """Answer OpenAI's API until the process is told to stop.
+    """Answer OpenAI's and Anthropic's APIs until the process is told to stop.
 
-    With a `cascade`, every model runs on a random share `audit` of the requests. With `models`, the last answers, and
-    the others run beside it for `record_to`.
+    A lone `cascade` takes every request, and every model runs on a random share `audit` of them. With `models`, the
+    last answers, and the others run beside it for `record_to`. A mapping gives each task its cascade. Requests of no
+    known task then go to the last of `models`, or else to the cascades' last model.
     """
     require_extra("serve", "The gateway")
-    from smallfirst.gateway import server
+    from smallfirst.gateway import access, assembly, server
 
     require_positive(max_requests=max_requests, max_new_tokens=max_new_tokens, batch_size=batch_size)
-    if (cascade is None) == (not models):
+    if (cascade in (None, {}) and not models) or (models and cascade is not None and not isinstance(cascade, Mapping)):
         raise SmallfirstError("Give either a cascade, or models to collect traffic from: -m SMALL -m LARGE.")
     if audit is not None and not 0 <= audit <= 1:
         raise SmallfirstError(f"--audit is {audit:g}. Give a share between 0 and 1, such as 0.02.")
     if not timeout > 0:
         raise SmallfirstError(f"--timeout is {timeout:g}. Give a number of seconds above 0.")
-    if cascade is not None and max_new_tokens:
+    if not models and max_new_tokens:
         raise SmallfirstError("A cascade keeps the limit on tokens that it was fitted with. Drop --max-new-tokens.")
-    server.check_host(host)
-    naming.allow(allow)
-    if audit is None:
-        audit = 0 if not record_to else 1 if models else 0.02
-    if record_to and not audit:
+    if record_to and audit == 0:
         raise SmallfirstError("Only audits are recorded, and --audit is 0. Raise it, or drop --record-to.")
-    if models and not record_to:
-        log.warning("Without --record-to, only the last model runs.")
-        audit = 0
-    named, hardware = read_config(config), Hardware(device, batch_size)
-    served: Fitted | list[Stage]
-    if cascade is None:
-        names = naming.model_names(models or ())
-        served = [_stage(name, name == names[-1], max_new_tokens, named, hardware) for name in names]
-    else:
-        loaded = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)
-        served = loaded.fitted
-        named = named or loaded.loader.config
-        hardware = hardware if device or batch_size else loaded.loader.hardware
-    if any(is_person(stage.signature) for stage in (served.stages if isinstance(served, Fitted) else served)):
+    by_task = cascade if isinstance(cascade, Mapping) else {}
+    _check_names(list(by_task), assembly.OTHER)
+    access.check_host(host)
+    naming.allow(allow)
+    named = read_config(config)
+    hardware = Hardware(device, batch_size)
+
+    def folder(task: str) -> Path | None:
+        return (Path(record_to, task) if by_task else Path(record_to)) if record_to else None
+
+    def planned(task: str, given: Cascade | StrPath) -> assembly.Plan:
+        loaded = given if isinstance(given, Cascade) else Cascade.load(given, rules=rules)
+        _refuse_a_person(loaded.fitted.stages)
+        share = (CASCADE_AUDITS if record_to else 0) if audit is None else audit
+        on = hardware if device or batch_size else loaded.loader.hardware
+        return assembly.Plan(loaded.fitted, share, folder(task), metric, named or loaded.loader.config, on)
+
+    other = None
+    if models:
+        names = naming.model_names(models)
+        stages = [_stage(name, name == names[-1], max_new_tokens, named, hardware) for name in names]
+        _refuse_a_person(stages)
+        if not record_to and (len(names) > 1 or not by_task):
+            log.warning("Without --record-to, only the last model runs.")
+        other = assembly.Plan(stages, (audit or 1) if record_to else 0, folder(assembly.OTHER), metric, named, hardware)
+    elif cascade is not None and not isinstance(cascade, Mapping):
+        other = planned(assembly.OTHER, cascade)
+    routes = [pass_through] if isinstance(pass_through, str) else pass_through
+    plans = {task: planned(task, given) for task, given in by_task.items()}
+    server.serve(plans, other, server.Settings(host, port, timeout, max_requests, routes))
+
+
+def _check_names(tasks: Sequence[str], reserved: str) -> None:
+    """A name is also a folder's, and some file systems ignore case."""
+    if len(tasks) > MAX_TASKS:
+        raise SmallfirstError(f"There are {len(tasks)} tasks, and a gateway serves {MAX_TASKS}. Start a second one.")
+    folded = [reserved, *(str(task).casefold() for task in tasks)]
+    for task in tasks:
+        if not isinstance(task, str) or not TASK_NAME.fullmatch(task):
+            raise SmallfirstError(f"{task!r} cannot name a task. Use up to 64 letters, digits, dots, _ and -.")
+        if folded.count(task.casefold()) > 1:
+            taken = "stands for requests of no known task" if task.casefold() == reserved else "is given twice"
+            raise SmallfirstError(f"The name {task} {taken}. Choose another.")
+
+
+def _refuse_a_person(stages: Sequence[Stage]) -> None:
+    if any(is_person(stage.signature) for stage in stages):
         raise SmallfirstError("No request can wait for a person. Use `run`, which leaves such rows to be answered.")
-    folder = Path(record_to) if record_to else None
-    server.serve(served, server.Settings(host, port, audit, folder, metric, timeout, max_requests, named, hardware))
 
 
 def _stage(name: str, last: bool, max_new_tokens: int | None, config: Config, hardware: Hardware) -> Stage:
     """A server gets each request as it came, but a smaller model is greedy unless the client says otherwise."""
     spec = registry.find_spec(name, config)
     decoding = Decoding(max_new_tokens=max_new_tokens or MAX_NEW_TOKENS)
-    if spec.engine == registry.REMOTE:
+    if spec.engine in registry.SERVERS:
         decoding = Decoding(max_new_tokens=0 if last else max_new_tokens or 0, temperature=None if last else 0)
         spec = spec.model_copy(update={"completions": spec.completions is not False})
     signature = registry.sign(spec, decoding, hardware)

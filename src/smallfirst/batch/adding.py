@@ -48,7 +48,7 @@ def _decoding(manifest: Manifest, name: str, job: Job) -> Decoding:
     signatures = {model.name: model.signature for model in manifest.models if model.signature}
     if name in signatures:
         return signatures[name].decoding
-    is_remote = registry.find_spec(name, job.config).engine == registry.REMOTE
+    is_remote = registry.find_spec(name, job.config).engine in registry.SERVERS
     if manifest.imported_from or manifest.traffic is not None:
         return Decoding(max_new_tokens=0 if is_remote else MAX_NEW_TOKENS)
     limited = [signature.decoding for signature in signatures.values() if signature.decoding.max_new_tokens]
@@ -62,7 +62,7 @@ def _config(manifest: Manifest, name: str, job: Job) -> Config:
     spec = job.config.get(name) or ModelSpec(model=name)
     if manifest.traffic is None or not like or not like.completions or spec.completions is not None:
         return job.config
-    is_remote = registry.find_spec(name, job.config).engine == registry.REMOTE
+    is_remote = registry.find_spec(name, job.config).engine in registry.SERVERS
     return {**job.config, name: spec.model_copy(update={"completions": True})} if is_remote else job.config
 
 

@@ -44,7 +44,9 @@ def run_models(writer: Writer, names: Sequence[str], job: Job) -> None:
 def _needs(writer: Writer, model: Model, job: Job) -> Needs:
     models = writer.manifest.models
     asked = registry.find_spec(model.name, job.config).logprobs
-    return Needs(len(models) == 1 or model != models[-1] if asked is None else asked, job.embeddings)
+    assert model.signature
+    has_them = "logprobs" not in registry.engine_class(model.signature.engine).lacks
+    return Needs(has_them and (len(models) == 1 or model != models[-1] if asked is None else asked), job.embeddings)
 
 
 def _generate(

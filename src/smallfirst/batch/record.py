@@ -78,7 +78,7 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
             if spec.model == pinned.model:
                 spec = spec.model_copy(update={"revision": spec.revision or pinned.revision})
         decoding = job.decoding.model_copy(update={"thinking_tokens": pinned and pinned.decoding.thinking_tokens})
-        signature = registry.sign(spec, decoding, job.hardware, job.embeddings and spec.engine != registry.REMOTE)
+        signature = registry.sign(spec, decoding, job.hardware, job.embeddings and spec.engine not in registry.SERVERS)
         signature = with_wording(signature, manifest.template).as_first_signed(pinned)
         if pinned and (changes := pinned.differences(signature)):
             raise SmallfirstError(

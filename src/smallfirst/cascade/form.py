@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import JsonValue
 
-from smallfirst.core.files import Stored
+from smallfirst.core.files import UNLESS_UNSET, Stored
 from smallfirst.core.messages import Json, Message
 from smallfirst.core.request import Request, read_input
 from smallfirst.core.settings import kind_of, without_texts
+from smallfirst.data.patterns import Pattern, patterns_of
 from smallfirst.data.recognition import wording_of
+from smallfirst.recording.parts import examples_of
 from smallfirst.recording.recording import Reader
 
 SAMPLE = 2048  # rows
+PATTERNS_FROM = 300
 
 R = TypeVar("R", bound=Request)
 
@@ -30,9 +33,15 @@ class RequestForm(Stored):
     tools: tuple[JsonValue, ...] | None = None
     response_format: dict[str, JsonValue] | None = None
     settings: dict[str, JsonValue] = {}
+    patterns: Annotated[tuple[Pattern, ...], UNLESS_UNSET] = ()  # by which a gateway knows the task's requests
 
     @classmethod
     def of(cls, reader: Reader) -> "RequestForm":
+        requests = _sample(reader)
+        # Where models.toml gave the system prompt, an application sends it itself.
+        signature = reader.manifest.models[-1].signature
+        if signature and signature.system:
+            requests += [replace(one, prompt=None, messages=one.chat(signature.system)) for one in requests]
         step = max(reader.rows("examples") // SAMPLE, 1)
         rows = [
             {name: value and json.loads(value) for name, value in row.items()}
@@ -48,6 +57,7 @@ class RequestForm(Stored):
             tools=_of_most(row["tools"] for row in rows),
             response_format=_of_most(row["response_format"] for row in rows),
             settings=_commonest_settings([row["settings"] or {} for row in rows]),
+            patterns=patterns_of(requests),
         )
 
     @cached_property
@@ -64,6 +74,14 @@ class RequestForm(Stored):
         chat = self._chat
         messages = (*(chat.messages or ()), Message("user", request.prompt))
         return replace(request, prompt=None, messages=messages, tools=chat.tools, response_format=chat.response_format)
+
+
+def _sample(reader: Reader) -> list[Request]:
+    """Of the inputs that there are. The audio itself is not read."""
+    step = max(reader.rows("examples") // PATTERNS_FROM, 1)
+    tables = (table.take(list(range(0, len(table), step))) for table in reader.chunks("examples"))
+    examples = (example for table in tables for example in examples_of(table))
+    return [Request(audio="-") if row.audio else row.bare() for row in examples if row.stored_input()]
 
 
 def _commonest(values: Iterable[Any]) -> tuple[Any, float]:

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from smallfirst.cascade.backends import backend_of
+from smallfirst.cascade.backends import Backend, backend_of
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
@@ -25,6 +25,7 @@ class Serving:
 
     timeout: float  # for a model that another can stand in for
     count_fault: Callable[[str, str], object]  # takes the model and the fault
+    loaded: dict[str, Backend] = field(default_factory=dict)  # by signature, so that tasks share a model
 
 
 class Model:
@@ -36,8 +37,11 @@ class Model:
         self.name = registry.public_name(stage.model)
         self.unit: CostUnit = unit
         self.serving = serving
-        engine = StudentEngine(stage.student) if stage.student else registry.load(stage.signature, hardware)
-        self.backend = backend_of(engine, stage.signature)
+        loaded = serving.loaded if serving and not stage.student else {}
+        if (key := stage.signature.model_dump_json()) not in loaded:
+            engine = StudentEngine(stage.student) if stage.student else registry.load(stage.signature, hardware)
+            loaded[key] = backend_of(engine, stage.signature)
+        self.backend = loaded[key]
         verifier = stage.verifier and Stage(stage.verifier.name, stage.verifier.signature, stage.verifier.prices)
         self.verifier = Model(verifier, unit, hardware, serving) if verifier else None
         self.troubles = 0  # outputs in a row for which its server was down, or gave no signal

@@ -16,6 +16,8 @@ from smallfirst.engines.spec import Config
 from smallfirst.rules.signals import StartOfNext, Verdict
 from smallfirst.students.engine import StudentEngine
 
+PINNED = {"engine", "revision", "precision", "system", "extra", "completions", "api"}
+
 
 def cost_unit(stages: Sequence[Stage], fitted_in: CostUnit | None) -> CostUnit:
     if fitted_in != "seconds" and all(
@@ -57,9 +59,9 @@ def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
     if not stage.signature:
         log.warning(f"{stage.model} was imported: the promise holds only if it runs as it did for those outputs.")
         # A chat's server needs no limit, and the last stage has nobody to defer a cut-off to.
-        unlimited = spec.engine == registry.REMOTE and not spec.completions and not stage.rule
+        unlimited = spec.engine in registry.SERVERS and not spec.completions and not stage.rule
         return registry.sign(spec, Decoding(max_new_tokens=0) if unlimited else Decoding(), hardware)
-    pinned = stage.signature.model_dump(include={"engine", "revision", "precision", "system", "extra", "completions"})
+    pinned = stage.signature.model_dump(include=PINNED)
     located = registry.sign(
         spec.model_copy(update=pinned | spec.model_dump(include=set(pinned), exclude_defaults=True)),
         stage.signature.decoding,

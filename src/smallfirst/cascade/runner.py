@@ -45,6 +45,7 @@ class Runner:
         self.policy = policy
         self.large = large
         self.models = models
+        self.safest = large if large in models else stages[-1].model
         self.unit = models[stages[0].model].unit
         self._settings = settings
         self.scorers = {stage.model: scorer(stage.rule, policy, models[stage.model]) for stage in stages if stage.rule}
@@ -59,6 +60,8 @@ class Runner:
     def covers(self, request: Request) -> bool:
         """Whether the promise says anything about this request. If not, it goes to the large model."""
         first = self.models[self.stages[0].model]
+        if request.original and request.original.pinned:
+            return False
         if first.stage.model == self.large or (not request.settings and {} in self._settings):
             return True
         return is_fitted_for(request.settings, self._settings, first.signature)
@@ -84,24 +87,29 @@ class Answering:
     """Some requests on their way through the stages. It keeps all that ran, for the answers and for an audit.
 
     A lone request's last stage may `stream`. With `for_fitting`, every model but the large one gives its log-probs.
+    With `direct`, all go straight to the large model.
     """
 
     def __init__(
-        self, runner: Runner, requests: Sequence[Request], stream: Stream | None = None, for_fitting: bool = False
+        self,
+        runner: Runner,
+        requests: Sequence[Request],
+        stream: Stream | None = None,
+        for_fitting: bool = False,
+        direct: bool = False,
     ) -> None:
         self.runner = runner
         self.requests = requests
         self.outputs: dict[str, dict[int, Output]] = {name: {} for name in runner.models}  # by model and row
-        self.unfitted = np.array([not runner.covers(request) for request in requests])
+        self.unfitted = np.array([direct or not runner.covers(request) for request in requests])
         self._stream = stream
         self._for_fitting = for_fitting
         self._majorities: dict[tuple[str, int], str] = {}
         self._starts: dict[str, dict[int, Start]] = {}
         self._ahead: dict[str, asyncio.Task[Done]] = {}
-        safest = runner.large if runner.large in runner.models else runner.stages[-1].model
         # Only a threshold reads the hashes.
         hashes = (request.input_hash if len(runner.stages) > 1 else "0" for request in requests)
-        bypass = Bypass(self.unfitted, safest) if self.unfitted.any() else None
+        bypass = Bypass(self.unfitted, runner.safest) if self.unfitted.any() else None
         self._deciding = Deciding(runner.stages, unit_interval(hashes), bypass)
 
     @property

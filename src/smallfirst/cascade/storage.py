@@ -29,7 +29,7 @@ from smallfirst.core.state import (
     write_arrays,
 )
 from smallfirst.data.template import Template
-from smallfirst.engines.spec import Config
+from smallfirst.engines.spec import Config, ModelSpec
 from smallfirst.proxies.saved import Saved as SavedProxy
 from smallfirst.recording.manifest import Verifier
 from smallfirst.rules.custom import Unloaded
@@ -135,13 +135,19 @@ def fingerprint(fitted: Fitted, config: Config) -> str:
     arrays: Arrays = {}
     stages = _checksum_of(_saved_stages(fitted.stages, arrays))
     located = [
-        config[stage.model].model_dump(exclude={*Server.model_fields, "ray"})
+        config[stage.model].model_dump(
+            exclude={*Server.model_fields, "ray", *_unset_since_release_1(config[stage.model])}
+        )
         for stage in fitted.stages
         if not stage.signature and stage.model in config
     ]
     asking = [] if fitted.policy == FORMAT_1_POLICY else [fitted.policy.model_dump(), fitted.form.model_dump()]
     weights = arrays_name(arrays) if asking else {name: array.tolist() for name, array in arrays.items()}
     return digest(stages, fitted.template.model_dump(), weights, located, *asking)
+
+
+def _unset_since_release_1(spec: ModelSpec) -> set[str]:
+    return {"api", "labels", "thinking_tokens"} - spec.model_fields_set
 
 
 def _saved(fitted: Fitted) -> tuple[Saved, Arrays]:

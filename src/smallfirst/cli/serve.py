@@ -10,16 +10,21 @@ from smallfirst.cli import options as o
 
 
 def serve(
-    cascade: Annotated[Path | None, Argument(metavar="[CASCADE]", help="A folder from fit.")] = None,
+    cascades: Annotated[
+        list[str] | None,
+        Argument(metavar="[CASCADE | TASK=CASCADE]...", help="A folder from fit, for every request or for one task."),
+    ] = None,
     models: Annotated[
-        list[str] | None, Option("-m", "--model", help="In place of a cascade. The last answers.")
+        list[str] | None, Option("-m", "--model", help="For requests without a cascade. The last answers.")
     ] = None,
     host: Annotated[str, Option(help="Any but loopback needs a key in SMALLFIRST_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
     audit: Annotated[
         float | None, Option(help="Run every model on this share. With --record-to: 1 under -m, else 0.02.")
     ] = None,
-    record_to: Annotated[Path | None, Option(metavar="RECORDING", help="Write the audited requests here.")] = None,
+    record_to: Annotated[
+        Path | None, Option(metavar="RECORDING", help="Write the audited requests here, in a folder for each task.")
+    ] = None,
     metric: o.Metric = None,
     timeout: Annotated[float, Option(help="Seconds after which a model that is not the last defers.")] = 30,
     max_requests: Annotated[int, Option(help="Answer 429 while this many are running or waiting.")] = 512,
@@ -29,10 +34,13 @@ def serve(
     batch_size: o.BatchSize = None,
     rules: o.OwnRules = None,
     allow: o.Allowed = None,
+    pass_through: Annotated[
+        list[str] | None, Option(metavar="ROUTE", help="Also pass this on with the last model's key, as in /v1/files.")
+    ] = None,
 ) -> None:
-    """Answer OpenAI's API with a cascade, or collect traffic to fit one."""
+    """Answer OpenAI's and Anthropic's APIs with cascades, or collect traffic to fit one."""
     sf.serve(
-        cascade,
+        _by_task(cascades or []),
         models=models,
         host=host,
         port=port,
@@ -47,4 +55,19 @@ def serve(
         batch_size=batch_size,
         rules=rules or (),
         allow=allow or (),
+        pass_through=pass_through or (),
     )
+
+
+def _by_task(arguments: list[str]) -> Path | dict[str, Path] | None:
+    """Among several, a cascade without a task's name gives it its own."""
+    bare = [argument for argument in arguments if "=" not in argument or Path(argument).exists()]
+    if len(arguments) == len(bare) <= 1:
+        return Path(bare[0]) if bare else None
+    by_task: dict[str, Path] = {}
+    for argument in arguments:
+        task, path = (Path(argument).stem, argument) if argument in bare else argument.split("=", 1)
+        if task in by_task:
+            raise sf.SmallfirstError(f"The name {task} is given twice. Name each task, as in tickets=a.cascade.")
+        by_task[task] = Path(path).expanduser()  # which a shell does not do after =
+    return by_task

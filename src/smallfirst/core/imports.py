@@ -11,8 +11,9 @@ from smallfirst.core.errors import SmallfirstError, first_line
 
 EXTRAS = {
     "local": ("torch", "transformers", "ctranslate2", "av", "silero_vad"),
-    "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart"),
+    "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart", "cachetools"),
     "ray": ("ray", "pandas"),
+    "anthropic": ("anthropic",),
     "hub": ("datasets",),
 }
 

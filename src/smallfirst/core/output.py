@@ -25,6 +25,7 @@ class Failure:
     param: str | None = None
     retry_after: str | None = None
     reached: bool = True  # whether the model saw the input, which may then be the cause
+    request_id: str | None = None
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}" if self.detail else self.reason
@@ -89,6 +90,8 @@ class Output:
     # These are not stored.
     other_choices: "Sequence[Output]" = ()  # of a request for several
     failure: Failure | None = None
+    version: str | None = None  # the model's name, as its server gave it
+    thinking_tokens: int | None = None  # the part of `output_tokens` that the server says was reasoning
     thought: bool = False  # whether the model reasoned before its answer
     timeouts: int = 0  # tries that a server may have worked on, and billed, without replying
     reply: Json | None = None  # the server's own, where the client speaks its protocol

@@ -15,10 +15,15 @@ INPUT_KEYS = ("prompt", "messages", "audio", "tools", "response_format")
 
 @dataclass(frozen=True, slots=True)
 class Original:
-    """A client's fields beside the input. Only its protocol's adapter reads them, to pass them on as they came."""
+    """What a client sent beside the input. Only the protocols read it, to pass it on as it came."""
 
     protocol: str
-    fields: Json
+    fields: Json  # as chat completions name them
+    body: Json | None = None  # the whole, in any other protocol
+    headers: Mapping[str, str] = field(default_factory=dict)  # those that say how to read the body
+    pinned: str | None = None  # why only the last model may answer
+    wants_usage: bool = False  # at the end of a stream
+    carriable: bool = True  # whether another protocol can say the same
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from smallfirst.core.messages import Message
 from smallfirst.core.request import Request
 
 THINKING_TOKENS = 16_384
+OPENAI_HOST = "api.openai.com"
 AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 
 
@@ -80,6 +81,7 @@ class Signature(Stored):
     extra: dict[str, JsonValue] = {}  # further fields of each request
     completions: bool = False  # whether a prompt goes to /completions, and not into a chat
     server: Server | None = None
+    api: Annotated[Literal["chat", "responses"] | None, UNLESS_UNSET] = None  # of OpenAI's two, where one is named
     generation: Annotated[Generation | None, UNLESS_UNSET] = None
     wording: Annotated[tuple[str, ...], UNLESS_UNSET] = ()  # a template's opening and close, which a classifier skips
 

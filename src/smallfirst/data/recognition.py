@@ -135,7 +135,7 @@ class TaskRecogniser:
     def observe(self, request: Request) -> Wording:
         instructions = instructions_of(request)
         text = instructions or _opening_of(request)
-        frame = digest(bool(instructions), _frame_of(request))
+        frame = digest(bool(instructions), frame_of(request))
         words = wording_of(text)
         wording = self._known.get((frame, " ".join(words))) or self._place(frame, words, text, request)
         wording.calls += 1
@@ -186,7 +186,7 @@ def _opening_of(request: Request) -> str:
     return " ".join(words[:OPENING_WORDS]) if len(words) > OPENING_WORDS else ""
 
 
-def _frame_of(request: Request) -> object:
+def frame_of(request: Request) -> object:
     """Descriptions and lists of allowed values may vary like a system prompt, so only names count."""
     tools = sorted(tool.name or "" for tool in request.tools or ())
     if not request.wants_json or not request.response_format:

@@ -23,7 +23,8 @@ NAMES = {
 def list_prices(signature: Signature) -> Prices | None:
     if not signature.server:
         return None
-    return list_prices_of(signature.model, signature.server.base_url or os.environ.get("OPENAI_BASE_URL"))
+    named = os.environ.get("ANTHROPIC_BASE_URL" if signature.engine == "anthropic" else "OPENAI_BASE_URL")
+    return list_prices_of(signature.model, signature.server.base_url or named)
 
 
 @cache

@@ -20,6 +20,7 @@ from smallfirst.engines.pooled import PooledEngine
 from smallfirst.engines.spec import Config, ModelSpec
 
 REMOTE = "openai"
+SERVERS = (REMOTE, "anthropic")
 CLASSIFIER = "classifier"
 
 ENTRY_POINTS = "smallfirst.engines"
@@ -30,6 +31,7 @@ ENGINES: dict[str, Entry] = {
     "ct2": ("smallfirst.engines.ct2", "CTranslate2Engine", "local"),
     "transformers": ("smallfirst.engines.transformers", "TransformersEngine", "local"),
     REMOTE: ("smallfirst.engines.remote.engine", "RemoteEngine", None),
+    "anthropic": ("smallfirst.engines.remote.anthropic", "AnthropicEngine", "anthropic"),
     CLASSIFIER: ("smallfirst.engines.transformers.classifier", "HubClassifier", "local"),
     functions.PYTHON: functions.FunctionEngine,
     PERSON: Person,
@@ -69,7 +71,7 @@ def engine_class(name: str) -> type[Engine]:
         return entry
     module, attribute, extra = entry
     if extra:
-        require_extra(extra, "Running a local model")
+        require_extra(extra, "Running a local model" if extra == "local" else f"The engine {name}")
     engine: type[Engine] = getattr(importlib.import_module(module), attribute)
     return engine
 
@@ -80,13 +82,13 @@ def find_spec(name: str, config: Config) -> ModelSpec:
     if spec.model == PERSON and not spec.engine:
         return spec.model_copy(update={"engine": PERSON})
     prefix, colon, rest = spec.model.partition(":")
-    if prefix != REMOTE and (spec.engine == REMOTE or (spec.base_url and not spec.engine)):
-        return spec.model_copy(update={"engine": REMOTE})  # a server's names may hold colons
+    if prefix not in SERVERS and (spec.engine in SERVERS or (spec.base_url and not spec.engine)):
+        return spec.model_copy(update={"engine": spec.engine or REMOTE})  # a server's names may hold colons
     if not colon or Path(spec.model).is_dir():
         return spec
     engine_entry(prefix)
     spec = spec.model_copy(update={"engine": prefix, "model": rest})
-    if prefix == REMOTE and (address := _ADDRESS.search(rest)):
+    if prefix in SERVERS and (address := _ADDRESS.search(rest)):
         spec = spec.model_copy(update={"model": rest[: address.start()], "base_url": address[1]})
     if not spec.model:
         raise SmallfirstError(f"No model is named after {prefix}:. Write it as {prefix}:NAME.")

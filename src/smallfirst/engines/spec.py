@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, ValidationError, field_validator
 
@@ -33,6 +33,7 @@ class ModelSpec(Server):
     ray: Pool = Pool()
     extra: dict[str, JsonValue] = {}
     thinking_tokens: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    api: Literal["chat", "responses"] | None = None
     completions: bool | None = None
     labels: dict[str, str | int | bool] = {}  # from a classifier's own to those of the references
     logprobs: bool | None = None  # whether to ask a server for them; by default all but the last model are asked

@@ -1,91 +1,157 @@
-"""The routes, who may call them, and how much they may send."""
+"""The routes."""
 
 import asyncio
-import hmac
-import ipaddress
-import re
-import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from pathlib import Path
-from urllib.parse import urlsplit
+from dataclasses import dataclass, field
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
-from starlette.types import Message
 
 from smallfirst.core.messages import Json
-from smallfirst.gateway.calls import Call, parse, transcription
+from smallfirst.gateway.access import unauthorised
+from smallfirst.gateway.bodies import MAX_JSON_BYTES, MAX_UPLOAD_BYTES, read_bytes, read_json, read_upload
+from smallfirst.gateway.calls import Call, body_of, call_of
 from smallfirst.gateway.errors import Refusal
-from smallfirst.gateway.responding import Gateway, Responding, encoded, refused
-from smallfirst.protocols.openai.requests import Route
+from smallfirst.gateway.memory import PREVIOUS, Memory, as_follow_up, is_ours
+from smallfirst.gateway.passing import METHODS, Allowed, Passed, pass_on, require_allowed, without_address
+from smallfirst.gateway.replying import Replying
+from smallfirst.gateway.responding import Connection, Queue, Responding, Work, encoded, refused
+from smallfirst.gateway.status import status_of
+from smallfirst.gateway.tasks import Tasks
+from smallfirst.protocols.anthropic.messages import Messages
+from smallfirst.protocols.base import Protocol
+from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, TRANSCRIPTIONS
+from smallfirst.protocols.openai.responses import Responses
+from smallfirst.protocols.registry import PROTOCOLS
 
-MAX_JSON_BYTES = 16 * 2**20
-MAX_UPLOAD_BYTES = 26 * 2**20  # OpenAI's 25 MB, and the form around it
-READ_SECONDS = 120
-MAX_FORM_FIELDS = 100
+COUNT_TOKENS = f"{Messages.route}/count_tokens"
+BYTES_PER_TOKEN = 3  # fewer than usual, so that a client's budget errs on the safe side
 
 Handler = Callable[[Request], Awaitable[Response]]
+Reader = Callable[[Request, ExitStack], Awaitable[Work]]
 
 
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+@dataclass
+class Gateway:
+    """Each method reads one route's request, and gives the work that answers it."""
+
+    tasks: Tasks
+    queue: Queue
+    allowed: Sequence[Allowed]
+    memory: Memory = field(default_factory=Memory)
+
+    async def text(self, request: Request, _: ExitStack) -> Work:
+        return self._answering(call_of(_protocol_of(request), await read_json(request), request.headers))
+
+    async def audio(self, request: Request, files: ExitStack) -> Work:
+        return self._answering(await read_upload(request, files))
+
+    async def response(self, request: Request, _: ExitStack) -> Work:
+        sent = await read_json(request)
+        body = self.memory.restated(sent)
+        call = call_of(_protocol_of(request), body, request.headers)
+        return self._answering(as_follow_up(call) if sent.get(PREVIOUS) else call, partial(self.memory.keep, body))
+
+    def _answering(self, call: Call, keep: Callable[[Json], None] | None = None) -> Work:
+        if call.bypass:
+            self.queue.meters.bypassed.inc()
+        return lambda connection: Replying(self.tasks.of(call), call, connection, keep).run()
+
+    async def count_tokens(self, request: Request, _: ExitStack) -> Work:
+        body = await read_json(request)
+        call = call_of(_protocol_of(request), body, request.headers)
+        last = self.tasks.of(call).last
+        if last.signature.engine == "anthropic":
+            content = encoded(without_address(body) | {"model": last.signature.model})
+            return partial(pass_on, Passed("POST", COUNT_TOKENS, (), request.headers, content), last)
+        size = len(json.dumps(call.request.stored_input(), ensure_ascii=False).encode(errors="replace"))
+        return _sending({"input_tokens": size // BYTES_PER_TOKEN + 1}, {"x-smallfirst-estimated": "true"})
+
+    async def other(self, request: Request, _: ExitStack) -> Work:
+        route = "/" + request.path_params["route"]
+        is_json = "json" in request.headers.get("content-type", "json").partition(";")[0].casefold()
+        id = route.removeprefix(f"{Responses.route}/")
+        if is_ours(id) and request.method in ("GET", "DELETE"):
+            await read_bytes(request, MAX_JSON_BYTES)
+            return _sending(self.memory.response(id) if request.method == "GET" else self.memory.forget(id), {})
+        require_allowed(request.method, route, self.allowed)
+        content = await read_bytes(request, MAX_JSON_BYTES if is_json else MAX_UPLOAD_BYTES)
+        content = encoded(without_address(body_of(content))) if content and is_json else content
+        self.queue.meters.passed_through.inc()
+        passed = Passed(request.method, route, request.query_params.multi_items(), request.headers, content)
+        return partial(pass_on, passed, self.tasks.other().last)
+
+
+def _sending(body: Json, headers: dict[str, str]) -> Work:
+    async def work(connection: Connection) -> None:
+        await connection.whole(encoded(body), headers)
+
+    return work
+
+
+def _protocol_of(request: Request) -> Protocol:
+    """Where a route has none of its own, the one whose errors the client can read."""
+    route = request.scope["path"].removeprefix("/v1")
+    if route in PROTOCOLS:
+        return PROTOCOLS[route]
+    return PROTOCOLS[Messages.route if route == COUNT_TOKENS or "anthropic-version" in request.headers else CHAT]
 
 
 def make_app(gateway: Gateway, key: str | None) -> FastAPI:
+    tasks = gateway.tasks
+    meters = gateway.queue.meters
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await gateway.served.auditor.drain()
-        await gateway.served.runner.close()
+        await asyncio.gather(*(task.auditor.drain() for task in tasks.all))
+        for task in tasks.all:
+            await task.runner.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={HTTPException: _no_route})
-    names = ["smallfirst", *(gateway.served.runner.models[stage.model].name for stage in gateway.served.runner.stages)]
 
-    def add(path: str, method: str, handler: Handler) -> None:
+    def add(path: str, methods: Sequence[str], handler: Handler) -> None:
         async def guarded(request: Request) -> Response:
-            refusal = _unauthorised(request, key)
-            return refused(refusal) if refusal else await handler(request)
+            refusal = unauthorised(request, key)
+            return refused(refusal, _protocol_of(request)) if refusal else await handler(request)
 
-        app.add_route(path, guarded, [method])
+        app.add_route(path, guarded, list(methods))
 
-    def text(route: Route) -> Handler:
+    def queued(read: Reader) -> Handler:
         async def handler(request: Request) -> Response:
-            async def read(_: ExitStack) -> Call:
-                return parse(route, await _limited(request, MAX_JSON_BYTES).body(), gateway.served.template)
-
-            return Responding(gateway, read)
+            return Responding(gateway.queue, _protocol_of(request), partial(read, request))
 
         return handler
 
-    async def audio(request: Request) -> Response:
-        return Responding(gateway, lambda files: _upload(_limited(request, MAX_UPLOAD_BYTES), files))
-
     async def models(request: Request) -> Response:
-        name = request.path_params.get("name")
-        return _json(_model(name) if name else {"object": "list", "data": [*map(_model, dict.fromkeys(names))]})
+        if name := request.path_params.get("name"):
+            return _json(_model(name))
+        staged = (task.runner.models[stage.model].name for task in tasks.all for stage in task.runner.stages)
+        names = dict.fromkeys(["smallfirst", *tasks.names, *staged])
+        return _json({"object": "list", "data": [*map(_model, names)], "has_more": False})
 
     async def metrics(_: Request) -> Response:
-        return Response(generate_latest(gateway.served.monitor.meters.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def status(_: Request) -> Response:
-        return _json(gateway.served.monitor.status())
+        return _json(status_of(tasks, meters))
 
     async def health(_: Request) -> Response:
         return _json({"status": "ok"})
 
-    add("/v1/chat/completions", "POST", text("/chat/completions"))
-    add("/v1/completions", "POST", text("/completions"))
-    add("/v1/audio/transcriptions", "POST", audio)
-    add("/v1/models", "GET", models)
-    add("/v1/models/{name:path}", "GET", models)
-    add("/metrics", "GET", metrics)
-    add("/status", "GET", status)
+    readers: dict[str, Reader] = dict.fromkeys((CHAT, COMPLETIONS, Messages.route), gateway.text)
+    readers |= {Responses.route: gateway.response, TRANSCRIPTIONS: gateway.audio, COUNT_TOKENS: gateway.count_tokens}
+    for route, read in readers.items():
+        add(f"/v1{route}", ["POST"], queued(read))
+    add("/v1/models", ["GET"], models)
+    add("/v1/models/{name:path}", ["GET"], models)
+    add("/v1/{route:path}", METHODS, queued(gateway.other))
+    add("/metrics", ["GET"], metrics)
+    add("/status", ["GET"], status)
     app.add_route("/healthz", health)
     return app
 
@@ -98,62 +164,8 @@ def _model(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "smallfirst"}
 
 
-async def _no_route(_: Request, error: Exception) -> Response:
-    routes = "POST /v1/chat/completions, /v1/completions and /v1/audio/transcriptions, and GET /v1/models"
-    return refused(Refusal(getattr(error, "status_code", 404), f"The gateway has {routes}.", "unknown_url"))
-
-
-def _unauthorised(request: Request, key: str | None) -> Refusal | None:
-    if key:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        valid = scheme.casefold() == "bearer" and hmac.compare_digest(given.strip().encode("latin-1"), key.encode())
-        return None if valid else Refusal(401, "The API key is missing or wrong.", "invalid_api_key")
-    # Without a key, a web page in the user's browser could otherwise spend their money.
-    try:
-        places = [f"//{request.headers.get('host', 'localhost')}", *request.headers.getlist("origin")]
-        if all(is_loopback(urlsplit(place).hostname) for place in places):
-            return None
-    except ValueError:
-        pass
-    return Refusal(403, "Without SMALLFIRST_API_KEY, the gateway answers only to localhost. Set one.")
-
-
-def _limited(request: Request, limit: int) -> Request:
-    """The same request, which refuses to be read past `limit` bytes or for too long."""
-    too_large = Refusal(413, f"The body is over {limit // 2**20} MiB.", "request_too_large")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    size, deadline = 0, asyncio.get_running_loop().time() + READ_SECONDS
-
-    async def receive() -> Message:
-        nonlocal size
-        try:
-            async with asyncio.timeout_at(deadline):
-                message = await request.receive()
-        except TimeoutError:
-            raise Refusal(408, f"The body took over {READ_SECONDS} s to arrive.") from None
-        if (size := size + len(message.get("body", b""))) > limit:
-            raise too_large
-        return message
-
-    return Request(request.scope, receive)
-
-
-async def _upload(request: Request, files: ExitStack) -> Call:
-    try:
-        async with request.form(max_files=1, max_fields=MAX_FORM_FIELDS) as form:
-            file = form.get("file")
-            if not isinstance(file, UploadFile):
-                raise Refusal(400, "'file' is missing. Upload the audio as multipart/form-data.", param="file")
-            # A server tells the format from the extension, which is all that is kept of the client's name.
-            suffix = re.search(r"(\.[A-Za-z0-9]{1,8})?$", file.filename or "")
-            path = Path(files.enter_context(tempfile.TemporaryDirectory())) / f"audio{suffix[0] if suffix else ''}"
-            await asyncio.to_thread(path.write_bytes, await file.read())
-            fields = {
-                name: form.getlist(name) if name.endswith("[]") else form[name] for name in form if name != "file"
-            }
-    except OSError:
-        raise Refusal(503, "The gateway has no room for the upload in its temporary folder.") from None
-    except (HTTPException, ValueError) as error:
-        raise Refusal(400, f"The form cannot be read: {getattr(error, 'detail', 'it is malformed.')}") from None
-    return transcription(str(path), {name.removesuffix("[]"): value for name, value in fields.items()})
+async def _no_route(request: Request, error: Exception) -> Response:
+    message = (
+        "The gateway's routes lie under /v1. OpenAI's clients need that in their base URL, and Anthropic's add it."
+    )
+    return refused(Refusal(getattr(error, "status_code", 404), message, "unknown_url"), _protocol_of(request))

@@ -44,7 +44,7 @@ class Auditor:
         return drawn
 
     def drop(self, reason: str) -> None:
-        self.monitor.meters.dropped.labels(reason).inc()
+        self.monitor.meters.count("dropped", reason)
 
     def begin(self, answering: Answering, asked_at: float) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._audit(answering, asked_at))

@@ -1,24 +1,30 @@
 """From a client's bytes to a request, and how the client wants its reply."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from smallfirst.core.messages import Json, Message
+from smallfirst.core.messages import Json
 from smallfirst.core.request import Request
 from smallfirst.data.row import MAX_NESTING
-from smallfirst.data.template import Template
 from smallfirst.data.text_files import json_row
 from smallfirst.gateway.errors import Refusal
-from smallfirst.protocols.openai.requests import BadField, Route, read_request, read_transcription
+from smallfirst.protocols.base import Protocol
+from smallfirst.protocols.openai.requests import BadField, read_transcription
+
+TASK = "x-smallfirst-task"
+BYPASS = "x-smallfirst-bypass"
+SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
 
 
 @dataclass(frozen=True)
 class Call:
     request: Request
-    stream: bool = False
-    wants_usage: bool = False
+    model: str | None  # as the client named it
+    task: str | None
+    bypass: bool
+    stream: bool
     as_text: bool = False  # a transcription's reply
 
 
@@ -30,7 +36,7 @@ def _refusing() -> Iterator[None]:
         raise Refusal(400, str(error), param=error.name) from None
 
 
-def parse(route: Route, content: bytes, template: Template) -> Call:
+def body_of(content: bytes) -> Json:
     try:
         text = content.decode("utf-8-sig")
         row = json_row("", json.loads(text, parse_constant=int), text)
@@ -40,21 +46,25 @@ def parse(route: Route, content: bytes, template: Template) -> Call:
         raise Refusal(400, "The body is not valid JSON in UTF-8.") from None
     if row.problem:
         raise Refusal(400, f"The body cannot be read: {row.problem.partition('. ')[0].rstrip('.')}.")
-    body = dict(row.fields)
+    return dict(row.fields)
+
+
+def call_of(protocol: Protocol, body: Json, headers: Mapping[str, str]) -> Call:
     with _refusing():
-        request = read_request(route, body)
-    wants_usage = (body.get("stream_options") or {}).get("include_usage")
-    return Call(_rendered(request, template), bool(body.get("stream")), bool(wants_usage))
+        request = protocol.read_request(body, headers)
+    return Call(request, *_addressed(body, headers), bool(body.get("stream")))
 
 
-def _rendered(request: Request, template: Template) -> Request:
-    """The rule was fitted on prompts from the cascade's template, so a lone text goes through it."""
-    if (text := request.lone_text) is None or (prompt := template.around(text)) == text:
-        return request
-    return replace(request, prompt=prompt) if request.prompt else replace(request, messages=(Message("user", prompt),))
-
-
-def transcription(path: str, form: Json) -> Call:
+def transcription(path: str, form: Json, headers: Mapping[str, str]) -> Call:
     with _refusing():
         request = read_transcription(path, form)
-    return Call(request, form.get("stream") == "true", as_text=form.get("response_format") in ("text", "srt", "vtt"))
+    as_text = form.get("response_format") in ("text", "srt", "vtt")
+    return Call(request, *_addressed(form, headers), form.get("stream") == "true", as_text)
+
+
+def _addressed(body: Json, headers: Mapping[str, str]) -> tuple[str | None, str | None, bool]:
+    bypass = SWITCH.get(headers.get(BYPASS, "").strip().casefold())
+    if bypass is None:
+        raise Refusal(400, f"The header {BYPASS} must be 1 or 0.")
+    model = body.get("model")
+    return model if isinstance(model, str) else None, headers.get(TASK, "").strip() or None, bypass

@@ -22,7 +22,7 @@ from smallfirst.core.request import Request
 from smallfirst.core.settings import kind_of
 from smallfirst.data.audio import as_upload
 from smallfirst.data.template import Template
-from smallfirst.gateway.meters import Meters
+from smallfirst.gateway.meters import TaskMeters
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.registry import make_metric
 from smallfirst.metrics.structured import answer_of
@@ -69,7 +69,9 @@ def prepare(writer: Writer, stages: Sequence[Stage], template: Template) -> None
 class Capture:
     """A thread writes what has gathered. Whatever cannot be written is dropped and counted."""
 
-    def __init__(self, writer: Writer, metric: str | None, means: Means, meters: Meters, served_by: str | None) -> None:
+    def __init__(
+        self, writer: Writer, metric: str | None, means: Means, meters: TaskMeters, served_by: str | None
+    ) -> None:
         self.writer = writer
         self.means = means
         self.meters = meters
@@ -95,7 +97,7 @@ class Capture:
                 captured = replace(captured, request=await asyncio.to_thread(self._keep_audio, captured.request))
             self._waiting.put_nowait(captured)
         except queue.Full:
-            self.meters.dropped.labels("backlog").inc()
+            self.meters.count("dropped", "backlog")
         except OSError as error:
             self._drop(1, error)
 
@@ -121,10 +123,10 @@ class Capture:
                     self._write(batch)
             except Exception as error:
                 self._drop(len(batch) - (self._rows - before), error)
-            self.meters.recorded.inc(self._rows - before)
+            self.meters.count("recorded", times=self._rows - before)
 
     def _drop(self, number: int, error: Exception) -> None:
-        self.meters.dropped.labels("disk" if isinstance(error, OSError) else "error").inc(number)
+        self.meters.count("dropped", "disk" if isinstance(error, OSError) else "error", number)
         if not self._warned:
             self._warned = True
             reason = first_line(error) if isinstance(error, OSError) else type(error).__name__

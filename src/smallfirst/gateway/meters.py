@@ -1,31 +1,50 @@
 """The gateway's Prometheus counters. No label holds anything that a client chose."""
 
+import collections
+from collections.abc import Callable
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
+OF_A_TASK = {  # each one's meaning, and its label
+    "answers": ("Answers, by the model that gave them.", "model"),
+    "deferred": ("Answers that were not the first model's.", None),
+    "unfitted": ("Requests deferred for settings that the rule was not fitted for.", None),
+    "pinned": ("Requests that only the last model could take.", "reason"),
+    "unlike": ("Requests whose instructions, tools or format are not those of the fit.", None),
+    "recorded": ("Examples written to the recording.", None),
+    "dropped": ("Audits and records that were given up.", "reason"),
+}
 
 
 class Meters:
-    def __init__(self) -> None:
+    """With `by_task`, a task's figures have its name as a label."""
+
+    def __init__(self, by_task: bool) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self.task_label = ("task",) if by_task else ()
         self.requests = self._counter("requests", "Requests, by HTTP status. 499 is a client that left.", "status")
-        self.answers = self._counter("answers", "Answers, by the model that gave them.", "model")
-        self.deferred = self._counter("deferred", "Answers that were not the first model's.")
-        self.unfitted = self._counter("unfitted", "Requests deferred for settings that the rule was not fitted for.")
         self.faults = self._counter("faults", "Failures and broken signals.", "model", "fault")
-        self.recorded = self._counter("recorded", "Examples written to the recording.")
-        self.dropped = self._counter("dropped", "Audits and records that were given up.", "reason")
-        self.in_flight = self.gauge("in_flight", "Requests that are running or waiting.")
+        self.bypassed = self._counter("bypassed", "Requests that opted out.")
+        self.passed_through = self._counter("passed_through", "Requests on other routes that were passed on.")
+        self.in_flight = Gauge("smallfirst_in_flight", "Requests that are running or waiting.", registry=self.registry)
         self.seconds = Histogram(
             "smallfirst_request_seconds", "Time to answer.", buckets=SECONDS, registry=self.registry
         )
+        self.of_tasks = {
+            name: self._counter(name, meaning, *self.task_label, *filter(None, [label]))
+            for name, (meaning, label) in OF_A_TASK.items()
+        }
+        self._gauges: dict[str, Gauge] = {}
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"smallfirst_{name}", meaning, labels, registry=self.registry)
 
-    def gauge(self, name: str, meaning: str) -> Gauge:
-        return Gauge(f"smallfirst_{name}", meaning, registry=self.registry)
+    def task_gauge(self, name: str, meaning: str) -> Gauge:
+        if name not in self._gauges:
+            self._gauges[name] = Gauge(f"smallfirst_{name}", meaning, self.task_label, registry=self.registry)
+        return self._gauges[name]
 
     def totals(self, counter: Counter) -> dict[tuple[str, ...], int]:
         """By the values of its labels."""
@@ -33,3 +52,25 @@ class Meters:
         return {
             tuple(sample.labels.values()): int(sample.value) for sample in samples if sample.name.endswith("_total")
         }
+
+
+class TaskMeters:
+    """`counts` has each counter by its label, which is empty where it has none."""
+
+    def __init__(self, meters: Meters, task: str) -> None:
+        self._meters = meters
+        self._task = (task,) if meters.task_label else ()
+        self.counts = {name: collections.Counter[str]() for name in OF_A_TASK}
+        for name, (_, label) in OF_A_TASK.items():
+            if label is None:
+                self.count(name, times=0)
+
+    def count(self, name: str, label: str = "", times: int = 1) -> None:
+        self.counts[name][label] += times
+        labels = (*self._task, label) if label else self._task
+        counter = self._meters.of_tasks[name]
+        (counter.labels(*labels) if labels else counter).inc(times)
+
+    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        gauge = self._meters.task_gauge(name, meaning)
+        (gauge.labels(*self._task) if self._task else gauge).set_function(read)

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from smallfirst.cascade.summary import Summary
-from smallfirst.core.arrays import Floats
+from smallfirst.cascade.fitted import Fitted
 from smallfirst.core.messages import Json
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
-from smallfirst.gateway.meters import Meters
+from smallfirst.gateway.meters import OF_A_TASK, TaskMeters
 from smallfirst.stats.sequence import ConfidenceSequence
 
 RECENT = 1000  # scores
 DRIFT_ALPHA = 0.001
 MIN_DRIFT = 0.05  # less may be real, and is too small to matter
+MIN_UNLIKE = 10  # requests, which must also be this share of all, before a warning
+UNLIKE_SHARE = 0.05
 MIN_AUDITS = 10  # before they, and not the recording, say what the large model would have cost
 GAUGES = {
     ("saving", "spent"): "The cost of the answers so far.",
@@ -34,8 +35,13 @@ GAUGES = {
 
 
 class Monitor:
-    def __init__(self, summary: Summary | None, fitted_scores: Floats, unit: CostUnit, meters: Meters) -> None:
-        self.summary, self.fitted_scores, self.unit, self.meters = summary, fitted_scores, unit, meters
+    def __init__(self, task: str, fitted: Fitted | None, unit: CostUnit, meters: TaskMeters) -> None:
+        self.task = task
+        self.summary = summary = fitted.summary if fitted else None
+        self.fitted_scores = fitted.first_scores if fitted else np.zeros(0)
+        self.unit = unit
+        self.meters = meters
+        self.requests = 0
         self.metric: str | None = None
         # An audit without a verdict counts as a loss at the low end, and as agreement at the high one.
         self.agreement, self._at_best = (
@@ -44,9 +50,23 @@ class Monitor:
         self.recent: deque[float] = deque(maxlen=RECENT)
         self.spent = self.audit_cost = self.large_cost = self.spared_cost = 0.0
         self.spared = self.spared_audits = self.uncosted = 0
-        self._warned = False
+        self._warned = self._warned_of_unlike = False
         for (part, key), meaning in GAUGES.items():
-            meters.gauge(f"{part}_{key}", meaning).set_function(partial(self._gauge, part, key))
+            meters.gauge(f"{part}_{key}", meaning, partial(self._gauge, part, key))
+
+    def asked(self, unlike: bool) -> None:
+        self.requests += 1
+        if not unlike:
+            return
+        self.meters.count("unlike")
+        times = self.meters.counts["unlike"].total()
+        if not self._warned_of_unlike and times >= max(MIN_UNLIKE, UNLIKE_SHARE * self.requests):
+            self._warned_of_unlike = True
+            log.warning(
+                f"{times:,} of {self.requests:,} requests to {self.task} are unlike its recording's, in their system "
+                "prompt, tools or response format. The promise does not cover those. Fit again, or serve TASK=CASCADE, "
+                "which sends other tasks to the last model."
+            )
 
     def answered(self, cost: float, large_cost: float | None, first_score: float | None) -> None:
         """`large_cost` is None where the large model was spared."""
@@ -73,10 +93,10 @@ class Monitor:
         self.agreement.add(0.0 if math.isnan(value) else value)
         self._at_best.add(1.0 if math.isnan(value) else value)
         if math.isnan(value):
-            self.meters.dropped.labels("no verdict").inc()
+            self.meters.count("dropped", "no verdict")
         if not self._warned and self._agreement()["promise"] == "broken":
             self._warned = True
-            log.warning("The audits show that the cascade no longer keeps its promise. Fit it again on new traffic.")
+            log.warning(f"The audits show that {self.task} no longer keeps its promise. Fit it again on new traffic.")
 
     def _saving(self) -> Json:
         fitted = self.summary.spared_cost if self.summary and self.summary.expected.cost_unit == self.unit else None
@@ -122,15 +142,12 @@ class Monitor:
         return math.nan if value is None else float(value)
 
     def status(self) -> Json:
-        meters = self.meters
         return {
-            "answers": {model: number for (model,), number in meters.totals(meters.answers).items()},
-            **{name: meters.totals(getattr(meters, name))[()] for name in ("deferred", "unfitted", "recorded")},
-            "dropped": {reason: number for (reason,), number in meters.totals(meters.dropped).items()},
-            "faults": [
-                {"model": model, "fault": fault, "count": number}
-                for (model, fault), number in meters.totals(meters.faults).items()
-            ],
+            "requests": self.requests,
+            **{
+                name: dict(counts) if OF_A_TASK[name][1] else counts.total()
+                for name, counts in self.meters.counts.items()
+            },
             "saving": self._saving(),
             "drift": self._drift(),
             "agreement": self._agreement(),

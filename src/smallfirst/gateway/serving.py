@@ -1,38 +1,60 @@
-"""One cascade in the gateway: it answers a request, counts it, and starts its audit."""
+"""One task in the gateway: it answers a request, counts it, and starts its audit."""
 
 import asyncio
 import math
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from smallfirst.cascade.answer import joined
 from smallfirst.cascade.answering import answers_of
+from smallfirst.cascade.model import Model
 from smallfirst.cascade.runner import Answering, Runner
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.messages import Message
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
+from smallfirst.data.patterns import Pattern
 from smallfirst.data.segments import segments_of
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Stream
 from smallfirst.gateway.audits import Auditor
 from smallfirst.gateway.monitor import Monitor
+from smallfirst.protocols.base import without_input
 
 
 @dataclass(frozen=True)
 class Served:
+    """`cascade` is the checksum of what serves, unless that is the last model alone."""
+
+    name: str
+    cascade: str | None
+    patterns: tuple[Pattern, ...]
     runner: Runner
     template: Template
     auditor: Auditor
     monitor: Monitor
 
+    @property
+    def last(self) -> Model:
+        return self.runner.models[self.runner.safest]
+
+    def likeness(self, request: Request) -> int:
+        """How many words of the fitted traffic's instructions it shares. 0 for a request of another task."""
+        return max((pattern.words for pattern in self.patterns if pattern.matches(request)), default=0)
+
 
 class Attempt:
-    """One request on its way. Its figures are those so far, and long audio has an answering for each segment."""
+    """One request on its way. Its figures are those so far, and long audio has an answering for each segment.
 
-    def __init__(self, served: Served, request: Request) -> None:
+    With `bypass`, it goes straight to the last model, and leaves no trace in the task's figures or recording.
+    """
+
+    def __init__(self, served: Served, request: Request, bypass: bool) -> None:
         self.served = served
-        self.request = request
+        self.request = _rendered(request, served.template)
+        self._bypass = bypass
+        self._pinned = request.original and request.original.pinned
         self._answerings: list[Answering] = []
         self._audits: list[asyncio.Task[None]] = []
 
@@ -41,6 +63,10 @@ class Attempt:
         runner = self.served.runner
         latest = max(self._answerings, key=lambda answering: int(answering.decisions.stage[0]), default=None)
         return (latest.model(0) if latest else runner.models[runner.stages[0].model]).name
+
+    @property
+    def by_last(self) -> bool:
+        return all(answering.model(0) is self.served.last for answering in self._answerings)
 
     @property
     def deferred(self) -> bool:
@@ -63,8 +89,11 @@ class Attempt:
 
     async def run(self, stream: Stream | None, files: ExitStack) -> Output:
         """An upload's file lives as long as `files`, which the audits take over."""
+        served = self.served
+        if not self._bypass:
+            served.monitor.asked(unlike=bool(served.patterns) and not served.likeness(self.request))
         try:
-            if self.request.audio and self.served.template.segment:
+            if self.request.audio and served.template.segment and not self._bypass:
                 return await self._by_segment()
             return (await self._answer(self.request, stream)).answer(0)
         finally:
@@ -86,11 +115,15 @@ class Attempt:
     async def _answer(self, request: Request, stream: Stream | None) -> Answering:
         served = self.served
         asked_at = time.time()
-        drawn = served.auditor.draw()
+        # What only the last model can take tells nothing about the others.
+        drawn = not self._bypass and not self._pinned and served.auditor.draw()
         if request.audio:  # whose hash reads the file
             await asyncio.to_thread(lambda: request.input_hash)
-        answering = Answering(served.runner, [request], stream, for_fitting=drawn)
+        answering = Answering(served.runner, [request], stream, for_fitting=drawn, direct=self._bypass)
         self._answerings.append(answering)
+        if self._bypass:
+            await answering.run()
+            return answering
         try:
             await answering.run()
         except BaseException:
@@ -110,9 +143,13 @@ class Attempt:
         monitor = self.served.monitor
         decisions = answering.decisions
         model = answering.model(0)
-        monitor.meters.answers.labels(model.name).inc()
-        monitor.meters.deferred.inc(bool(decisions.stage[0]))
-        monitor.meters.unfitted.inc(bool(answering.unfitted[0]))
+        monitor.meters.count("answers", model.name)
+        if decisions.stage[0]:
+            monitor.meters.count("deferred")
+        if self._pinned:
+            monitor.meters.count("pinned", self._pinned)
+        elif answering.unfitted[0]:
+            monitor.meters.count("unfitted")
         by_large = model.stage.model == self.served.runner.large
         large_cost = float(decisions.costs[decisions.stage[0], 0]) if by_large else None
         first_score = float(decisions.first_score[0])
@@ -121,3 +158,17 @@ class Attempt:
 
 def _cost(answering: Answering) -> float:
     return float(answering.decisions.cost[0])
+
+
+def _rendered(request: Request, template: Template) -> Request:
+    """The rule was fitted on prompts from the cascade's template, so a lone text goes through it."""
+    original = request.original
+    if (
+        (original and original.pinned)
+        or (text := request.lone_text) is None
+        or (prompt := template.around(text)) == text
+    ):
+        return request
+    if original and original.body:
+        request = replace(request, original=replace(original, body=without_input(original.body)))
+    return replace(request, prompt=prompt) if request.prompt else replace(request, messages=(Message("user", prompt),))

@@ -21,7 +21,7 @@ SHORT_ANSWER = 8  # tokens
 
 def estimate(table: Table, names: Sequence[str], decoding: Decoding, config: Config) -> Labelling:
     spec = registry.find_spec(names[-1], config)
-    server = Server(base_url=spec.base_url) if spec.engine == registry.REMOTE else None
+    server = Server(base_url=spec.base_url) if spec.engine in registry.SERVERS else None
     signature = Signature(
         model=spec.model, revision="", engine="", precision="", decoding=decoding, system=spec.system, server=server
     )

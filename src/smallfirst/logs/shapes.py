@@ -11,7 +11,7 @@ from smallfirst.data.chats import ROLES
 from smallfirst.data.row import as_number
 from smallfirst.data.text_files import too_deep
 from smallfirst.logs.call import FAILED, HIDDEN_HISTORY, MAX_NUMBER, NO_TEXT, UNANSWERED, Skipped, keyword, whole_amount
-from smallfirst.protocols.openai import responses_api
+from smallfirst.protocols.openai import responses_as_chat
 from smallfirst.protocols.openai.replies import output_of
 from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, read_request
 
@@ -53,7 +53,7 @@ def is_message(value: Any) -> bool:
 
 def request_of(body: Json) -> Request:
     """`body` has a `prompt`, `messages` or an `input`, beside the request's other fields."""
-    if any(body.get(name) for name in responses_api.HELD_BY_THE_SERVER):
+    if any(body.get(name) for name in responses_as_chat.HELD_BY_THE_SERVER):
         raise Skipped(HIDDEN_HISTORY)
     fields = {name: value for name, value in body.items() if name not in NOT_ASKED}
     for name in fields.keys() & NUMERIC:
@@ -66,7 +66,7 @@ def request_of(body: Json) -> Request:
     for name in ("messages", "input"):
         if isinstance(fields.get(name), list):
             fields[name] = [message for item in fields[name] for message in chat_messages(item)]
-    chat = responses_api.as_chat_request({name: value for name, value in fields.items() if name != "prompt"})
+    chat = responses_as_chat.as_chat_request({name: value for name, value in fields.items() if name != "prompt"})
     if (system := chat.pop("system", None)) and chat["messages"][0]["role"] != "system":
         chat["messages"][:0] = chat_messages({"role": "system", "content": system})
     if any(message.get("role") == "user" and message.get("content") is None for message in chat["messages"]):
@@ -151,7 +151,9 @@ def is_reply(value: Any) -> bool:
     choices = value.get("choices")
     if isinstance(choices, list) and choices and isinstance(choices[0], dict):
         return bool(choices[0].keys() & {"message", "finish_reason", "index"})
-    is_response = value.get("object") == "response" or (responses_api.is_response(value) and is_reply(value["output"]))
+    is_response = value.get("object") == "response" or (
+        responses_as_chat.is_response(value) and is_reply(value["output"])
+    )
     return is_response or is_message(value) or _is_output_item(value)
 
 
@@ -187,9 +189,9 @@ def _as_reply(logged: Any) -> Json:
         raise Skipped(FAILED)
     if "choices" in first:
         return dict(first)
-    if responses_api.is_response(first):
-        return responses_api.as_chat_reply(first)
+    if responses_as_chat.is_response(first):
+        return responses_as_chat.as_chat_reply(first)
     if _is_output_item(first) and "stop_reason" not in first:
-        return responses_api.as_chat_reply({"output": logged if isinstance(logged, list) else [logged]})
+        return responses_as_chat.as_chat_reply({"output": logged if isinstance(logged, list) else [logged]})
     reason = first.get("finish_reason") or first.get("stop_reason")
     return {"choices": [{"message": chat_messages(first)[-1], "finish_reason": reason}]}

@@ -47,7 +47,7 @@ class Judge(Metric):
         self.name = name
         self.hardware = Hardware(device)
         self.spec = registry.find_spec(name, config)
-        remote = self.spec.engine == registry.REMOTE
+        remote = self.spec.engine in registry.SERVERS
         decoding = Decoding(max_new_tokens=MAX_NEW_TOKENS) if remote else Decoding(choices=("A", "B", "tie"))
         self.signature = registry.sign(self.spec, decoding, self.hardware)
         prices = self.spec.prices or list_prices(self.signature)

@@ -6,7 +6,7 @@ import json
 import os
 import ssl
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -20,14 +20,14 @@ from smallfirst.core.messages import Json
 from smallfirst.core.output import Failure
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
-from smallfirst.core.signature import AZURE_HOSTS, Server, Signature
+from smallfirst.core.signature import AZURE_HOSTS, OPENAI_HOST, Server, Signature
 from smallfirst.data.audio import as_upload
 from smallfirst.engines.remote.failures import Failed, cap_reply, failing, refusal
-from smallfirst.protocols.openai.dialects import straightened
+from smallfirst.protocols.base import Protocol, Uncarriable, without_input
 from smallfirst.protocols.openai.replies import Malformed
-from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, REASONING, route_of, write_request
+from smallfirst.protocols.openai.requests import LIMITS, REASONING, write_request
+from smallfirst.protocols.registry import PROTOCOLS
 
-OPENAI_HOST = "api.openai.com"
 DEFAULT_TIMEOUT = 600.0
 IDLE_SECONDS = 2  # under the 5 s after which most servers close a connection
 REFUSALS = 3  # of a field that the server has never taken, before it is no longer sent
@@ -42,7 +42,7 @@ class Client:
         self.signature = signature
         server = signature.server or Server()
         timeout = server.timeout or DEFAULT_TIMEOUT
-        self._key = api_key(signature.model, server)
+        self._key = self.api_key(signature.model, server)
         # A redirect would carry the prompt to an address that nobody named.
         self._http = openai.DefaultAioHttpClient(
             follow_redirects=False,
@@ -51,31 +51,64 @@ class Client:
             timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
             event_hooks={"response": [cap_reply]},
         )
-        address, _, query = (server.base_url or "").partition("?")
-        self._sdk = openai.AsyncOpenAI(
-            api_key=self._key or "none",
-            base_url=address or None,
-            default_query=dict(parse_qsl(query)),
-            default_headers={"api-key": self._key} if self._key and server.is_azure else None,
-            timeout=self._http.timeout,
-            max_retries=0,
-            http_client=self._http,
-        )
-        if server.base_url and self._sdk.base_url.host != OPENAI_HOST:
-            self._sdk.organization = self._sdk.project = None  # which the SDK took from the environment
+        self._query = dict(parse_qsl((server.base_url or "").partition("?")[2]))
+        self._sdk, self._base_url = self._connected(server)
         headers = self._sdk.default_headers | self._sdk.auth_headers
         headers = {name: value for name, value in headers.items() if not name.startswith(SDK_REPORTS)}
         self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
         self._headers["accept-encoding"] = self._http.headers["accept-encoding"]
-        self._urls = {
-            route: self._sdk.base_url.join(route[1:] + (query and f"?{query}")) for route in (CHAT, COMPLETIONS)
-        }
+        self._urls = {route: self._url(route) for route in PROTOCOLS}
         # Ollama knows only the first name of the limit, and OpenAI's reasoning models only the second.
         self._left_out = {LIMITS[0]} if self._sdk.base_url.host == OPENAI_HOST else set()
         self._taken: set[str] = set()
         self._refusals = Counter[str]()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._process = os.getpid()
+
+    @staticmethod
+    def api_key(model: str, server: Server) -> str | None:
+        """OpenAI's key goes only to the SDK's own address. Any but Azure's gets the key named for it, or none."""
+        host = urlsplit(server.base_url or os.environ.get("OPENAI_BASE_URL") or f"//{OPENAI_HOST}").hostname
+        name = server.api_key_env or ("OPENAI_API_KEY" if not server.base_url or host == OPENAI_HOST else None)
+        name = name or ("AZURE_OPENAI_API_KEY" if (host or "").endswith(AZURE_HOSTS) else None)
+        return key_in(name, model, required=bool(server.api_key_env) or host == OPENAI_HOST)
+
+    def _connected(self, server: Server) -> tuple[Any, httpx2.URL]:
+        """The SDK's client, and the address that the routes lie under."""
+        sdk = openai.AsyncOpenAI(
+            api_key=self._key or "none",
+            base_url=(server.base_url or "").partition("?")[0] or None,
+            default_query=self._query,
+            default_headers={"api-key": self._key} if self._key and server.is_azure else None,
+            timeout=self._http.timeout,
+            max_retries=0,
+            http_client=self._http,
+        )
+        if server.base_url and sdk.base_url.host != OPENAI_HOST:
+            sdk.organization = sdk.project = None  # which the SDK took from the environment
+        return sdk, sdk.base_url
+
+    def _url(self, route: str, query: Sequence[tuple[str, str]] = ()) -> httpx2.URL:
+        url = self._base_url.copy_with(path=self._base_url.path + route[1:])
+        return url.copy_with(params=(*query, *self._query.items())) if query or self._query else url
+
+    async def pass_on(
+        self, method: str, route: str, query: Sequence[tuple[str, str]], headers: Mapping[str, str], content: bytes
+    ) -> httpx2.Response:
+        """Any other call, with the model's key. The caller reads the response, and closes it."""
+        self._loop = asyncio.get_running_loop()
+        sent = self._request(method, self._url(route, query), headers, content)
+        with failing(self._key):
+            response = await self._http.send(sent, stream=True)
+            if not response.is_success:
+                await response.aread()
+                raise refusal(response, self._key)
+        return response
+
+    def _request(self, method: str, url: httpx2.URL, headers: Mapping[str, str], content: bytes) -> httpx2.Request:
+        sent = {**self._headers, **headers} if headers else self._headers
+        timeout = {"timeout": self._http.timeout.as_dict()}
+        return httpx2.Request(method, url, headers=sent, content=content, extensions=timeout)
 
     async def close(self) -> None:
         self._loop = None
@@ -91,28 +124,29 @@ class Client:
             except RuntimeError:  # so the caller may wait, which lets a process end cleanly
                 concurrent.futures.wait([closed], timeout=1)
 
-    async def reply(self, request: Request, logprobs: bool, limited: bool) -> tuple[Any, bool]:
+    async def reply(self, request: Request, protocol: Protocol, logprobs: bool, limited: bool) -> tuple[Any, bool]:
         """The server's reply, and whether it was asked for log-probs."""
-        response, body = await self._send(request, logprobs, limited, stream=False)
+        response, body = await self._send(request, protocol, logprobs, limited, stream=False)
         with failing(self._key):
             is_text = request.audio and body.get("response_format") in ("text", "srt", "vtt")
-            reply = {"text": response.text} if is_text else straightened(response.json())
-            return reply, "logprobs" in body or "include" in body
+            return {"text": response.text} if is_text else response.json(), "logprobs" in body or "include" in body
 
     def failing(self) -> AbstractContextManager[None]:
         return failing(self._key)
 
-    async def chunks(self, request: Request, limited: bool) -> AsyncGenerator[Json, None]:
-        chunks, _ = await self._send(request, False, limited, stream=True)
-        with failing(self._key):
+    async def chunks(self, request: Request, protocol: Protocol, limited: bool) -> AsyncGenerator[Json, None]:
+        chunks, _ = await self._send(request, protocol, False, limited, stream=True)
+        with self.failing():
             async with chunks:
                 async for chunk in chunks:
                     if not isinstance(chunk, dict):
                         raise Malformed
                     yield chunk
 
-    async def _send(self, request: Request, logprobs: bool, limited: bool, stream: bool) -> tuple[Any, Json]:
-        """The response and the body that got it. A field of ours that the server refuses is dropped."""
+    async def _send(
+        self, request: Request, protocol: Protocol, logprobs: bool, limited: bool, stream: bool
+    ) -> tuple[Any, Json]:
+        """The response, and the chat body that got it. A field of ours that the server refuses is dropped."""
         self._loop = asyncio.get_running_loop()
 
         def written(refused: set[str]) -> Json:
@@ -124,8 +158,9 @@ class Client:
         while True:
             body = written(refused)
             try:
-                with failing(self._key):
-                    response = await self._post(request, body, stream)
+                with self.failing():
+                    own = own_body(request, protocol, self.signature)
+                    response = await self._post(request, protocol.route, protocol.write_request(body, own), stream)
                 break
             except Failed as failed:
                 refused |= _named_in(failed.failure, request)
@@ -146,14 +181,11 @@ class Client:
             if self._refusals[name] >= REFUSALS:
                 self._left_out.add(name)
 
-    async def _post(self, request: Request, body: Json, stream: bool) -> Any:
-        route = route_of(request, self.signature)
+    async def _post(self, request: Request, route: str, body: Json, stream: bool) -> Any:
         if not stream and not request.audio:
             # The SDK would double the processor's work for each request, which is what limits many threads.
             content = json.dumps(body, allow_nan=False).encode()
-            timeout = {"timeout": self._http.timeout.as_dict()}
-            sent = httpx2.Request("POST", self._urls[route], headers=self._headers, content=content, extensions=timeout)
-            response = await self._http.send(sent)
+            response = await self._http.send(self._request("POST", self._urls[route], {}, content))
             if not response.is_success:
                 raise refusal(response, self._key)
             return response
@@ -180,14 +212,22 @@ def _named_in(failure: Failure, request: Request) -> set[str]:
     return names - quoted if failure.status in (400, 422) else set()
 
 
-def api_key(model: str, server: Server) -> str | None:
-    """OpenAI's key goes only to the SDK's own address. Any but Azure's gets the key named for it, or none."""
-    host = urlsplit(server.base_url or os.environ.get("OPENAI_BASE_URL") or f"//{OPENAI_HOST}").hostname
-    name = server.api_key_env or ("OPENAI_API_KEY" if not server.base_url or host == OPENAI_HOST else None)
-    name = name or ("AZURE_OPENAI_API_KEY" if (host or "").endswith(AZURE_HOSTS) else None)
-    key = os.environ.get(name or "", "").strip()
-    if not key and (server.api_key_env or host == OPENAI_HOST):
-        raise SmallfirstError(f"{model} needs a key, and the environment variable {name} is empty. Set it.")
+def own_body(request: Request, protocol: Protocol, signature: Signature) -> Json | None:
+    """The client's body, where the server speaks its protocol. It lacks the input where the model's own is added."""
+    original = request.original
+    if not original or original.protocol != protocol.route:
+        if original and not original.carriable:
+            raise Uncarriable(f"this request's {original.pinned}")
+        return None
+    if original.body and original.carriable and signature.chat_of(request) != request.messages:
+        return without_input(original.body)
+    return original.body
+
+
+def key_in(variable: str | None, model: str, required: bool) -> str | None:
+    key = os.environ.get(variable or "", "").strip()
+    if not key and required:
+        raise SmallfirstError(f"{model} needs a key, and the environment variable {variable} is empty. Set it.")
     if not (key.isascii() and key.isprintable()):
-        raise SmallfirstError(f"The environment variable {name} holds characters that no key has. Set it again.")
+        raise SmallfirstError(f"The environment variable {variable} holds characters that no key has. Set it again.")
     return key or None

@@ -5,29 +5,34 @@ import random
 import time
 import weakref
 from contextlib import aclosing
+from typing import ClassVar
 
 from pydantic import ValidationError
 
 from smallfirst.core.errors import SmallfirstError, first_problem
+from smallfirst.core.messages import Json
 from smallfirst.core.output import Failure, Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Server, Signature
 from smallfirst.core.thinking import without_thinking
 from smallfirst.engines.base import AsyncEngine, Hardware, Needs, Stream, Unsupported
 from smallfirst.engines.faults import failed_output
-from smallfirst.engines.remote.client import Client, api_key
-from smallfirst.engines.remote.failures import TIMED_OUT, Failed, failing
+from smallfirst.engines.remote.client import Client
+from smallfirst.engines.remote.failures import TIMED_OUT, Failed
 from smallfirst.engines.spec import ModelSpec
+from smallfirst.protocols.base import Protocol
 from smallfirst.protocols.openai.replies import output_of
-from smallfirst.protocols.openai.requests import route_of, wants_logprobs
-from smallfirst.protocols.openai.streams import Gathered
+from smallfirst.protocols.openai.requests import wants_logprobs
+from smallfirst.protocols.registry import protocol_for
 
 FIRST_PAUSE = 0.5  # seconds, which double
 LONGEST_PAUSE = 120  # a request that is asked to wait longer fails
 
 
 class RemoteEngine(AsyncEngine):
-    lacks = ("entropies",)
+    lacks: ClassVar[tuple[str, ...]] = ("entropies",)
+    name = "openai"
+    client_class = Client
 
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
@@ -37,12 +42,12 @@ class RemoteEngine(AsyncEngine):
             server = Server(**spec.model_dump(include=set(Server.model_fields)))
         except ValidationError as error:
             raise SmallfirstError(f"{spec.model}: {first_problem(error)}.") from None
-        api_key(spec.model, server)
+        cls.client_class.api_key(spec.model, server)
         return Signature(
-            **spec.model_dump(include={"model", "system", "extra"}),
+            **spec.model_dump(include={"model", "system", "extra", "api"}),
             completions=bool(spec.completions),
             revision=spec.revision or "",
-            engine="openai",
+            engine=cls.name,
             precision="the server's",
             decoding=decoding.model_copy(update={"thinking_tokens": spec.thinking_tokens or decoding.thinking_tokens}),
             end_token="the server's",
@@ -51,12 +56,12 @@ class RemoteEngine(AsyncEngine):
 
     def __init__(self, signature: Signature, hardware: Hardware) -> None:
         super().__init__(signature, hardware)
-        self._client = Client(signature)
+        self.client = self.client_class(signature)
         self._resume_at = 0.0
-        weakref.finalize(self, self._client.close_from_anywhere)
+        weakref.finalize(self, self.client.close_from_anywhere)
 
     async def close(self) -> None:
-        await self._client.close()
+        await self.client.close()
 
     async def ask(self, request: Request, needs: Needs) -> Output:
         """The SDK could retry too, but would not tell which tries timed out, and those may be billed."""
@@ -89,37 +94,45 @@ class RemoteEngine(AsyncEngine):
 
     async def _with_room_to_think(self, request: Request, needs: Needs) -> Output:
         """In a gateway nothing has probed the model, so the first reply that is all thinking shows that it reasons."""
-        roomy = self._client.signature.decoding.thinking_tokens
+        roomy = self.client.signature.decoding.thinking_tokens
         output = await self._try(request, needs)
         if output.fault != "thinking" or roomy or not needs.limited or not needs.retries_timeouts:
             return output
-        self._client.signature = self.signature.with_room_to_think()
+        self.client.signature = self.signature.with_room_to_think()
         again = await self._try(request, needs)
         again.input_tokens = again.input_tokens and again.input_tokens + (output.input_tokens or 0)
         again.output_tokens = again.output_tokens and again.output_tokens + (output.output_tokens or 0)
         return again
 
     async def _try(self, request: Request, needs: Needs) -> Output:
-        as_it_came = bool(request.original and request.original.protocol == route_of(request, self.signature))
+        protocol = protocol_for(request, self.signature)
+        as_it_came = bool(request.original and request.original.protocol == protocol.route)
+        logprobs = asked = False
         if needs.stream and not request.audio:
-            return await self._streamed(request, needs.stream, needs.limited, as_it_came)
-        logprobs = needs.logprobs or (not as_it_came and wants_logprobs(request))
-        reply, asked = await self._client.reply(request, logprobs, needs.limited)
-        with failing(None):
-            output = output_of(reply, asked, request.wants_json)
+            reply = await self._streamed(request, protocol, needs.stream, needs.limited, as_it_came)
+        else:
+            wanted = needs.logprobs or (not as_it_came and wants_logprobs(request))
+            logprobs = wanted and "logprobs" not in self.lacks
+            reply, asked = await self.client.reply(request, protocol, logprobs, needs.limited)
+        with self.client.failing():
+            chat = protocol.as_chat_reply(reply)
+            output = output_of(chat, asked, request.wants_json)
         output.fault = output.fault or ("refused" if logprobs and not asked else None)
-        output.reply = reply if as_it_came else None
+        output.reply = (chat if protocol.shares_replies else reply) if as_it_came else None
         return output
 
-    async def _streamed(self, request: Request, stream: Stream, limited: bool, as_it_came: bool) -> Output:
-        gathered = Gathered()
-        async with aclosing(self._client.chunks(request, limited)) as chunks:
-            async for chunk in chunks:
-                with self._client.failing():
-                    delta = gathered.add(chunk, as_it_came)
+    async def _streamed(
+        self, request: Request, protocol: Protocol, stream: Stream, limited: bool, as_it_came: bool
+    ) -> Json:
+        gathering = protocol.gathering()
+        async with aclosing(self.client.chunks(request, protocol, limited)) as events:
+            async for event in events:
+                with self.client.failing():
+                    delta = gathering.add(event, as_it_came)
                 if delta:
                     await stream(delta)
-        if gathered.finish_reason is None:
+        with self.client.failing():
+            reply = gathering.reply()
+        if reply is None:
             raise Failed(Failure("ended its stream before the answer"))
-        with failing(None):
-            return gathered.output()
+        return reply

@@ -12,6 +12,7 @@ import openai
 
 from smallfirst.core.errors import first_line
 from smallfirst.core.output import OUT_OF_CREDIT, Failure
+from smallfirst.protocols.base import Uncarriable
 from smallfirst.protocols.openai.dialects import ErrorReply
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -58,6 +59,8 @@ def failing(key: str | None) -> Iterator[None]:
 def _failed(error: Exception, key: str | None) -> Failed:
     if isinstance(error, _TooLarge) or isinstance(error.__cause__, _TooLarge):
         return Failed(Failure(f"gave a reply of over {MAX_REPLY_BYTES // 2**20} MiB"))
+    if isinstance(error, Uncarriable):
+        return Failed(Failure("speaks another protocol", 400, f"Its protocol has no form of {error}", reached=False))
     if isinstance(error, ErrorReply):
         return refusal(httpx2.Response(error.status, content=json.dumps({"error": error.error})), key)
     if isinstance(error, openai.APIStatusError):
@@ -71,7 +74,7 @@ def _failed(error: Exception, key: str | None) -> Failed:
         return _failed(ErrorReply(error.body or error.message), key)
     if isinstance(error, OSError):
         return Failed(Failure("cannot be sent the input", 400, first_line(error)))
-    return Failed(Failure("gave a reply that is not in OpenAI's shape"))
+    return Failed(Failure("gave a reply that is not in its API's shape"))
 
 
 def refusal(response: httpx2.Response, key: str | None) -> Failed:
@@ -88,7 +91,9 @@ def refusal(response: httpx2.Response, key: str | None) -> Failed:
     detail = "" if status in (401, 403) else _safe(body.get("message") or said or "", key)
     code, param = (None if body.get(name) is None else str(body[name]) for name in ("code", "param"))
     reached = status not in (401, 402, 403, 404, 429)
-    failure = Failure(f"answered HTTP {status}", status, detail, code, param, headers.get("retry-after"), reached)
+    request_id = headers.get("x-request-id") or headers.get("request-id")
+    wait = headers.get("retry-after")
+    failure = Failure(f"answered HTTP {status}", status, detail, code, param, wait, reached, request_id)
     passing = {"true": True, "false": False}.get(
         headers.get("x-should-retry", ""), status in (408, 409, 429) or status >= 500
     )

@@ -10,6 +10,7 @@ STATUSES = {
     **dict.fromkeys(("authentication_error", "invalid_api_key"), 401),
     **dict.fromkeys(("model_not_found", "not_found_error"), 404),
     **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "resource_exhausted"), 429),
+    "overloaded_error": 529,
 }
 BAD_GATEWAY = 502
 

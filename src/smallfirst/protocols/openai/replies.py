@@ -25,6 +25,7 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
             tool_calls=[{**call} for call in message.get("tool_calls") or ()] or None,
             finish_reason=_text(choice.get("finish_reason") or "") or None,
         )
+        output.version = reply["model"] if isinstance(reply.get("model"), str) else None
         output.cues = [*map(_cue, reply.get("segments") or ())] or None
         _add_usage(output, reply.get("usage") or {})
         output.thought |= bool(_thought_in(message)) or without_thinking(output.text or "") != output.text
@@ -62,7 +63,8 @@ def _add_usage(output: Output, usage: Json) -> None:
     of_output = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
     output.cached_tokens = _count(of_input.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")) or None
     output.cache_write_tokens = _count(of_input.get("cache_write_tokens")) or None
-    output.thought = hidden or bool(_count(of_output.get("reasoning_tokens")))
+    output.thinking_tokens = _count(of_output.get("reasoning_tokens")) or None
+    output.thought = hidden or bool(output.thinking_tokens)
 
 
 def _thought_in(message: Json) -> str:

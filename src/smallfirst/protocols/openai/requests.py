@@ -1,5 +1,6 @@
 """From a client's body to a request, and from a request to a server's body."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from smallfirst.core import settings
@@ -18,6 +19,10 @@ STREAMING = ("stream", "stream_options")
 SAMPLING = {"temperature", "top_p"}  # which reasoning models refuse
 REASONING = "reasoning"  # which some refuse beside tools
 TOP_LOGPROBS = 2
+CARRIED = {
+    *("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "max_tokens", "temperature"),
+    *("top_p", "stop", "reasoning_effort", "verbosity", "logprobs", "top_logprobs"),
+}
 
 
 class BadField(ValueError):
@@ -57,7 +62,23 @@ def _request(route: Route, stored: Json, fields: Json) -> Request:
     limits = [fields[name] for name in LIMITS if name in fields and route != TRANSCRIPTIONS]
     decoding |= {"max_tokens": min(limits)} if limits else {}
     passed_on = {name: value for name, value in fields.items() if name not in STREAMING}
-    return Request(**read_input(stored), settings=decoding, original=Original(route, passed_on))
+    wants_usage = route != TRANSCRIPTIONS and bool(fields.get("stream_options", {}).get("include_usage"))
+    return Request(
+        **read_input(stored), settings=decoding, original=Original(route, passed_on, wants_usage=wants_usage)
+    )
+
+
+def carried(route: str, body: Json, chat: Json, pinned: str | None, carriable: bool) -> Request:
+    """The request in another protocol's `body`, which `chat` restates. A server gets only what any of them knows."""
+    _require(body, "stream", isinstance(body.get("stream") or False, bool), "true or false")
+    shared = {name: value for name, value in chat.items() if name in CARRIED}
+    # What only its own protocol can say need not make sense as a chat.
+    request = read_request(
+        CHAT, shared | ({} if chat.get("messages") or carriable else {"messages": [{"role": "user"}]})
+    )
+    assert request.original
+    own = {name: value for name, value in body.items() if name not in (*ADDRESSING, "stream")}
+    return replace(request, original=Original(route, request.original.fields, own, pinned=pinned, carriable=carriable))
 
 
 def _all(values: Any, kind: type) -> bool:
@@ -136,7 +157,7 @@ def write_request(
 def _fields(request: Request, route: Route) -> Json:
     if not request.original:
         return dict(request.settings)
-    if request.original.protocol == route:
+    if request.original.protocol == route or request.original.body is not None:
         return request.original.fields
     # A prompt that is sent as a chat, where the field has another type.
     return {name: value for name, value in request.original.fields.items() if name != "logprobs"}

@@ -1,94 +1,229 @@
-"""From an output to the reply or the stream that a client asked for."""
+"""OpenAI's Responses API."""
 
 import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Delta, Output
 from smallfirst.core.request import Request
-from smallfirst.protocols.openai.requests import CHAT, wants_logprobs
-from smallfirst.protocols.subtitles import WRITERS
+from smallfirst.protocols.base import Gathering, Problem, Protocol, Streaming, new_id, plain_content
+from smallfirst.protocols.openai.chat import error_of
+from smallfirst.protocols.openai.chat_as_responses import LOGPROBS, as_responses_request
+from smallfirst.protocols.openai.dialects import ErrorReply, straightened
+from smallfirst.protocols.openai.replies import Malformed
+from smallfirst.protocols.openai.requests import BadField, carried, wants_logprobs
+from smallfirst.protocols.openai.responses_as_chat import FINISH_REASONS, as_chat_reply, as_chat_request
+
+STATE = ("previous_response_id", "conversation", "background", "prompt")  # which one provider holds
+CARRIED_ITEMS = (None, "message", "function_call", "function_call_output", "reasoning")
+CARRIED_PARTS = ("input_text", "output_text", "input_image")
+ECHOED = {"tools": [], "tool_choice": "auto", "parallel_tool_calls": True, "instructions": None, "metadata": {}}
+CLOSING = ("response.completed", "response.incomplete")
 
 
-def _is_chat(request: Request) -> bool:
-    return bool(request.original and request.original.protocol == CHAT)
+class Responses(Protocol):
+    route = "/responses"
+
+    def read_request(self, body: Json, headers: Mapping[str, str]) -> Request:
+        try:
+            lacking = next(_uncarriable(body), None)
+            chat = as_chat_request({name: value for name, value in body.items() if name != "prompt"})
+            for message in chat["messages"]:
+                message |= (
+                    {"content": plain_content(message["content"])} if type(message.get("content")) is list else {}
+                )
+            chat |= {"logprobs": True} if LOGPROBS in (body.get("include") or ()) else {}
+            reasons = any(item.get("type") == "reasoning" for item in items_of(body))
+        except (LookupError, TypeError, AttributeError):
+            raise BadField("input", "a text or a list of items, beside well-formed tools and formats") from None
+        if not chat["messages"] and not lacking:
+            raise BadField("input", None)
+        return carried(self.route, body, chat, lacking or ("reasoning" if reasons else None), not lacking)
+
+    def write_request(self, chat: Json, own: Json | None) -> Json:
+        if own is None:
+            return as_responses_request(chat)
+        ours = as_responses_request(chat | {"messages": chat["messages"] if "input" not in own else []})
+        kept = {name: value for name, value in ours.items() if name not in ("input", "tools", "tool_choice")}
+        if "input" not in own and not any(name in own for name in STATE):
+            kept["input"] = ours["input"]
+        # Its own `text` and `reasoning` may hold more than a chat has words for.
+        merged = {name: own[name] | kept[name] for name in ("text", "reasoning") if own.get(name) and name in kept}
+        include = [*(own.get("include") or ()), *kept.get("include", ())]
+        unrefused = {name: value for name, value in own.items() if name in chat or name not in ("temperature", "top_p")}
+        return unrefused | kept | merged | ({"include": list(dict.fromkeys(include))} if include else {})
+
+    def as_chat_reply(self, reply: Any) -> Any:
+        try:
+            return straightened(as_chat_reply(straightened(reply)))
+        except (LookupError, TypeError, AttributeError):
+            raise Malformed from None
+
+    def write_reply(self, request: Request, output: Output, model: str) -> Json:
+        return (output.reply or _response(request, output, new_id("resp"))) | {"model": model}
+
+    def gathering(self) -> Gathering:
+        return _Gathered()
+
+    def streaming(self, request: Request, model: str) -> Streaming:
+        return _Events(request, model)
+
+    def error(self, problem: Problem) -> Json:
+        return error_of(problem)
 
 
-def header(request: Request, chunk: bool) -> Json:
-    kind = ("chat.completion.chunk" if chunk else "chat.completion") if _is_chat(request) else "text_completion"
-    prefix = "chatcmpl" if _is_chat(request) else "cmpl"
-    return {"id": f"{prefix}-{uuid.uuid4().hex}", "object": kind, "created": int(time.time())}
+def items_of(body: Json) -> list[Json]:
+    given = body.get("input") or []
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
-def usage(output: Output) -> Json | None:
-    if output.reply and output.reply.get("usage"):
-        return dict(output.reply["usage"])
-    read = output.input_tokens
-    written = output.output_tokens
-    if read is None or written is None:
+def _uncarriable(body: Json) -> Iterator[str]:
+    yield from (name for name in STATE if body.get(name))
+    if any(tool.get("type") != "function" for tool in body.get("tools") or ()):
+        yield "built-in tools"
+    for item in items_of(body):
+        if item.get("type") not in CARRIED_ITEMS or not item.keys() - {"id", "type"}:
+            yield "a provider's items"
+        content = item.get("output") if item.get("type") == "function_call_output" else item.get("content")
+        parts = content if isinstance(content, list) and item.get("type") != "reasoning" else ()
+        if any(part.get("type") not in CARRIED_PARTS or part.get("file_id") for part in parts):
+            yield "files"
+
+
+def _response(request: Request, output: Output | None, id: str) -> Json:
+    """Without an output, the reply as it is while in progress."""
+    asked = (request.original and request.original.body) or {}
+    response = {"id": id, "object": "response", "created_at": int(time.time()), "status": "in_progress", "output": []}
+    response |= {name: default if asked.get(name) is None else asked[name] for name, default in ECHOED.items()}
+    response |= {"error": None, "incomplete_details": None, "usage": None}
+    if output is None:
+        return response
+    stopped_by = next((name for name, reason in FINISH_REASONS.items() if reason == output.finish_reason), None)
+    return response | {
+        "status": "incomplete" if stopped_by else "completed",
+        "incomplete_details": {"reason": stopped_by} if stopped_by else None,
+        "output": list(_output_items(request, output, id)),
+        "usage": _usage(output),
+    }
+
+
+def _message_id(response_id: str) -> str:
+    return response_id.replace("resp", "msg", 1)
+
+
+def _output_items(request: Request, output: Output, id: str) -> Iterator[Json]:
+    if output.text or not output.tool_calls:
+        pairs = zip(output.tokens or (), output.logprobs or (), strict=False) if wants_logprobs(request) else ()
+        entries = [{"token": t, "logprob": value, "bytes": list(t.encode()), "top_logprobs": []} for t, value in pairs]
+        part = {"type": "output_text", "text": output.text or "", "annotations": [], "logprobs": entries}
+        yield {"type": "message", "id": _message_id(id), "role": "assistant", "status": "completed", "content": [part]}
+    for number, call in enumerate(output.tool_calls or ()):
+        ids = {"id": f"{id.replace('resp', 'fc', 1)}_{number}", "call_id": call.get("id") or new_id("call")}
+        yield {"type": "function_call", **ids, "status": "completed", **call.get("function", {})}
+
+
+def _usage(output: Output) -> Json | None:
+    if output.input_tokens is None or output.output_tokens is None:
         return None
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    cache = {"cached_tokens": output.cached_tokens or 0, "cache_write_tokens": output.cache_write_tokens or 0}
+    return {
+        "input_tokens": output.input_tokens,
+        "input_tokens_details": cache,
+        "output_tokens": output.output_tokens,
+        "output_tokens_details": {"reasoning_tokens": output.thinking_tokens or 0},
+        "total_tokens": output.input_tokens + output.output_tokens,
+    }
 
 
-def reply(request: Request, output: Output) -> Json:
-    return _passed_on(request, output.reply) if output.reply else _built(request, output)
+class _Gathered(Gathering):
+    _response: Json | None = None
+
+    def add(self, event: Json, as_it_came: bool) -> Delta | None:
+        kind = event.get("type")
+        response = event.get("response") if isinstance(event.get("response"), dict) else None
+        if kind in ("error", "response.failed"):
+            raise ErrorReply((response or event).get("error") or event)
+        if kind in CLOSING:
+            self._response = response
+            return None
+        text = event.get("delta") if kind in ("response.output_text.delta", "response.refusal.delta") else ""
+        return Delta(text if isinstance(text, str) else "", original=event if as_it_came else None)
+
+    def reply(self) -> Json | None:
+        return self._response
 
 
-def _built(request: Request, output: Output) -> Json:
-    """The reply for an output that came in no reply, or in another route's."""
-    pairs = list(zip(output.tokens or (), output.logprobs or (), strict=False)) if wants_logprobs(request) else []
-    entries = [{"token": token, "logprob": value, "bytes": list(token.encode())} for token, value in pairs]
-    if request.audio:
-        return _transcription(request, output) | ({"logprobs": entries} if entries else {})
-    finish_reason = output.finish_reason or ("tool_calls" if output.tool_calls else "stop")
-    choice: Json = {"index": 0, "finish_reason": finish_reason}
-    if _is_chat(request):
-        choice["message"] = {"role": "assistant", "content": output.text, "refusal": None}
-        choice["message"] |= {"tool_calls": output.tool_calls} if output.tool_calls else {}
-        choice["logprobs"] = {"content": [entry | {"top_logprobs": []} for entry in entries]} if entries else None
-    else:
-        choice["text"] = output.text
-        choice["logprobs"] = {"tokens": output.tokens, "token_logprobs": output.logprobs} if entries else None
-    return header(request, chunk=False) | {"choices": [choice], "usage": usage(output)}
+class _Events(Streaming):
+    def __init__(self, request: Request, model: str) -> None:
+        super().__init__(request, model)
+        self._id = new_id("resp")
+        self._number = -1
+        self._sent: int | None = None  # characters of the message, once that is open
+        self._as_it_came = False
 
+    def piece(self, delta: Delta) -> Iterator[Json]:
+        if event := delta.original:
+            self._as_it_came = True
+            self._number = event["sequence_number"] if type(event.get("sequence_number")) is int else self._number + 1
+            named = (
+                {"response": event["response"] | {"model": self.model}} if type(event.get("response")) is dict else {}
+            )
+            yield event | named
+        elif delta.text:
+            yield from self._text(delta.text)
 
-def _transcription(request: Request, output: Output) -> Json:
-    asked = request.settings.get("response_format")
-    if output.cues is not None and (write := WRITERS.get(f".{asked}")):
-        return {"text": write(output.cues)}
-    timed = output.cues is not None and asked == "verbose_json"
-    return {"text": output.text} | ({"segments": output.cues} if timed else {})
+    def rest(self, output: Output, cost: float | None) -> Iterator[Json]:
+        whole = output.reply if self._as_it_came else _response(self.request, output, self._id)
+        response: Json = (whole or {}) | {"model": self.model}
+        self.whole = response
+        for index, item in enumerate(() if self._as_it_came else response["output"]):
+            yield from self._message(item) if item["type"] == "message" else self._call(item, index)
+            yield self._event("output_item.done", output_index=index, item=item)
+        ending = "incomplete" if response.get("status") == "incomplete" else "completed"
+        yield self._event(ending, response=response) | ({} if cost is None else {"smallfirst_cost": cost})
 
+    def failure(self, problem: Problem) -> Json:
+        """The SDK raises only where the event also has an `error` object."""
+        error = error_of(problem)
+        self._number += 1
+        return {**error["error"], **error, "type": "error", "sequence_number": self._number}
 
-def _passed_on(request: Request, given: Json) -> Json:
-    """A server's own reply, without the log-probs that only the rule asked for."""
-    if request.audio:
-        return {key: value for key, value in given.items() if key != "logprobs" or wants_logprobs(request)}
-    choices = [choice if wants_logprobs(request) else {**choice, "logprobs": None} for choice in given["choices"]]
-    return header(request, chunk=False) | given | {"choices": choices}
+    def _event(self, kind: str, **fields: Any) -> Json:
+        self._number += 1
+        return {"type": f"response.{kind}", "sequence_number": self._number, **fields}
 
+    def _opening(self) -> Iterator[Json]:
+        if self._number < 0:
+            response = _response(self.request, None, self._id) | {"model": self.model}
+            yield from (self._event(kind, response=response) for kind in ("created", "in_progress"))
 
-def event(request: Request, delta: Delta) -> Json:
-    if delta.original:
-        return delta.original
-    choice = {"delta": {"role": "assistant", "content": delta.text}} if _is_chat(request) else {"text": delta.text}
-    return {"choices": [{"index": 0, **choice, "logprobs": None, "finish_reason": delta.finish_reason}]}
+    @property
+    def _place(self) -> Json:
+        return {"item_id": _message_id(self._id), "output_index": 0, "content_index": 0}
 
+    def _text(self, text: str) -> Iterator[Json]:
+        if self._sent is None:
+            yield from self._opening()
+            item = {"type": "message", "id": _message_id(self._id), "role": "assistant", "status": "in_progress"}
+            yield self._event("output_item.added", output_index=0, item=item | {"content": []})
+            part = {"type": "output_text", "text": "", "annotations": []}
+            yield self._event("content_part.added", **self._place, part=part)
+        self._sent = (self._sent or 0) + len(text)
+        if text:
+            yield self._event("output_text.delta", **self._place, delta=text, logprobs=[])
 
-def events(request: Request, held: Json) -> Iterator[Json]:
-    """A reply that was held, as a stream."""
-    if request.audio:
-        yield {"type": "transcript.text.delta", "delta": held["text"]}
-        yield held | {"type": "transcript.text.done"}
-        return
-    for choice in held["choices"]:
-        content: Json = {key: value for key, value in choice.items() if key != "message"} | {"finish_reason": None}
-        if "message" in choice:
-            content["delta"] = {key: value for key, value in choice["message"].items() if value is not None}
-            if calls := content["delta"].get("tool_calls"):
-                content["delta"]["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
-        yield {"choices": [content]}
-        ending: Json = {"delta": {}} if "message" in choice else {"text": ""}
-        ending |= {"index": choice.get("index", 0), "finish_reason": choice.get("finish_reason") or "stop"}
-        yield {"choices": [ending]}
+    def _message(self, item: Json) -> Iterator[Json]:
+        [part] = item["content"]
+        yield from self._text(part["text"][self._sent or 0 :])
+        yield self._event("output_text.done", **self._place, text=part["text"], logprobs=part["logprobs"])
+        yield self._event("content_part.done", **self._place, part=part)
+
+    def _call(self, item: Json, index: int) -> Iterator[Json]:
+        yield from self._opening()
+        place = {"item_id": item["id"], "output_index": index}
+        yield self._event(
+            "output_item.added", output_index=index, item=item | {"arguments": "", "status": "in_progress"}
+        )
+        yield self._event("function_call_arguments.delta", **place, delta=item["arguments"])
+        yield self._event("function_call_arguments.done", **place, name=item["name"], arguments=item["arguments"])

@@ -1,15 +1,15 @@
-"""From a server's stream to an output."""
+"""From a server's stream to its whole reply."""
 
-from dataclasses import replace
 from typing import Any
 
 from smallfirst.core.messages import Json
-from smallfirst.core.output import Delta, Output
+from smallfirst.core.output import Delta
+from smallfirst.protocols.base import Gathering
 from smallfirst.protocols.openai.dialects import straightened
-from smallfirst.protocols.openai.replies import Malformed, output_of
+from smallfirst.protocols.openai.replies import Malformed
 
 
-class Gathered:
+class Gathered(Gathering):
     """The first choice of a server's stream, put together for the recording and the cost."""
 
     def __init__(self) -> None:
@@ -18,12 +18,13 @@ class Gathered:
         self._calls: list[Json] = []
         self._places: dict[Any, int] = {}  # of the latest call under each of the server's indexes
         self._usage: Json | None = None
+        self._model: Any = None
 
-    def add(self, chunk: Json, as_it_came: bool) -> Delta | None:
-        """What to pass on, if anything."""
-        chunk = straightened(chunk)
+    def add(self, event: Json, as_it_came: bool) -> Delta | None:
+        chunk = straightened(event)
         text = ""
         try:
+            self._model = chunk.get("model") or self._model
             self._usage = {**(chunk.get("usage") or {})} or self._usage
             for choice in (choice for choice in chunk.get("choices") or () if not choice.get("index")):
                 change = choice.get("delta") or {}
@@ -50,11 +51,12 @@ class Gathered:
             call["function"][key] += (part.get("function") or {}).get(key) or ""
         return self._places[index]
 
-    def output(self) -> Output:
+    def reply(self) -> Json | None:
+        if self.finish_reason is None:
+            return None
         message = {key: "".join(texts) for key, texts in self._texts.items()} | {"tool_calls": self._calls}
         choices = [{"message": message, "finish_reason": self.finish_reason}]
-        reply = straightened({"choices": choices, "usage": self._usage})
-        return replace(output_of(reply, logprobs=False), reply=reply)
+        return dict(straightened({"choices": choices, "usage": self._usage, "model": self._model}))
 
 
 def _begins_another(part: Json, call: Json) -> bool:

@@ -68,7 +68,8 @@ def _part(part: Any) -> Any:
         case {"type": "input_text" | "output_text", "text": text}:
             return {"type": "text", "text": text}
         case {"type": "input_image", "image_url": str(url)}:
-            return {"type": "image_url", "image_url": {"url": url}}
+            detail = {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
+            return {"type": "image_url", "image_url": {"url": url, **detail}}
     return part
 
 

@@ -1,0 +1,44 @@
+"""Who may call the gateway."""
+
+import hmac
+import ipaddress
+import os
+from urllib.parse import urlsplit
+
+from fastapi import Request
+
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.gateway.errors import Refusal
+
+KEY = "SMALLFIRST_API_KEY"
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def check_host(host: str) -> str | None:
+    """The key that clients must give."""
+    key = os.environ.get(KEY, "").strip()
+    if not key and not is_loopback(host):
+        raise SmallfirstError(f"Serving on {host} needs a key that clients must give. Put one in {KEY}.")
+    return key or None
+
+
+def unauthorised(request: Request, key: str | None) -> Refusal | None:
+    if key:
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        given = (bearer if scheme.casefold() == "bearer" else "", request.headers.get("x-api-key", ""))
+        valid = any(hmac.compare_digest(one.strip().encode("latin-1"), key.encode()) for one in given)
+        return None if valid else Refusal(401, "The API key is missing or wrong.", "invalid_api_key")
+    # Without a key, a web page in the user's browser could otherwise spend their money.
+    try:
+        places = [f"//{request.headers.get('host', 'localhost')}", *request.headers.getlist("origin")]
+        if all(is_loopback(urlsplit(place).hostname) for place in places):
+            return None
+    except ValueError:
+        pass
+    return Refusal(403, "Without SMALLFIRST_API_KEY, the gateway answers only to localhost. Set one.")

@@ -1,0 +1,150 @@
+"""Putting a gateway's tasks together."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+
+from smallfirst.batch.scoring import Means
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.model import Model, Serving
+from smallfirst.cascade.placing import cost_unit, placed, warn_of_lacking_signals
+from smallfirst.cascade.policy import Policy
+from smallfirst.cascade.runner import Runner
+from smallfirst.cascade.stage import Stage
+from smallfirst.cascade.storage import FORMAT_1_POLICY, identity
+from smallfirst.cascade.summary import Summary
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.progress import log
+from smallfirst.core.signature import Decoding
+from smallfirst.data.template import Template
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware
+from smallfirst.engines.spec import Config
+from smallfirst.gateway.audits import Auditor
+from smallfirst.gateway.capture import Capture, prepare
+from smallfirst.gateway.meters import Meters, TaskMeters
+from smallfirst.gateway.monitor import Monitor
+from smallfirst.gateway.serving import Served
+from smallfirst.gateway.tasks import Tasks
+from smallfirst.metrics.registry import is_custom, make_metric
+from smallfirst.recording.writer import Writer, writing
+
+OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One task, before anything is loaded. Of bare stages, the last answers and the others are only audited."""
+
+    served: Fitted | Sequence[Stage]
+    audit: float = 0
+    record_to: Path | None = None
+    metric: str | None = None
+    config: Config = field(default_factory=dict)
+    hardware: Hardware = field(default_factory=Hardware)
+
+
+class Assembly:
+    """Tasks share their models and meters. Recordings stay open as long as `stack`."""
+
+    def __init__(self, meters: Meters, timeout: float, stack: ExitStack) -> None:
+        self.meters = meters
+        self.stack = stack
+        self.serving = Serving(timeout, lambda model, fault: meters.faults.labels(model, fault).inc())
+
+    def tasks(self, named: Mapping[str, Plan], other: Plan | None) -> Tasks:
+        """Without a plan for other requests, each last model of the named tasks takes them."""
+        if other and not named:
+            return Tasks([], [self._task("default", other, needs_large=False)])
+        tasks = [self._task(name, plan, needs_large=True) for name, plan in named.items()]
+        _warn_of_unrecognisable(tasks)
+        if other:
+            return Tasks(tasks, [self._task(OTHER, other, needs_large=True)])
+        lasts = {task.last.name: (task.last.stage, named[task.name].hardware) for task in tasks}
+        names = [OTHER, *(f"{OTHER}:{model}" for model in list(lasts)[1:])]
+        plans = [Plan([_for_any_request(stage)], hardware=hardware) for stage, hardware in lasts.values()]
+        return Tasks(tasks, [self._task(name, plan, needs_large=True) for name, plan in zip(names, plans, strict=True)])
+
+    def _task(self, name: str, plan: Plan, needs_large: bool) -> Served:
+        fitted = plan.served if isinstance(plan.served, Fitted) else None
+        summary = fitted.summary if fitted else None
+        template = fitted.template if fitted else Template()
+        checksum = identity(fitted) if fitted else None
+        writer = self.stack.enter_context(writing(plan.record_to)) if plan.record_to else None
+        if isinstance(plan.served, Fitted):
+            stages = [placed(stage, plan.config, plan.hardware) for stage in plan.served.stages]
+            everyone = _with_others(stages, plan.served.summary.large_stage, writer, plan, needs_large)
+            warn_of_lacking_signals(stages)
+        else:
+            stages = list(plan.served[-1:])
+            everyone = list(plan.served if plan.audit else stages)
+        unit = cost_unit(everyone, summary.expected.cost_unit if summary else None)
+        monitor = Monitor(
+            f"the task {name}" if needs_large else "the cascade", fitted, unit, TaskMeters(self.meters, name)
+        )
+        means = Means(device=plan.hardware.device, config=plan.config)
+        named = monitor.metric = plan.metric or (_own_metric(summary) if summary and plan.audit else None)
+        metric = make_metric(named, summary.labels if summary else (), means.device, means.config) if named else None
+        capture = None
+        if writer:
+            # A student belongs to its cascade. Fitting on this traffic trains a new one.
+            prepare(writer, [stage for stage in everyone if not stage.student], template)
+            scored_by = plan.metric or (named if named != "choice" else None)
+            capture = Capture(writer, scored_by, means, monitor.meters, checksum)
+            self.stack.callback(capture.close)
+        models = {stage.model: Model(stage, unit, plan.hardware, self.serving) for stage in everyone}
+        # A cascade of format 1 was tested with every cut-off accepted, which no client should get unasked.
+        policy = fitted.policy if fitted and fitted.policy != FORMAT_1_POLICY else Policy()
+        large = summary.expected.large_model if summary else stages[-1].model
+        runner = Runner(stages, policy, summary.settings if summary else (), large, models, plan.hardware)
+        auditor = Auditor(plan.audit, list(models.values()), metric if fitted else None, capture, monitor)
+        return Served(name, checksum, fitted.form.patterns if fitted else (), runner, template, auditor, monitor)
+
+
+def _for_any_request(last: Stage) -> Stage:
+    """A task's last model, without the system prompt, the choices and the settings of that task."""
+    signature = last.signature
+    assert signature
+    changes: dict[str, object] = {"system": None}
+    if signature.server:
+        changes["decoding"] = Decoding(max_new_tokens=0, temperature=None)
+    elif not registry.engine_class(signature.engine).classifies:
+        changes["decoding"] = signature.decoding.model_copy(update={"choices": Decoding().choices})
+    return Stage(last.model, signature.model_copy(update=changes), last.prices)
+
+
+def _warn_of_unrecognisable(tasks: Sequence[Served]) -> None:
+    by_name = "by x-smallfirst-task, or as their model"
+    for task in tasks:
+        if not task.patterns:
+            log.warning(f"The cascade of {task.name} does not know its requests. Fit it again, or name them {by_name}.")
+    for one, other in combinations(tasks, 2):
+        if any(pattern in other.patterns for pattern in one.patterns):
+            log.warning(f"Requests of {one.name} and {other.name} look alike. Name them {by_name}.")
+
+
+def _with_others(
+    stages: list[Stage], large: Stage, writer: Writer | None, plan: Plan, needs_large: bool
+) -> list[Stage]:
+    """The stages, the models that only audits run, and last the large one where it is to be had."""
+    # A recording's row counts only where each of its models has an output.
+    recorded = writer.manifest.models if writer and writer.manifest.traffic is not None else ()
+    others = {model.name: Stage(model.name, model.signature, model.prices) for model in recorded}
+    known = plan.config.get(large.model)
+    if needs_large or plan.audit or (large.signature and large.signature.server) or (known and not large.signature):
+        others[large.model] = large
+    staged = [stage.model for stage in stages]
+    if large.model not in (*others, *staged):
+        log.warning(f"{large.model} is not loaded, so {staged[-1]} answers even at settings that it was not tested at.")
+    added = [placed(stage, plan.config, plan.hardware) for name, stage in others.items() if name not in staged]
+    return sorted([*stages, *added], key=lambda stage: stage.model == large.model)
+
+
+def _own_metric(summary: Summary) -> str:
+    """A cascade's file may name a metric, but only the user can ask for their own code to run."""
+    metric = summary.expected.metric or "exact"
+    if is_custom(metric):
+        raise SmallfirstError(f"Audits would run the metric {metric}. If you trust it, say so with --metric {metric}.")
+    return metric
