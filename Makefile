@@ -11,7 +11,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[local,serve,anthropic,ray,hub,dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e ".[local,serve,postgres,anthropic,ray,hub,dev]"
 	touch $@
 
 demo: install

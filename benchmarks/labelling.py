@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from aiohttp import web
 
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser
@@ -17,22 +16,8 @@ from smallfirst.students.answers import meaning
 from smallfirst.students.training import train_student
 from tests.fitting.test_labels import spam
 from tests.support.helpers import imported, read_lines, write_lines
+from tests.support.homes import Recorded
 from tests.support.topics import tickets
-from tests.support.upstream import Upstream
-
-
-class Recorded(Upstream):
-    """Gives each text its recorded answer, and counts the calls."""
-
-    def __init__(self, answers):
-        super().__init__()
-        self.answers, self.calls = answers, 0
-
-    async def handle(self, request):
-        self.calls += 1
-        text = (await request.json())["messages"][-1]["content"]
-        choice = {"message": {"role": "assistant", "content": self.answers[text]}, "finish_reason": "stop"}
-        return web.json_response({"choices": [choice], "usage": {"prompt_tokens": 20, "completion_tokens": 3}})
 
 
 def agreement(answers, truth):
@@ -42,8 +27,8 @@ def agreement(answers, truth):
 def ours(given, texts, truth, seed):
     with Recorded(dict(zip(texts, truth, strict=True))) as server, tempfile.TemporaryDirectory() as folder:
         result = sf.answer(texts, f"openai:large@{server.url}", Path(folder) / "out.csv", seed=seed, batch_size=32)
-    assert sum(result.calls.values()) == server.calls
-    return server.calls / len(texts), agreement(result.columns["answer"], truth)
+    assert sum(result.calls.values()) == server.calls.total()
+    return server.calls.total() / len(texts), agreement(result.columns["answer"], truth)
 
 
 def bargain(given, texts, truth, seed):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from smallfirst.api.answer import answer
     from smallfirst.api.demo import demo
+    from smallfirst.api.home import Home
     from smallfirst.api.import_export import export, import_
     from smallfirst.api.proxy import Proxy
     from smallfirst.api.record import record
@@ -24,11 +25,12 @@ if TYPE_CHECKING:
     from smallfirst.recording.recording import Recording
 
 # Loaded on first use, so that importing smallfirst does no work.
-_HOMES = {
+_MODULES = {
     "Answer": "cascade.answer",
     "AsyncEngine": "engines.base",
     "Cascade": "cascade.cascade",
     "Engine": "engines.base",
+    "Home": "api.home",
     "Output": "core.output",
     "Proxy": "api.proxy",
     "Recording": "recording.recording",
@@ -54,6 +56,7 @@ __all__ = [
     "AsyncEngine",
     "Cascade",
     "Engine",
+    "Home",
     "Output",
     "Proxy",
     "Recording",
@@ -80,6 +83,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'smallfirst' has no attribute {name!r}")
-    return getattr(import_module(f"smallfirst.{_HOMES[name]}"), name)
+    return getattr(import_module(f"smallfirst.{_MODULES[name]}"), name)

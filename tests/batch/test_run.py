@@ -25,7 +25,7 @@ def test_run_and_check_defer_the_same_and_only_those_reach_the_large_model(tmp_p
     lines = read_lines(tmp_path / "out.jsonl")
     deferred = [line["id"] for line in lines if line["deferred"]]
     assert [line["id"] for line in lines] == [row["id"] for row in rows]
-    assert list(lines[0]) == ["id", "text", "model", "deferred", "score", "cost", "tool_calls"]
+    assert list(lines[0]) == ["id", "text", "model", "deferred", "score", "cost", "tool_calls", "probability"]
     assert 0 < len(deferred) == summary.deferred == sum(model == "large" for model, _ in fake.calls) < 300
     checked = sf.check(cascade, sf.record(rows, MODELS, tmp_path / "r"))
     assert checked.deferred == deferred

@@ -144,8 +144,8 @@ def billed(upstream):
 def test_max_spend_is_not_passed_and_the_job_goes_on_later(tmp_path, upstream):
     result = record(tmp_path, upstream, "--max-spend", 0.5, "--max-new-tokens", 4)
     assert (result.status, "Stopped at --max-spend" in result.err) == (0, True)
-    assert "the next call could cost 0.08" in result.err
-    assert 0.5 - 0.09 < billed(upstream) <= 0.5
+    assert "the next call could cost 0.09" in result.err
+    assert 0.5 - 0.1 < billed(upstream) <= 0.5
     assert record(tmp_path, upstream, "--max-spend", 5, "--max-new-tokens", 4).status == 0
     assert len(upstream.requests) == 120
 

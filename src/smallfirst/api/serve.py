@@ -1,9 +1,10 @@
 """`serve`."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+from smallfirst.api.home import home_settings
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError, require_positive
@@ -41,17 +42,34 @@ def serve(
     rules: Collection[str] = (),
     allow: naming.Models = (),
     pass_through: Sequence[str] = (),
+    home: StrPath | None = None,
+    database: str | None = None,
+    auto: bool = False,
+    keep: float | None = None,
+    confidence: float | None = None,
+    student: str | None = None,
+    retain: str | None = None,
+    redact: str | Callable[[str], str] | None = None,
+    webhook: str | None = None,
 ) -> None:
     """Answer OpenAI's and Anthropic's APIs until the process is told to stop.
 
     A lone `cascade` takes every request, and every model runs on a random share `audit` of them. With `models`, the
     last answers, and the others run beside it for `record_to`. A mapping gives each task its cascade. Requests of no
     known task then go to the last of `models`, or else to the cascades' last model.
+
+    A `home` finds the tasks, keeps their recordings and figures, and falls back when a promise breaks. With `auto` it
+    also finds cascades that `keep` their share of agreement, and switches them on.
     """
     require_extra("serve", "The gateway")
     from smallfirst.gateway import access, assembly, server
+    from smallfirst.gateway.tasks import OTHER
 
     require_positive(max_requests=max_requests, max_new_tokens=max_new_tokens, batch_size=batch_size)
+    if home and record_to:
+        raise SmallfirstError("A home keeps each task's recording itself. Drop --record-to.")
+    if home and cascade is not None and not isinstance(cascade, Mapping):
+        cascade = {"default" if isinstance(cascade, Cascade) else Path(cascade).stem: cascade}
     if (cascade in (None, {}) and not models) or (models and cascade is not None and not isinstance(cascade, Mapping)):
         raise SmallfirstError("Give either a cascade, or models to collect traffic from: -m SMALL -m LARGE.")
     if audit is not None and not 0 <= audit <= 1:
@@ -63,7 +81,8 @@ def serve(
     if record_to and audit == 0:
         raise SmallfirstError("Only audits are recorded, and --audit is 0. Raise it, or drop --record-to.")
     by_task = cascade if isinstance(cascade, Mapping) else {}
-    _check_names(list(by_task), assembly.OTHER)
+    _check_names(list(by_task), OTHER)
+    at_home = home_settings(home, database, auto, keep, confidence, student, audit, retain, redact, webhook, rules)
     access.check_host(host)
     naming.allow(allow)
     named = read_config(config)
@@ -84,14 +103,14 @@ def serve(
         names = naming.model_names(models)
         stages = [_stage(name, name == names[-1], max_new_tokens, named, hardware) for name in names]
         _refuse_a_person(stages)
-        if not record_to and (len(names) > 1 or not by_task):
+        if not record_to and not home and (len(names) > 1 or not by_task):
             log.warning("Without --record-to, only the last model runs.")
-        other = assembly.Plan(stages, (audit or 1) if record_to else 0, folder(assembly.OTHER), metric, named, hardware)
+        other = assembly.Plan(stages, (audit or 1) if record_to else 0, folder(OTHER), metric, named, hardware)
     elif cascade is not None and not isinstance(cascade, Mapping):
-        other = planned(assembly.OTHER, cascade)
+        other = planned(OTHER, cascade)
     routes = [pass_through] if isinstance(pass_through, str) else pass_through
     plans = {task: planned(task, given) for task, given in by_task.items()}
-    server.serve(plans, other, server.Settings(host, port, timeout, max_requests, routes))
+    server.serve(plans, other, server.Settings(host, port, timeout, max_requests, routes, at_home))
 
 
 def _check_names(tasks: Sequence[str], reserved: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from smallfirst.cascade.backends import Backend, backend_of
+from smallfirst.cascade.breaker import Breaker
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
@@ -44,6 +45,7 @@ class Model:
         self.backend = loaded[key]
         verifier = stage.verifier and Stage(stage.verifier.name, stage.verifier.signature, stage.verifier.prices)
         self.verifier = Model(verifier, unit, hardware, serving) if verifier else None
+        self._breaker = Breaker()
         self.troubles = 0  # outputs in a row for which its server was down, or gave no signal
         self.latest_trouble = ""
         self._warned: set[str] = set()
@@ -60,8 +62,13 @@ class Model:
         self, requests: Sequence[Request], needs: Needs, final: bool, starts: Sequence[Start] | None = None
     ) -> list[Output]:
         """`final` says that no other model can stand in. With `starts`, it goes on from there."""
+        if self.serving and not final and not self._breaker.allows():
+            self.note("breaker", "keeps failing, so requests skip it. It is tried again every few seconds.")
+            skipped = failed_output(self.name, Failure("was skipped, since it keeps failing", reached=False))
+            return [replace(skipped, seconds=0.0, cost=0.0) for _ in requests]
         if self.serving:
             outputs = await self._served(requests, replace(needs, tries=1), final, starts)
+            self._breaker.note(all(output.fault in (SERVER_DOWN, TIMEOUT) for output in outputs) and bool(outputs))
         else:
             outputs = await self._outputs(requests, needs, starts)
         for request, output in zip(requests, outputs, strict=True):

@@ -87,7 +87,8 @@ class Answering:
     """Some requests on their way through the stages. It keeps all that ran, for the answers and for an audit.
 
     A lone request's last stage may `stream`. With `for_fitting`, every model but the large one gives its log-probs.
-    With `direct`, all go straight to the large model.
+    With `direct`, all go straight to the large model. `as_stored` are the requests as a recording would hold them,
+    where that is redacted: students and rules learned from those, and so read those.
     """
 
     def __init__(
@@ -97,9 +98,11 @@ class Answering:
         stream: Stream | None = None,
         for_fitting: bool = False,
         direct: bool = False,
+        as_stored: Sequence[Request] | None = None,
     ) -> None:
         self.runner = runner
         self.requests = requests
+        self.as_stored = as_stored or requests
         self.outputs: dict[str, dict[int, Output]] = {name: {} for name in runner.models}  # by model and row
         self.unfitted = np.array([direct or not runner.covers(request) for request in requests])
         self._stream = stream
@@ -168,7 +171,8 @@ class Answering:
             needs = replace(needs, stream=self._stream)
         starts = await self._started(stage, listed) if stage.model in self._starts else None
         self._starts.pop(stage.model, None)
-        outputs = await model.generate([self.requests[row] for row in listed], needs, not stage.rule, starts)
+        requests = self.as_stored if stage.student else self.requests
+        outputs = await model.generate([requests[row] for row in listed], needs, not stage.rule, starts)
         self.outputs[stage.model].update(zip(listed, outputs, strict=True))
         return Done(model.costs(outputs))
 
@@ -209,7 +213,7 @@ class Answering:
         starts = self._starts.get(step.following.model)
         observed = [
             Observed(
-                self.requests[row],
+                self.as_stored[row],
                 outputs[row],
                 {model: self.outputs[model][row] for model in step.earlier},
                 starts[row].output if starts else None,

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 import smallfirst as sf
+from smallfirst.cli import gateway as gateway_commands
 from smallfirst.cli import options as o
 from smallfirst.cli import printing
 from smallfirst.cli import proxy as proxy_commands
@@ -31,6 +32,7 @@ app = typer.Typer(
 
 
 app.add_typer(proxy_commands.app, name="proxy")
+app.add_typer(gateway_commands.app, name="gateway")
 
 
 def _print_version(asked: bool) -> None:

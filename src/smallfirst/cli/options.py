@@ -49,3 +49,6 @@ MinRecall = Annotated[
 ]
 Template = Annotated[str | None, Option(help=r"The prompt, with columns in braces: 'Q: {question}\nA:'.")]
 MaxSpend = Annotated[float | None, Option(help="Stop before this command spends more, at models.toml's prices.")]
+Database = Annotated[
+    str | None, Option(metavar="URL", help="PostgreSQL in place of SQLite, for replicas. Or set SMALLFIRST_DATABASE.")
+]

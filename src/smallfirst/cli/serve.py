@@ -37,6 +37,21 @@ def serve(
     pass_through: Annotated[
         list[str] | None, Option(metavar="ROUTE", help="Also pass this on with the last model's key, as in /v1/files.")
     ] = None,
+    home: Annotated[Path | None, Option(metavar="DIR", help="Keep tasks, cascades and figures here.")] = None,
+    database: o.Database = None,
+    auto: Annotated[
+        bool, Option("--auto", help="Train, certify and switch on cascades, with no step by hand.")
+    ] = False,
+    keep: Annotated[float | None, Option(help="The agreement that --auto promises. By default 0.95.")] = None,
+    confidence: Annotated[float | None, Option(help="In that, over all attempts. By default 0.9.")] = None,
+    student: Annotated[str | None, Option(help="For --auto: auto, none, ngrams or an encoder.")] = None,
+    retain: Annotated[str | None, Option(metavar="AGE", help="Delete the home's texts at an age such as 30d.")] = None,
+    redact: Annotated[
+        str | None, Option(metavar="MODULE:FUNCTION", help="Rewrites each text before it is stored.")
+    ] = None,
+    webhook: Annotated[
+        str | None, Option(metavar="URL", help="Is sent each change. Or set SMALLFIRST_WEBHOOK.")
+    ] = None,
 ) -> None:
     """Answer OpenAI's and Anthropic's APIs with cascades, or collect traffic to fit one."""
     sf.serve(
@@ -56,6 +71,15 @@ def serve(
         rules=rules or (),
         allow=allow or (),
         pass_through=pass_through or (),
+        home=home,
+        database=database,
+        auto=auto,
+        keep=keep,
+        confidence=confidence,
+        student=student,
+        retain=retain,
+        redact=redact,
+        webhook=webhook,
     )
 
 

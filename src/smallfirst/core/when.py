@@ -16,14 +16,20 @@ LATEST = 1e10  # a larger one counts thousandths, millionths or billionths of a 
 
 def parse_when(when: When, now: float | None = None) -> float:
     """The value of `--since`: a date, a date with a time, or an age such as 14d."""
-    if isinstance(when, str) and (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([hdw])", when.strip().casefold())):
-        return (time.time() if now is None else now) - float(age[1]) * UNITS[age[2]]
+    if isinstance(when, str) and (age := seconds_in(when)) is not None:
+        return (time.time() if now is None else now) - age
     moment = moment_of(when)
     if moment is None:
         raise SmallfirstError(
             f"Cannot read --since {when}. Give a date such as 2026-11-30, or an age such as 36h, 14d or 8w."
         )
     return moment
+
+
+def seconds_in(age: str) -> float | None:
+    """For an age such as 36h, 14d or 8w."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([hdw])", age.strip().casefold())
+    return float(match[1]) * UNITS[match[2]] if match else None
 
 
 def moment_of(value: Any) -> float | None:

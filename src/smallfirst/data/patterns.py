@@ -89,14 +89,19 @@ class Pattern(Stored):
 
 
 def patterns_of(requests: Sequence[Request]) -> tuple[Pattern, ...]:
-    """One for each task among the requests, as `import` tells them apart."""
+    tasks = (rows for rows in tasks_among(requests).values() if len(rows) >= LEAST_SHARE * len(requests))
+    return tuple(Pattern.of([requests[row] for row in rows]) for rows in tasks)
+
+
+def tasks_among(requests: Sequence[Request]) -> dict[str, list[int]]:
+    """The places of each task's requests, as `import` tells them apart and names them."""
     recogniser = TaskRecogniser()
     wordings = [recogniser.observe(request) for request in requests]
     tasks = {wording.name: recogniser.task_of(wording).name for wording in {w.name: w for w in wordings}.values()}
-    by_task = defaultdict[str, list[Request]](list)
-    for request, wording in zip(requests, wordings, strict=True):
-        by_task[tasks[wording.name]].append(request)
-    return tuple(Pattern.of(some) for some in by_task.values() if len(some) >= LEAST_SHARE * len(requests))
+    by_task = defaultdict[str, list[int]](list)
+    for row, wording in enumerate(wordings):
+        by_task[tasks[wording.name]].append(row)
+    return by_task
 
 
 @lru_cache(maxsize=4096)

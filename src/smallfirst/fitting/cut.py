@@ -27,6 +27,7 @@ LEARNING_SHARE = 1 / 3
 LINING_UP_SHARE = 0.1  # for a fixed rule on too many rows to test every threshold
 RAMP = (100, 1000)  # rows, between which the share that `auto` learns from grows from nothing to its whole
 CHOOSING_ROWS = 50  # under a limit on cost the learning rows also choose the chain, which fewer cannot do
+RESERVED = "reserved_to_test"
 MAX_REPEATED_SHARE = 0.02
 EVERY_THRESHOLD_UP_TO = 5000  # rows; testing every threshold takes their square
 
@@ -58,6 +59,11 @@ def since(replay: Replay, when: When) -> Replay:
     log.info(f"Fitting on {len(recent):,} of {len(replay):,} rows, from {format_moment(moment)} on.")
     # The counts of settings are of all the traffic, so they are taken from these rows instead.
     return replace(recent, manifest=recent.manifest.model_copy(update={"traffic": None}))
+
+
+def with_test_rows(replay: Replay, tests: Mask) -> Replay:
+    """Only these rows will test, and all others learn. What chose them must not have read their qualities."""
+    return replace(replay, examples=replay.examples.append_column(RESERVED, pa.array(tests)))
 
 
 def fitting_rows(replay: Replay) -> tuple[Replay, Mask]:
@@ -103,7 +109,8 @@ def learning_share(rows: Replay, rule: Rule, target: Target, routed: bool) -> fl
 
 def cut(rows: Replay, may_learn: Mask, share: float, seed: int) -> Cut:
     """A row that was not drawn at random can teach, and never tests."""
-    aside = _draws(rows, rows.random, share, seed)
+    reserved = RESERVED in rows.examples.column_names
+    aside = ~rows.examples[RESERVED].to_numpy() if reserved else _draws(rows, rows.random, share, seed)
     tested = rows.random & ~aside
     return Cut(_learning(rows, ~np.isin(rows.clusters, rows.clusters[tested]) & may_learn, seed), rows.take(tested))
 

@@ -1,8 +1,10 @@
 """Who may call the gateway."""
 
+import base64
 import hmac
 import ipaddress
 import os
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from fastapi import Request
@@ -28,12 +30,23 @@ def check_host(host: str) -> str | None:
     return key or None
 
 
-def unauthorised(request: Request, key: str | None) -> Refusal | None:
+def unauthorised(request: Request, key: str | None, asks_a_person: bool = False) -> Refusal | None:
+    """A browser sends a password again unasked, so that opens only the page, which spends nothing."""
     if key:
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        given = (bearer if scheme.casefold() == "bearer" else "", request.headers.get("x-api-key", ""))
-        valid = any(hmac.compare_digest(one.strip().encode("latin-1"), key.encode()) for one in given)
-        return None if valid else Refusal(401, "The API key is missing or wrong.", "invalid_api_key")
+        scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+        given = [request.headers.get("x-api-key", "").encode("latin-1")]
+        if scheme.casefold() == "bearer":
+            given.append(credentials.encode("latin-1"))
+        elif scheme.casefold() == "basic" and asks_a_person:
+            with suppress(ValueError):
+                given.append(base64.b64decode(credentials).partition(b":")[2])
+        if any(hmac.compare_digest(one.strip(), key.encode()) for one in given):
+            return None
+        refusal = Refusal(401, "The API key is missing or wrong.", "invalid_api_key")
+        refusal.headers |= (
+            {"www-authenticate": 'Basic realm="smallfirst: the key is the password"'} if asks_a_person else {}
+        )
+        return refusal
     # Without a key, a web page in the user's browser could otherwise spend their money.
     try:
         places = [f"//{request.headers.get('host', 'localhost')}", *request.headers.getlist("origin")]

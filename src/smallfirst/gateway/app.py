@@ -1,6 +1,5 @@
 """The routes."""
 
-import asyncio
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -10,17 +9,19 @@ from functools import partial
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.responses import HTMLResponse
 
 from smallfirst.core.messages import Json
 from smallfirst.gateway.access import unauthorised
-from smallfirst.gateway.bodies import MAX_JSON_BYTES, MAX_UPLOAD_BYTES, read_bytes, read_json, read_upload
+from smallfirst.gateway.audits import Pending
+from smallfirst.gateway.bodies import MAX_JSON_BYTES, MAX_UPLOAD_BYTES, read_bytes, read_json, read_upload, within_limit
 from smallfirst.gateway.calls import Call, body_of, call_of
 from smallfirst.gateway.errors import Refusal
 from smallfirst.gateway.memory import PREVIOUS, Memory, as_follow_up, is_ours
 from smallfirst.gateway.passing import METHODS, Allowed, Passed, pass_on, require_allowed, without_address
 from smallfirst.gateway.replying import Replying
 from smallfirst.gateway.responding import Connection, Queue, Responding, Work, encoded, refused
-from smallfirst.gateway.status import status_of
+from smallfirst.gateway.status import HomeView, status_of, with_home
 from smallfirst.gateway.tasks import Tasks
 from smallfirst.protocols.anthropic.messages import Messages
 from smallfirst.protocols.base import Protocol
@@ -30,6 +31,10 @@ from smallfirst.protocols.registry import PROTOCOLS
 
 COUNT_TOKENS = f"{Messages.route}/count_tokens"
 BYTES_PER_TOKEN = 3  # fewer than usual, so that a client's budget errs on the safe side
+PAGE_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
+    "cache-control": "no-store",
+}
 
 Handler = Callable[[Request], Awaitable[Response]]
 Reader = Callable[[Request, ExitStack], Awaitable[Work]]
@@ -42,19 +47,35 @@ class Gateway:
     tasks: Tasks
     queue: Queue
     allowed: Sequence[Allowed]
+    pending: Pending
+    home: HomeView | None = None
     memory: Memory = field(default_factory=Memory)
 
     async def text(self, request: Request, _: ExitStack) -> Work:
-        return self._answering(call_of(_protocol_of(request), await read_json(request), request.headers))
+        body = await read_json(request)
+        if self.tasks.is_for_another_model(body.get("model")):
+            return self._passing(request, encoded(without_address(body)))
+        return self._answering(call_of(_protocol_of(request), body, request.headers))
 
     async def audio(self, request: Request, files: ExitStack) -> Work:
-        return self._answering(await read_upload(request, files))
+        limited = within_limit(request, MAX_UPLOAD_BYTES)
+        content = await limited.body() if self.home else b""
+        call = await read_upload(limited, files)
+        return self._passing(request, content) if self.tasks.is_for_another_model(call.model) else self._answering(call)
 
     async def response(self, request: Request, _: ExitStack) -> Work:
         sent = await read_json(request)
         body = self.memory.restated(sent)
+        if self.tasks.is_for_another_model(body.get("model")):
+            return self._passing(request, encoded(without_address(body)))
         call = call_of(_protocol_of(request), body, request.headers)
         return self._answering(as_follow_up(call) if sent.get(PREVIOUS) else call, partial(self.memory.keep, body))
+
+    def _passing(self, request: Request, content: bytes) -> Work:
+        self.queue.meters.passed_through.inc()
+        route = request.scope["path"].removeprefix("/v1")
+        passed = Passed(request.method, route, request.query_params.multi_items(), request.headers, content)
+        return partial(pass_on, passed, self.tasks.other().last)
 
     def _answering(self, call: Call, keep: Callable[[Json], None] | None = None) -> Work:
         if call.bypass:
@@ -63,6 +84,8 @@ class Gateway:
 
     async def count_tokens(self, request: Request, _: ExitStack) -> Work:
         body = await read_json(request)
+        if self.tasks.is_for_another_model(body.get("model")):
+            return self._passing(request, encoded(without_address(body)))
         call = call_of(_protocol_of(request), body, request.headers)
         last = self.tasks.of(call).last
         if last.signature.engine == "anthropic":
@@ -80,10 +103,7 @@ class Gateway:
             return _sending(self.memory.response(id) if request.method == "GET" else self.memory.forget(id), {})
         require_allowed(request.method, route, self.allowed)
         content = await read_bytes(request, MAX_JSON_BYTES if is_json else MAX_UPLOAD_BYTES)
-        content = encoded(without_address(body_of(content))) if content and is_json else content
-        self.queue.meters.passed_through.inc()
-        passed = Passed(request.method, route, request.query_params.multi_items(), request.headers, content)
-        return partial(pass_on, passed, self.tasks.other().last)
+        return self._passing(request, encoded(without_address(body_of(content))) if content and is_json else content)
 
 
 def _sending(body: Json, headers: dict[str, str]) -> Work:
@@ -108,7 +128,7 @@ def make_app(gateway: Gateway, key: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await asyncio.gather(*(task.auditor.drain() for task in tasks.all))
+        await gateway.pending.drain()
         for task in tasks.all:
             await task.runner.close()
 
@@ -131,14 +151,25 @@ def make_app(gateway: Gateway, key: str | None) -> FastAPI:
         if name := request.path_params.get("name"):
             return _json(_model(name))
         staged = (task.runner.models[stage.model].name for task in tasks.all for stage in task.runner.stages)
-        names = dict.fromkeys(["smallfirst", *tasks.names, *staged])
+        names = dict.fromkeys(["smallfirst", *tasks.named, *staged])
         return _json({"object": "list", "data": [*map(_model, names)], "has_more": False})
 
     async def metrics(_: Request) -> Response:
         return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def status(_: Request) -> Response:
-        return _json(status_of(tasks, meters))
+        own = status_of(tasks, meters)
+        return _json(with_home(own, await gateway.home.status()) if gateway.home else own)
+
+    async def page(request: Request) -> Response:
+        if refusal := unauthorised(request, key, asks_a_person=True):
+            return refused(refusal, _protocol_of(request))
+        if not gateway.home:
+            return refused(
+                Refusal(404, "Only a gateway with --home has a page. Its figures are at /status."),
+                _protocol_of(request),
+            )
+        return HTMLResponse(await gateway.home.page(), headers=PAGE_HEADERS)
 
     async def health(_: Request) -> Response:
         return _json({"status": "ok"})
@@ -152,6 +183,7 @@ def make_app(gateway: Gateway, key: str | None) -> FastAPI:
     add("/v1/{route:path}", METHODS, queued(gateway.other))
     add("/metrics", ["GET"], metrics)
     add("/status", ["GET"], status)
+    app.add_route("/", page)
     app.add_route("/healthz", health)
     return app
 

@@ -22,21 +22,23 @@ from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.spec import Config
-from smallfirst.gateway.audits import Auditor
-from smallfirst.gateway.capture import Capture, prepare
+from smallfirst.gateway.audits import Auditor, Pending
+from smallfirst.gateway.capture import Capture
 from smallfirst.gateway.meters import Meters, TaskMeters
 from smallfirst.gateway.monitor import Monitor
+from smallfirst.gateway.recorder import Recorder, prepare
 from smallfirst.gateway.serving import Served
-from smallfirst.gateway.tasks import Tasks
+from smallfirst.gateway.tasks import OTHER, Tasks
 from smallfirst.metrics.registry import is_custom, make_metric
 from smallfirst.recording.writer import Writer, writing
-
-OTHER = "other"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One task, before anything is loaded. Of bare stages, the last answers and the others are only audited."""
+    """One task, before anything is loaded. Of bare stages, the last answers and the others are only audited.
+
+    Audits of a cascade also run the models `beside` it, and those of its recording.
+    """
 
     served: Fitted | Sequence[Stage]
     audit: float = 0
@@ -44,6 +46,7 @@ class Plan:
     metric: str | None = None
     config: Config = field(default_factory=dict)
     hardware: Hardware = field(default_factory=Hardware)
+    beside: Sequence[Stage] = ()
 
 
 class Assembly:
@@ -52,38 +55,42 @@ class Assembly:
     def __init__(self, meters: Meters, timeout: float, stack: ExitStack) -> None:
         self.meters = meters
         self.stack = stack
+        self.pending = Pending()
         self.serving = Serving(timeout, lambda model, fault: meters.faults.labels(model, fault).inc())
 
     def tasks(self, named: Mapping[str, Plan], other: Plan | None) -> Tasks:
         """Without a plan for other requests, each last model of the named tasks takes them."""
         if other and not named:
-            return Tasks([], [self._task("default", other, needs_large=False)])
-        tasks = [self._task(name, plan, needs_large=True) for name, plan in named.items()]
+            return Tasks([], [self._task("default", other, alone=True)])
+        tasks = [self._task(name, plan) for name, plan in named.items()]
         _warn_of_unrecognisable(tasks)
         if other:
-            return Tasks(tasks, [self._task(OTHER, other, needs_large=True)])
+            return Tasks(tasks, [self._task(OTHER, other)])
         lasts = {task.last.name: (task.last.stage, named[task.name].hardware) for task in tasks}
         names = [OTHER, *(f"{OTHER}:{model}" for model in list(lasts)[1:])]
-        plans = [Plan([_for_any_request(stage)], hardware=hardware) for stage, hardware in lasts.values()]
-        return Tasks(tasks, [self._task(name, plan, needs_large=True) for name, plan in zip(names, plans, strict=True)])
+        plans = [Plan([for_any_request(stage)], hardware=hardware) for stage, hardware in lasts.values()]
+        return Tasks(tasks, [self._task(name, plan) for name, plan in zip(names, plans, strict=True)])
 
-    def _task(self, name: str, plan: Plan, needs_large: bool) -> Served:
+    def _task(self, name: str, plan: Plan, alone: bool = False) -> Served:
+        task = self.loaded(plan, TaskMeters(self.meters, name), alone)
+        task.monitor.take_the_gauges()
+        return task
+
+    def loaded(self, plan: Plan, meters: TaskMeters, alone: bool = False) -> Served:
+        """A cascade that serves `alone` may do without its large model."""
         fitted = plan.served if isinstance(plan.served, Fitted) else None
         summary = fitted.summary if fitted else None
         template = fitted.template if fitted else Template()
-        checksum = identity(fitted) if fitted else None
         writer = self.stack.enter_context(writing(plan.record_to)) if plan.record_to else None
         if isinstance(plan.served, Fitted):
             stages = [placed(stage, plan.config, plan.hardware) for stage in plan.served.stages]
-            everyone = _with_others(stages, plan.served.summary.large_stage, writer, plan, needs_large)
+            everyone = _with_others(stages, plan.served.summary.large_stage, writer, plan, not alone)
             warn_of_lacking_signals(stages)
         else:
             stages = list(plan.served[-1:])
             everyone = list(plan.served if plan.audit else stages)
         unit = cost_unit(everyone, summary.expected.cost_unit if summary else None)
-        monitor = Monitor(
-            f"the task {name}" if needs_large else "the cascade", fitted, unit, TaskMeters(self.meters, name)
-        )
+        monitor = Monitor("the cascade" if alone else f"the task {meters.task}", fitted, unit, meters)
         means = Means(device=plan.hardware.device, config=plan.config)
         named = monitor.metric = plan.metric or (_own_metric(summary) if summary and plan.audit else None)
         metric = make_metric(named, summary.labels if summary else (), means.device, means.config) if named else None
@@ -92,18 +99,20 @@ class Assembly:
             # A student belongs to its cascade. Fitting on this traffic trains a new one.
             prepare(writer, [stage for stage in everyone if not stage.student], template)
             scored_by = plan.metric or (named if named != "choice" else None)
-            capture = Capture(writer, scored_by, means, monitor.meters, checksum)
+            capture = Capture(Recorder(writer, scored_by, means), meters)
             self.stack.callback(capture.close)
         models = {stage.model: Model(stage, unit, plan.hardware, self.serving) for stage in everyone}
         # A cascade of format 1 was tested with every cut-off accepted, which no client should get unasked.
         policy = fitted.policy if fitted and fitted.policy != FORMAT_1_POLICY else Policy()
         large = summary.expected.large_model if summary else stages[-1].model
         runner = Runner(stages, policy, summary.settings if summary else (), large, models, plan.hardware)
-        auditor = Auditor(plan.audit, list(models.values()), metric if fitted else None, capture, monitor)
-        return Served(name, checksum, fitted.form.patterns if fitted else (), runner, template, auditor, monitor)
+        auditor = Auditor(plan.audit, list(models.values()), metric if fitted else None, monitor, self.pending)
+        auditor.sink = capture
+        auditor.cascade = identity(fitted) if fitted else None
+        return Served(meters.task, fitted.form.patterns if fitted else (), runner, template, auditor, monitor)
 
 
-def _for_any_request(last: Stage) -> Stage:
+def for_any_request(last: Stage) -> Stage:
     """A task's last model, without the system prompt, the choices and the settings of that task."""
     signature = last.signature
     assert signature
@@ -132,6 +141,7 @@ def _with_others(
     # A recording's row counts only where each of its models has an output.
     recorded = writer.manifest.models if writer and writer.manifest.traffic is not None else ()
     others = {model.name: Stage(model.name, model.signature, model.prices) for model in recorded}
+    others |= {stage.model: stage for stage in plan.beside}
     known = plan.config.get(large.model)
     if needs_large or plan.audit or (large.signature and large.signature.server) or (known and not large.signature):
         others[large.model] = large

@@ -1,6 +1,7 @@
 """Running every model on a random share of the requests, off their path."""
 
 import asyncio
+import math
 import random
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,9 @@ from smallfirst.cascade.model import Model
 from smallfirst.cascade.runner import Answering, needs_of
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
-from smallfirst.gateway.capture import Capture, Captured
+from smallfirst.gateway.capture import Sink
 from smallfirst.gateway.monitor import Monitor
+from smallfirst.gateway.recorder import Captured
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.structured import answer_of, measure
 
@@ -19,18 +21,34 @@ MAX_PENDING = 512
 DRAIN_SECONDS = 20
 
 
+class Pending(set["asyncio.Task[None]"]):
+    """The audits that are under way, of all tasks."""
+
+    async def drain(self) -> None:
+        if self:
+            _, late = await asyncio.wait(self, timeout=DRAIN_SECONDS)
+            for task in late:
+                task.cancel()
+            await asyncio.gather(*late, return_exceptions=True)
+
+
 class Auditor:
-    """`models` ends with the large one. With a `metric`, the answers' agreement with it is measured."""
+    """`models` ends with the large one. With a `metric`, the answers' agreement with it is measured.
+
+    With `keeps_deferred`, the other requests that the large model answers go to the `sink` too, to learn from.
+    """
 
     def __init__(
-        self, share: float, models: Sequence[Model], metric: Metric | None, capture: Capture | None, monitor: Monitor
+        self, share: float, models: Sequence[Model], metric: Metric | None, monitor: Monitor, pending: Pending
     ) -> None:
         self.share = share
         self.models = models
         self.metric = metric
-        self.capture = capture
         self.monitor = monitor
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.sink: Sink | None = None
+        self.cascade: str | None = None
+        self.keeps_deferred = False
+        self._pending = pending
         self._thread = ThreadPoolExecutor(1)
         self._random = random.SystemRandom()
         self._warned = False
@@ -38,7 +56,7 @@ class Auditor:
     def draw(self) -> bool:
         """Called before the decision, so that neither the draw nor a full backlog depends on the request."""
         drawn = bool(self.share) and self._random.random() < self.share
-        if drawn and len(self._tasks) >= MAX_PENDING:
+        if drawn and len(self._pending) >= MAX_PENDING:
             self.drop("backlog")
             return False
         return drawn
@@ -48,12 +66,12 @@ class Auditor:
 
     def begin(self, answering: Answering, asked_at: float) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._audit(answering, asked_at))
-        self._tasks.add(task)
+        self._pending.add(task)
         task.add_done_callback(self._end)
         return task
 
     def _end(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.discard(task)
+        self._pending.discard(task)
         if task.cancelled():
             self.drop("stopping")
         elif error := task.exception():
@@ -62,44 +80,64 @@ class Auditor:
                 self._warned = True
                 log.warning(f"An audit failed with {type(error).__name__}. Check the metric.")
 
+    async def keep_deferred(self, answering: Answering, asked_at: float) -> None:
+        if self.sink and self.keeps_deferred and answering.outputs[self.models[-1].stage.model]:
+            outputs = {name: rows[0] for name, rows in answering.outputs.items() if rows}
+            await self.sink.add(Captured(answering.as_stored[0], outputs, asked_at, self.cascade, random=False))
+
     async def _audit(self, answering: Answering, asked_at: float) -> None:
-        names = [model.stage.model for model in self.models]
-        outputs = dict(
-            zip(names, await asyncio.gather(*(self._output(answering, m) for m in self.models)), strict=True)
-        )
-        added = {
-            name: float(model.costs([outputs[name]])[0])
-            for name, model in zip(names, self.models, strict=True)
-            if not answering.outputs[name]
+        lacking = [model for model in self.models if not answering.outputs[model.stage.model]]
+        added = await asyncio.gather(*(self._output(answering, model) for model in lacking)) if lacking else []
+        by_model = dict(zip(lacking, added, strict=True))
+        costs = {model: float(model.costs([output])[0]) for model, output in by_model.items()}
+        outputs = {
+            model.stage.model: by_model.get(model) or answering.outputs[model.stage.model][0] for model in self.models
         }
-        large = outputs[names[-1]]
-        self.monitor.audited(sum(added.values()), None if large.error else added.get(names[-1]))
-        if large.error:
-            self.drop("large model")
-        # A failure that may be the input's doing is recorded, or the promise would silently leave such inputs out.
-        if self.capture and not (large.failure and not large.failure.reached):
-            await self.capture.add(Captured(answering.requests[0], outputs, asked_at))
-        if self.metric and not large.error:
-            loop = asyncio.get_running_loop()
-            self.monitor.agreed(await loop.run_in_executor(self._thread, self._agreement, answering, large))
+        last = self.models[-1]
+        large = outputs[last.stage.model]
+        if last in lacking:
+            self.monitor.called_large(large)
+        if lacking:
+            self.monitor.audited(sum(costs.values()), None if large.error else costs.get(last))
+        agreement = None
+        answer = answer_of(answering.answer(0)) or ""
+        try:
+            if large.error:
+                self.drop("large model")
+            elif self.metric:
+                loop = asyncio.get_running_loop()
+                agreement = await loop.run_in_executor(self._thread, self._agreement, answering, answer, large)
+                self.monitor.agreed(agreement)
+        finally:
+            # A failure that may be the input's doing is recorded, or the promise would silently leave such inputs out.
+            if self.sink and not (large.failure and not large.failure.reached):
+                decisions = answering.decisions
+                large_cost = costs[last] if last in costs else float(decisions.costs[decisions.stage[0], 0])
+                captured = Captured(
+                    answering.as_stored[0],
+                    outputs,
+                    asked_at,
+                    self.cascade,
+                    answer=answer,
+                    cost=_known(float(decisions.cost[0])),
+                    large_cost=_known(large_cost),
+                    agreement=_known(agreement),
+                )
+                await self.sink.add(captured)
 
     async def _output(self, answering: Answering, model: Model) -> Output:
-        if served := answering.outputs[model.stage.model]:
-            return served[0]
         is_large = model is self.models[-1]
         needs = answering.runner.final_needs(model) if is_large else replace(needs_of(model.stage), logprobs=True)
-        [output] = await model.generate(answering.requests, needs, final=is_large)
+        [output] = await model.generate(
+            answering.as_stored if model.stage.student else answering.requests, needs, is_large
+        )
         return output
 
-    def _agreement(self, answering: Answering, large: Output) -> float:
+    def _agreement(self, answering: Answering, answer: str, large: Output) -> float:
         assert self.metric
-        served = answer_of(answering.answer(0)) or ""
-        values = measure(self.metric, answering.requests, [served], [[answer_of(large) or ""]])
+        values = measure(self.metric, answering.requests, [answer], [[answer_of(large) or ""]])
         return float(self.metric.quality(values)[0])
 
-    async def drain(self) -> None:
-        if self._tasks:
-            _, late = await asyncio.wait(self._tasks, timeout=DRAIN_SECONDS)
-            for task in late:
-                task.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
+
+def _known(value: float | None) -> float | None:
+    return None if value is None or math.isnan(value) else value

@@ -26,10 +26,10 @@ async def read_json(request: Request) -> Json:
 
 
 async def read_bytes(request: Request, limit: int) -> bytes:
-    return await _limited(request, limit).body()
+    return await within_limit(request, limit).body()
 
 
-def _limited(request: Request, limit: int) -> Request:
+def within_limit(request: Request, limit: int) -> Request:
     """The same request, which refuses to be read past `limit` bytes or for too long."""
     too_large = Refusal(413, f"The body is over {limit // 2**20} MiB.", "request_too_large")
     if int(request.headers.get("content-length", 0)) > limit:
@@ -52,7 +52,7 @@ def _limited(request: Request, limit: int) -> Request:
 
 async def read_upload(request: Request, files: ExitStack) -> Call:
     try:
-        async with _limited(request, MAX_UPLOAD_BYTES).form(max_files=1, max_fields=MAX_FORM_FIELDS) as form:
+        async with request.form(max_files=1, max_fields=MAX_FORM_FIELDS) as form:
             file = form.get("file")
             if not isinstance(file, UploadFile):
                 raise Refusal(400, "'file' is missing. Upload the audio as multipart/form-data.", param="file")

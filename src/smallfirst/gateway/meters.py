@@ -1,9 +1,11 @@
-"""The gateway's Prometheus counters. No label holds anything that a client chose."""
+"""The gateway's Prometheus counters. No label holds anything that a client chose, but for a home's few tasks."""
 
 import collections
 from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from smallfirst.gateway.figures import Figures
 
 SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
 OF_A_TASK = {  # each one's meaning, and its label
@@ -55,9 +57,15 @@ class Meters:
 
 
 class TaskMeters:
-    """`counts` has each counter by its label, which is empty where it has none."""
+    """`counts` has each counter by its label, which is empty where it has none. `figures` are the sums of `Figures`.
 
-    def __init__(self, meters: Meters, task: str) -> None:
+    A home's `ledger` is told those too.
+    """
+
+    def __init__(self, meters: Meters, task: str, ledger: Callable[[str, Figures], None] | None = None) -> None:
+        self.task = task
+        self.figures = collections.defaultdict[str, float](float)
+        self._ledger = ledger
         self._meters = meters
         self._task = (task,) if meters.task_label else ()
         self.counts = {name: collections.Counter[str]() for name in OF_A_TASK}
@@ -70,6 +78,12 @@ class TaskMeters:
         labels = (*self._task, label) if label else self._task
         counter = self._meters.of_tasks[name]
         (counter.labels(*labels) if labels else counter).inc(times)
+
+    def add(self, **figures: float) -> None:
+        for name, value in figures.items():
+            self.figures[name] += value
+        if self._ledger:
+            self._ledger(self.task, figures)
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         gauge = self._meters.task_gauge(name, meaning)

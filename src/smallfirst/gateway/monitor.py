@@ -9,8 +9,10 @@ import numpy as np
 
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.core.messages import Json
+from smallfirst.core.output import Output
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
+from smallfirst.gateway.figures import agreement_of, saving_of
 from smallfirst.gateway.meters import OF_A_TASK, TaskMeters
 from smallfirst.stats.sequence import ConfidenceSequence
 
@@ -19,7 +21,6 @@ DRIFT_ALPHA = 0.001
 MIN_DRIFT = 0.05  # less may be real, and is too small to matter
 MIN_UNLIKE = 10  # requests, which must also be this share of all, before a warning
 UNLIKE_SHARE = 0.05
-MIN_AUDITS = 10  # before they, and not the recording, say what the large model would have cost
 GAUGES = {
     ("saving", "spent"): "The cost of the answers so far.",
     ("saving", "audits"): "The cost of the audits and shadow runs so far.",
@@ -41,21 +42,25 @@ class Monitor:
         self.fitted_scores = fitted.first_scores if fitted else np.zeros(0)
         self.unit = unit
         self.meters = meters
-        self.requests = 0
         self.metric: str | None = None
         # An audit without a verdict counts as a loss at the low end, and as agreement at the high one.
         self.agreement, self._at_best = (
             ConfidenceSequence((summary and summary.target.confidence) or 0.9) for _ in range(2)
         )
         self.recent: deque[float] = deque(maxlen=RECENT)
-        self.spent = self.audit_cost = self.large_cost = self.spared_cost = 0.0
-        self.spared = self.spared_audits = self.uncosted = 0
+        self._spared_cost = summary.spared_cost if summary and summary.expected.cost_unit == unit else None
         self._warned = self._warned_of_unlike = False
+
+    def take_the_gauges(self) -> None:
         for (part, key), meaning in GAUGES.items():
-            meters.gauge(f"{part}_{key}", meaning, partial(self._gauge, part, key))
+            self.meters.gauge(f"{part}_{key}", meaning, partial(self._gauge, part, key))
+
+    @property
+    def requests(self) -> int:
+        return round(self.meters.figures["requests"])
 
     def asked(self, unlike: bool) -> None:
-        self.requests += 1
+        self.meters.add(requests=1)
         if not unlike:
             return
         self.meters.count("unlike")
@@ -68,30 +73,37 @@ class Monitor:
                 "which sends other tasks to the last model."
             )
 
-    def answered(self, cost: float, large_cost: float | None, first_score: float | None) -> None:
+    def answered(self, cost: float, large_cost: float | None, first_score: float | None, seconds: float) -> None:
         """`large_cost` is None where the large model was spared."""
         if first_score is not None:
             self.recent.append(first_score)
         if math.isnan(cost):
-            self.uncosted += 1
-            return
-        self.spent += cost
-        self.large_cost += large_cost or 0.0
-        self.spared += large_cost is None
+            costs = {"uncosted": 1.0}
+        elif large_cost is not None:
+            costs = {"spent": cost, "large_cost": large_cost}
+        else:
+            fitted = {"spared_unknown": 1.0} if self._spared_cost is None else {"spared_fitted": self._spared_cost}
+            costs = {"spent": cost, "spared": 1.0, **fitted}
+        self.meters.add(answered=1, seconds=seconds, **costs)
+
+    def called_large(self, output: Output) -> None:
+        timed = {"large_timed": 1, "large_seconds": output.seconds} if output.seconds and not output.error else {}
+        self.meters.add(large_calls=1, **timed)
 
     def wasted(self, cost: float) -> None:
         """What had been paid for a request that got no answer."""
-        self.spent += 0.0 if math.isnan(cost) else cost
+        self.meters.add(spent=0.0 if math.isnan(cost) else cost)
 
     def audited(self, cost: float, spared_cost: float | None) -> None:
         """`spared_cost` is the large model's, where only the audit ran it."""
-        self.audit_cost += 0.0 if math.isnan(cost) else cost
+        self.meters.add(audit_cost=0.0 if math.isnan(cost) else cost)
         if spared_cost is not None and not math.isnan(spared_cost):
-            self.spared_cost, self.spared_audits = self.spared_cost + spared_cost, self.spared_audits + 1
+            self.meters.add(spared_audits=1, spared_cost=spared_cost)
 
     def agreed(self, value: float) -> None:
         self.agreement.add(0.0 if math.isnan(value) else value)
         self._at_best.add(1.0 if math.isnan(value) else value)
+        self.meters.add(audits=1, agreed=0.0 if math.isnan(value) else value)
         if math.isnan(value):
             self.meters.count("dropped", "no verdict")
         if not self._warned and self._agreement()["promise"] == "broken":
@@ -99,19 +111,7 @@ class Monitor:
             log.warning(f"The audits show that {self.task} no longer keeps its promise. Fit it again on new traffic.")
 
     def _saving(self) -> Json:
-        fitted = self.summary.spared_cost if self.summary and self.summary.expected.cost_unit == self.unit else None
-        audited = self.spared_audits >= MIN_AUDITS
-        each = self.spared_cost / self.spared_audits if audited else fitted
-        alone = None if self.spared and each is None else self.large_cost + self.spared * (each or 0.0)
-        return {
-            "unit": self.unit,
-            "spent": self.spent,
-            "audits": self.audit_cost,
-            "large_alone": alone,
-            "share": 1 - (self.spent + self.audit_cost) / alone if alone else None,
-            "estimated_from": None if not self.spared or alone is None else "audits" if audited else "recording",
-            "answers_without_a_cost": self.uncosted,
-        }
+        return saving_of(self.meters.figures, self.unit)
 
     def _drift(self) -> Json:
         fitted, recent = self.fitted_scores, np.sort(np.array(self.recent, dtype=np.float32))
@@ -125,17 +125,8 @@ class Monitor:
 
     def _agreement(self) -> Json:
         """Audits have no references, so they can judge only a promise about agreement."""
-        low, high = self.agreement.interval[0], self._at_best.interval[1]
         floor = self.summary.promised_agreement if self.summary else None
-        state = None if floor is None else "holds" if low >= floor else "broken" if high < floor else "undecided"
-        audited = {"metric": self.metric, "audits": self.agreement.size, "mean": self.agreement.mean}
-        return audited | {
-            "low": low,
-            "high": high,
-            "confidence": self.agreement.confidence,
-            "promised": floor,
-            "promise": state,
-        }
+        return agreement_of(self.agreement, self._at_best, floor, self.metric)
 
     def _gauge(self, part: str, key: str) -> float:
         value: Any = getattr(self, f"_{part}")()[key]

@@ -14,6 +14,7 @@ from smallfirst.core.progress import log
 from smallfirst.gateway.access import check_host
 from smallfirst.gateway.app import Gateway, make_app
 from smallfirst.gateway.assembly import Assembly, Plan
+from smallfirst.gateway.home.joining import HomeSettings, join
 from smallfirst.gateway.meters import Meters
 from smallfirst.gateway.passing import INFERENCE, Allowed
 from smallfirst.gateway.responding import Queue
@@ -30,6 +31,7 @@ class Settings:
     timeout: float
     max_requests: int
     pass_through: Sequence[str]
+    home: HomeSettings | None
 
 
 def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> None:
@@ -38,11 +40,13 @@ def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> 
     allowed = [Allowed.parse(route) for route in (*INFERENCE, *settings.pass_through)]
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
-        queue = Queue(Meters(by_task=bool(named)), settings.max_requests)
+        queue = Queue(Meters(by_task=bool(named or settings.home)), settings.max_requests)
         queue.meters.in_flight.set_function(lambda: queue.in_flight)
-        tasks = Assembly(queue.meters, settings.timeout, stack).tasks(named, other)
+        assembly = Assembly(queue.meters, settings.timeout, stack)
+        replica = join(settings.home, assembly, named, other) if settings.home else None
+        tasks = replica.tasks if replica else assembly.tasks(named, other)
         config = uvicorn.Config(
-            make_app(Gateway(tasks, queue, allowed), key),
+            make_app(Gateway(tasks, queue, allowed, assembly.pending, replica), key),
             log_level="warning",
             access_log=False,
             server_header=False,
@@ -59,7 +63,7 @@ def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> 
                 )
         server = uvicorn.Server(config)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        served = "; ".join(f"{task.name}: {_chain(task)}" if named else _chain(task) for task in tasks.all)
+        served = "; ".join(f"{task.name}: {_chain(task)}" if tasks.named else _chain(task) for task in tasks.all)
         log.info(f"Serving {served} at http://{host}:{listener.getsockname()[1]}/v1")
         server.run([listener])
 

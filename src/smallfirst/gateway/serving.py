@@ -20,20 +20,24 @@ from smallfirst.data.template import Template
 from smallfirst.engines.base import Stream
 from smallfirst.gateway.audits import Auditor
 from smallfirst.gateway.monitor import Monitor
+from smallfirst.gateway.redaction import Redaction
 from smallfirst.protocols.base import without_input
 
 
 @dataclass(frozen=True)
 class Served:
-    """`cascade` is the checksum of what serves, unless that is the last model alone."""
-
     name: str
-    cascade: str | None
     patterns: tuple[Pattern, ...]
     runner: Runner
     template: Template
     auditor: Auditor
     monitor: Monitor
+    redaction: Redaction | None = None
+
+    @property
+    def cascade(self) -> str | None:
+        """The checksum of what serves, unless that is the last model alone."""
+        return self.auditor.cascade
 
     @property
     def last(self) -> Model:
@@ -54,6 +58,7 @@ class Attempt:
         self.served = served
         self.request = _rendered(request, served.template)
         self._bypass = bypass
+        self._as_stored = served.redaction.of_request(self.request) if served.redaction and not bypass else self.request
         self._pinned = request.original and request.original.pinned
         self._answerings: list[Answering] = []
         self._audits: list[asyncio.Task[None]] = []
@@ -91,13 +96,15 @@ class Attempt:
         """An upload's file lives as long as `files`, which the audits take over."""
         served = self.served
         if not self._bypass:
-            served.monitor.asked(unlike=bool(served.patterns) and not served.likeness(self.request))
+            served.monitor.asked(unlike=bool(served.patterns) and not served.likeness(self._as_stored or self.request))
+        if self._as_stored is None:
+            served.auditor.drop("redaction")
         try:
             if self.request.audio and served.template.segment and not self._bypass:
                 return await self._by_segment()
             return (await self._answer(self.request, stream)).answer(0)
         finally:
-            if self._audits:
+            if self._audits and self.request.audio:
                 kept = files.pop_all()
                 asyncio.gather(*self._audits, return_exceptions=True).add_done_callback(lambda _: kept.close())
 
@@ -115,11 +122,14 @@ class Attempt:
     async def _answer(self, request: Request, stream: Stream | None) -> Answering:
         served = self.served
         asked_at = time.time()
+        direct = self._bypass or self._as_stored is None
         # What only the last model can take tells nothing about the others.
-        drawn = not self._bypass and not self._pinned and served.auditor.draw()
+        is_evidence = not direct and not self._pinned
+        drawn = is_evidence and served.auditor.draw()
         if request.audio:  # whose hash reads the file
             await asyncio.to_thread(lambda: request.input_hash)
-        answering = Answering(served.runner, [request], stream, for_fitting=drawn, direct=self._bypass)
+        as_stored = [self._as_stored] if self._as_stored and not request.audio else None
+        answering = Answering(served.runner, [request], stream, drawn, direct, as_stored)
         self._answerings.append(answering)
         if self._bypass:
             await answering.run()
@@ -131,15 +141,19 @@ class Attempt:
             if drawn:
                 served.auditor.drop("unanswered")
             raise
+        for output in answering.outputs.get(served.runner.large, {}).values():
+            served.monitor.called_large(output)
         if answering.answer(0).error:
             served.monitor.wasted(_cost(answering))
         else:
-            self._count(answering)
+            self._count(answering, time.time() - asked_at)
         if drawn:
             self._audits.append(served.auditor.begin(answering, asked_at))
+        elif is_evidence and not answering.unfitted[0] and not answering.answer(0).error:
+            await served.auditor.keep_deferred(answering, asked_at)
         return answering
 
-    def _count(self, answering: Answering) -> None:
+    def _count(self, answering: Answering, seconds: float) -> None:
         monitor = self.served.monitor
         decisions = answering.decisions
         model = answering.model(0)
@@ -153,7 +167,7 @@ class Attempt:
         by_large = model.stage.model == self.served.runner.large
         large_cost = float(decisions.costs[decisions.stage[0], 0]) if by_large else None
         first_score = float(decisions.first_score[0])
-        monitor.answered(_cost(answering), large_cost, None if math.isnan(first_score) else first_score)
+        monitor.answered(_cost(answering), large_cost, None if math.isnan(first_score) else first_score, seconds)
 
 
 def _cost(answering: Answering) -> float:

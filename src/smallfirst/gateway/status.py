@@ -1,11 +1,28 @@
 """`GET /status`: each task's figures, and their sums."""
 
 from collections import Counter
-from collections.abc import Sequence
+from typing import Protocol
 
 from smallfirst.core.messages import Json
+from smallfirst.gateway.figures import whole_saving
 from smallfirst.gateway.meters import OF_A_TASK, Meters
 from smallfirst.gateway.tasks import Tasks
+
+
+class HomeView(Protocol):
+    """The figures of all replicas, as fresh as the database allows."""
+
+    async def status(self) -> Json: ...
+
+    async def page(self) -> str: ...
+
+
+def with_home(own: Json, shared: Json) -> Json:
+    """The home's figures, over those that only this process has."""
+    tasks = {name: own["tasks"].get(name, {}) | task for name, task in shared["tasks"].items()}
+    return (
+        {name: value for name, value in own.items() if name not in ("drift", "agreement")} | shared | {"tasks": tasks}
+    )
 
 
 def status_of(tasks: Tasks, meters: Meters) -> Json:
@@ -19,7 +36,7 @@ def status_of(tasks: Tasks, meters: Meters) -> Json:
         for task in tasks.all
     }
     each = list(by_task.values())
-    whole: Json = {"saving": _saving([status["saving"] for status in each])}
+    whole: Json = {"saving": whole_saving([status["saving"] for status in each])}
     for name, (_, label) in OF_A_TASK.items():
         counts = [status[name] for status in each]
         whole[name] = dict(sum(map(Counter, counts), Counter())) if label else sum(counts)
@@ -32,14 +49,3 @@ def status_of(tasks: Tasks, meters: Meters) -> Json:
         "faults": faults,
         "tasks": by_task,
     }
-
-
-def _saving(savings: Sequence[Json]) -> Json | None:
-    """None where some tasks cost money and others seconds."""
-    if len({saving["unit"] for saving in savings}) > 1:
-        return None
-    total = {name: sum(saving[name] for saving in savings) for name in ("spent", "audits", "answers_without_a_cost")}
-    alone = [saving["large_alone"] for saving in savings]
-    large = None if None in alone else sum(alone)
-    share = 1 - (total["spent"] + total["audits"]) / large if large else None
-    return {"unit": savings[0]["unit"], **total, "large_alone": large, "share": share}

@@ -6,31 +6,41 @@ from smallfirst.core.request import Request
 from smallfirst.gateway.calls import Call
 from smallfirst.gateway.serving import Served
 
+OTHER = "other"
+
 
 class Tasks:
     """`others` take what belongs to none of the `named`. There is one for each last model."""
 
     def __init__(self, named: Sequence[Served], others: Sequence[Served]) -> None:
-        self.all = [*named, *others]
-        self._named = {task.name: task for task in named}
-        self.names = list(self._named)
+        self.named = {task.name: task for task in named}
         self._others = others
 
+    @property
+    def all(self) -> list[Served]:
+        return [*self.named.values(), *self._others]
+
     def of(self, call: Call) -> Served:
-        if not self._named:
+        if not self.named:
             return self._others[0]
         if call.task is not None:
-            return self._named.get(call.task) or self.other(call.model)
-        return self._named.get(call.model or "") or self._recognised(call.request) or self.other(call.model)
+            return self.named.get(call.task) or self.other(call.model)
+        return self.named.get(call.model or "") or self._recognised(call.request) or self.other(call.model)
 
     def other(self, model: str | None = None) -> Served:
         """The one whose last model has that name, or else the first."""
         named = (task for task in self._others if model in (task.last.name, task.last.signature.model))
         return next(named, self._others[0])
 
+    def is_for_another_model(self, model: object) -> bool:
+        """Whether a request that names it passes through. Only a home's do."""
+        return False
+
     def _recognised(self, request: Request) -> Served | None:
         """Where two tasks match equally well, neither's promise is known to cover the request."""
-        matches = [(task.likeness(request), task) for task in self._named.values()]
+        redaction = self._others[0].redaction
+        request = (redaction and redaction.of_request(request)) or request
+        matches = [(task.likeness(request), task) for task in list(self.named.values())]
         most = max(words for words, _ in matches)
         best = [task for words, task in matches if words == most]
         return best[0] if most and len(best) == 1 else None

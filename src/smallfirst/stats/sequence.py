@@ -10,6 +10,8 @@ import math
 import numpy as np
 from scipy.special import logsumexp
 
+from smallfirst.core.arrays import Floats
+
 MEANS = np.linspace(0, 1, 2001)
 STAKES = np.array([0.003, 0.01, 0.03, 0.08, 0.2, 0.4, 0.7, 0.9])[:, None]  # shares of the most that cannot ruin
 
@@ -21,8 +23,16 @@ class ConfidenceSequence:
         self._leverage = np.stack([1 / np.maximum(MEANS, 1e-9), -1 / np.maximum(1 - MEANS, 1e-9)])[:, None]
 
     def add(self, value: float) -> None:
-        self._wealth = self._wealth + np.log1p(STAKES * self._leverage * (value - MEANS))
+        self._wealth = self._wealth + self._gain(value)
         self.size, self._sum = self.size + 1, self._sum + value
+
+    def add_sum(self, size: int, total: float) -> None:
+        """Values of which only the sum is known. Taking them for ones and zeros can only widen the interval."""
+        self._wealth = self._wealth + total * self._gain(1) + (size - total) * self._gain(0)
+        self.size, self._sum = self.size + size, self._sum + total
+
+    def _gain(self, value: float) -> Floats:
+        return np.asarray(np.log1p(STAKES * self._leverage * (value - MEANS)))
 
     @property
     def mean(self) -> float | None:

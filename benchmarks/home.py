@@ -1,0 +1,237 @@
+"""A gateway with a home: what `--auto` saves, how it watches, what kills cost its ledger, and its speed."""
+
+import asyncio
+import itertools
+import random
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+import numpy as np
+
+import smallfirst as sf
+from benchmarks.common import arguments, hardware, markdown, parser, spread, timed
+from benchmarks.gateway import upstream
+from benchmarks.students import pairs_of, recording_of
+from smallfirst.gateway.home.folder import Home
+from smallfirst.gateway.home.life import Goal
+from smallfirst.recording.replay import load_replay
+from smallfirst.students.answers import meaning
+from tests.support.helpers import chat, eventually, imported, simulated
+from tests.support.homes import Recorded, audits_until_an_alarm, keeper_of, send, simulated_life
+from tests.support.postgres import Postgres
+from tests.support.serving import load, serving, sums_cascade, write_config
+from tests.support.upstream import Upstream
+
+STEP = 50  # requests
+LAST = 3000
+
+
+def paced(given, gateway, server, texts):
+    """After each step: the requests, the large model's calls and the agreeing answers so far, and the task."""
+    began = time.perf_counter()
+    calls = server.calls["large"]
+    agreeing = 0
+    for first in range(0, len(texts), STEP):
+        some = texts[first : first + STEP]
+        replies = send(gateway.url, some, "Today is 2026-12-{:02}. Name the customer's intent.")
+        agreeing += sum(
+            meaning(reply) == meaning(server.answers[text]) for text, (_, reply) in zip(some, replies, strict=True)
+        )
+        time.sleep(max(began + (first + STEP) / given.rate - time.perf_counter(), 0))
+        task = next(iter(gateway.get("/status")["tasks"].values()))
+        yield first + len(some), server.calls["large"] - calls, agreeing, task
+
+
+def auto(given, folder):
+    pairs = pairs_of(given, "banking77_deepseek", given.seed)
+    texts = [text for text, _ in pairs]
+    with Recorded(dict(pairs)) as server:
+        flags = ["-m", "large", "-c", write_config(folder / "m.toml", server.url), "--home", folder / "home", "--auto"]
+        with serving(*flags) as gateway:
+            seconds, steps = timed(list, paced(given, gateway, server, texts))
+            for (state, cascade), same in itertools.groupby(steps, lambda step: (step[3]["state"], step[3]["cascade"])):
+                print(f"From {next(same)[0]:,}: {state}, {(cascade or 'no cascade')[:10]}", file=sys.stderr)
+            end = np.array(steps[-1][:3])
+            last = end - min((step[:3] for step in steps), key=lambda step: abs(len(texts) - step[0] - LAST))
+            rows = [[f"{n:,}", f"{calls / n:.3f}", f"{agreeing / n:.3f}"] for n, calls, agreeing in (end, last)]
+            print(
+                f"At {len(texts) / seconds:.0f} requests a second:",
+                markdown(["requests", "calls", "agreement"], rows),
+                sep="\n",
+                flush=True,
+            )
+
+            # A fifth of the answers change: some labels take one another's names.
+            labels = list(dict.fromkeys(answer for _, answer in pairs))
+            shares = np.cumsum([sum(answer == label for _, answer in pairs) for label in labels]) / len(pairs)
+            changed = labels[: np.searchsorted(shares, 0.2) + 1]
+            renamed = dict(zip(changed, changed[1:] + changed[:1], strict=True))
+            server.answers = {text: renamed.get(answer, answer) for text, answer in pairs}
+            fell = None
+            for sent, _, _, task in paced(given, gateway, server, random.Random(0).sample(texts, len(texts))):
+                fell = fell or (sent if task["state"] == "fallen-back" else None)
+                if fell and task["cascade"]:
+                    print(f"After the change it fell back within {fell:,} requests, and served anew within {sent:,}.")
+                    break
+            (given.out / "home.html").write_text(gateway.get("/"))
+            print(gateway.log, sf.Home(folder / "home").status(), file=sys.stderr)
+
+
+def watching(given, folder):
+    draw = np.random.default_rng(0)
+    good = (audits_until_an_alarm(draw, 0.96, 10_000)[1] for _ in range(200))
+    delays = [audits_until_an_alarm(draw, 0.85, 10_000, wealth)[0] for wealth in good]
+    print(
+        f"A fall is caught after {np.median(delays):.0f} audits (median), and {np.quantile(delays, 0.95):.0f} at the 95th percentile."
+    )
+    alarms = sum(audits_until_an_alarm(draw, 0.95, 50_000)[0] is not None for _ in range(100))
+    print(f"{alarms} of 100 runs of 50,000 audits at 0.95 raised an alarm.", flush=True)
+    population = load_replay(imported(folder, simulated(20_000, large=1)))
+    lives = [simulated_life(population, Goal(auto=True), 4, seed) for seed in range(200)]
+    missed = sum(min(truths, default=1) < 0.95 for truths in lives)
+    print(
+        f"{missed} of {len(lives)} lives of 4 attempts ever served below 0.95. They switched {sum(map(len, lives))} times."
+    )
+
+
+def kills(given, folder):
+    def keep_loading(gateway):
+        """The replies to each 100 requests, until it dies or the time is up."""
+        kinds = []
+        with suppress(aiohttp.ClientError):
+            while time.monotonic() < end:
+                kinds.append(load(gateway.url, 100, 8, streams=0.3)[0])
+        return sum(kinds[1:], kinds[0]), gateway.process.poll() is None
+
+    def kill_the_keeper(*gateways):
+        eventually(lambda: any(map(keeper_of, gateways)))
+        next(filter(None, map(keeper_of, gateways))).kill()
+
+    with Upstream() as server, Postgres() as database, ThreadPoolExecutor(2) as pool:
+        config = write_config(folder / "m.toml", server.url)
+        flags = [
+            "-m",
+            "small",
+            "-m",
+            "large",
+            "-c",
+            config,
+            "--home",
+            folder / "home",
+            "--database",
+            database.url,
+            "--auto",
+        ]
+        with serving(*flags) as one, serving(*flags) as two:
+            end = time.monotonic() + 3600
+            loads = [pool.submit(keep_loading, gateway) for gateway in (one, two)]
+            eventually(lambda: any(life.training for life in _lives(folder / "home", database.url)))
+            for fault in (lambda: kill_the_keeper(one, two), database.kill, database.start, one.process.kill):
+                fault()
+                time.sleep(8)
+            end = time.monotonic() + 20
+            for kinds, alive in (future.result() for future in loads):
+                print(f"The replica that {'lived' if alive else 'was killed'} gave {dict(kinds)}.")
+            assert two.stop() == 0
+        status = sf.Home(folder / "home", database.url).status()
+        print(
+            f"The ledger has {status.to_dict()['large_calls']:,} calls, and the upstream {len(server.asked('large')):,}."
+        )
+        print(status, file=sys.stderr)
+
+
+def _lives(path, url):
+    with Home.open(path, url).database.transaction(writes=False) as transaction:
+        return transaction.lives().values()
+
+
+class Slow(Recorded):
+    async def handle(self, request):
+        await asyncio.sleep(0.2)
+        return await super().handle(request)
+
+
+def latency(given, folder):
+    """Run it on an idle machine."""
+    pairs = pairs_of(given, "banking77_deepseek")[:5000]
+    sf.fit(recording_of(pairs[:2000], folder)).save(folder / "cascade")
+
+    async def client(session, url, texts, seconds):
+        for text in texts:
+            began = time.perf_counter()
+            async with session.post(
+                f"{url}/chat/completions", json={"model": "large", "messages": chat(text)}
+            ) as reply:
+                seconds[(await reply.json())["model"]].append(time.perf_counter() - began)
+
+    async def everyone(url, texts):
+        seconds = defaultdict(list)
+        async with aiohttp.ClientSession() as session:
+            await asyncio.gather(*(client(session, url, texts, seconds) for _ in range(8)))
+        return seconds
+
+    with Slow(dict(pairs)) as server:
+        config = write_config(folder / "m.toml", server.url)
+        with serving(
+            f"banking={folder / 'cascade'}", "-m", "large", "-c", config, "--home", folder / "home"
+        ) as gateway:
+            asyncio.run(everyone(gateway.url, (text for text, _ in pairs[2000:2500])))
+            seconds = asyncio.run(everyone(gateway.url, (text for text, _ in pairs[2500:])))
+    rows = [
+        [model, f"{len(each):,}", *(f"{1000 * q:.1f} ms" for q in np.quantile(each, [0.5, 0.99]))]
+        for model, each in seconds.items()
+    ]
+    print(markdown(["answered by", "requests", "p50", "p99"], rows))
+
+
+def throughput(given, folder):
+    """Run it on an idle machine."""
+    with upstream(0) as url:
+        cascade = sums_cascade(folder, url)
+        collecting = ["-m", "large", "-c", folder / "models.toml"]
+        sides = {
+            "serving": ([cascade], [cascade, "--home", folder / "a"]),
+            "serving, beside `--audit 0.03`": ([cascade, "--audit", 0.03], [cascade, "--home", folder / "b"]),
+            "collecting": (collecting, [*collecting, "--home", folder / "c"]),
+            "collecting, beside `--record-to`": (
+                [*collecting, "--record-to", folder / "r"],
+                [*collecting, "--home", folder / "d"],
+            ),
+        }
+        rows = []
+        for name, (without, at_home) in sides.items():
+            with serving(*without) as plain, serving(*at_home) as housed:
+                rates = []
+                for _ in range(4):
+                    for gateway in (plain, housed):
+                        rates.append(3000 / timed(load, gateway.url, 3000, 32)[0])
+                        time.sleep(2)  # for what it has yet to write
+            plain_rates, home_rates = rates[2::2], rates[3::2]  # the first turn warms up
+            ratio = spread(np.divide(home_rates, plain_rates))
+            rows.append([name, *(f"{statistics.median(some):,.0f}" for some in (plain_rates, home_rates)), ratio])
+    print(markdown(["requests a second", "without a home", "with one", "ratio"], rows))
+
+
+def main():
+    parts = {part.__name__: part for part in (auto, watching, kills, latency, throughput)}
+    options = parser(__doc__)
+    options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
+    options.add_argument("--rate", type=float, default=40, help="requests a second, at most, in `auto`")
+    options.add_argument("--seed", type=int, default=0)
+    given = arguments(options)
+    given.out.mkdir(exist_ok=True)
+    print(hardware())
+    for name in given.parts or parts:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](given, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

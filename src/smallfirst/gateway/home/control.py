@@ -1,0 +1,86 @@
+"""What an operator can do to a task. Every replica follows within a second or two."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.storage import identity
+from smallfirst.core.errors import SmallfirstError, unknown
+from smallfirst.engines.person import is_person
+from smallfirst.engines.registry import public_name
+from smallfirst.gateway.home.database import Transaction
+from smallfirst.gateway.home.folder import MAX_TASKS, Home, task_name
+from smallfirst.gateway.home.life import Life
+from smallfirst.gateway.home.tables import EVENTS
+
+
+def promote(home: Home, task: str, fitted: Fitted, unless_known: bool = False) -> None:
+    """With `unless_known`, a cascade that the task has had before is left as it is: it may have fallen back."""
+    if not (name := task_name(task)):
+        raise SmallfirstError(f"{task!r} cannot name a task. Use up to 64 letters, digits, dots, _ and -.")
+    _require_servable(home, fitted)
+    with home.database.transaction(writes=False) as transaction:
+        known = transaction.stored_lives()
+        had_it = sa.select(EVENTS.c.id).where(EVENTS.c.task == name, EVENTS.c.cascade == identity(fitted))
+        if unless_known and transaction.execute(had_it).first():
+            return
+    if name not in known and len(known) >= MAX_TASKS:
+        raise SmallfirstError(f"A home holds {MAX_TASKS} tasks, and this one is full. Start a second one.")
+    serving = home.keep(name, fitted, by_operator=True)
+    with home.database.transaction() as transaction:
+        transaction.create(name, Life())
+        with transaction.changing(name) as life:
+            life.patterns = life.patterns or fitted.form.patterns
+            if life.serving != serving:
+                life.switch(serving)
+        transaction.note(name, "promoted", "The operator promoted this cascade.", serving.cascade)
+
+
+def roll_back(home: Home, task: str) -> None:
+    with _changing(home, task) as (transaction, name, life):
+        if not life.serving and not any(life.earlier):
+            raise SmallfirstError(f"{name} has no cascade to roll back, and none to return to.")
+        life.roll_back()
+        to = "the cascade before" if life.serving else "the last model alone"
+        transaction.note(
+            name, "rolled-back", f"The operator went back to {to}.", life.serving.cascade if life.serving else None
+        )
+
+
+def pause(home: Home, task: str) -> None:
+    with _changing(home, task) as (transaction, name, life):
+        life.paused = True
+        transaction.note(name, "paused", "The operator paused it. The last model answers, and nothing is recorded.")
+
+
+def resume(home: Home, task: str) -> None:
+    with _changing(home, task) as (transaction, name, life):
+        life.wake()
+        transaction.note(name, "resumed", "The operator resumed it.")
+
+
+@contextmanager
+def _changing(home: Home, task: str) -> Iterator[tuple[Transaction, str, Life]]:
+    with home.database.transaction() as transaction:
+        if (name := task_name(task) or task) not in (known := transaction.stored_lives()):
+            raise unknown("task", task, known) if known else SmallfirstError(f"{home.path} has no tasks yet.")
+        with transaction.changing(name) as life:
+            yield transaction, name, life
+
+
+def _require_servable(home: Home, fitted: Fitted) -> None:
+    last = home.about.models[-1]
+    large = fitted.summary.large_stage
+    names = {public_name(large.model), large.signature and large.signature.model}
+    if any(is_person(stage.signature) for stage in fitted.stages):
+        raise SmallfirstError("No request can wait for a person. Use `run`, which leaves such rows to be answered.")
+    if not names & {public_name(last.name), last.signature.model}:
+        raise SmallfirstError(
+            f"The cascade's promise is about {large.model}, and this home's last model is {last.name}."
+        )
+    if fitted.summary.expected.cost_unit == "seconds" != home.about.unit:
+        raise SmallfirstError(
+            "The cascade's costs are seconds, and this home's are money. Record it with prices, and fit again."
+        )

@@ -1,0 +1,125 @@
+"""The home's folder: what it is for, its database, and each task's recording and cascades."""
+
+import re
+from pathlib import Path
+
+from filelock import FileLock
+
+from smallfirst.cascade import storage
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.files import Stored, read_json, write_json
+from smallfirst.core.prices import CostUnit, Prices
+from smallfirst.core.signature import Signature
+from smallfirst.gateway.home.database import Database, parse_url, without_secrets
+from smallfirst.gateway.home.life import Goal, Serving
+from smallfirst.gateway.tasks import OTHER
+
+FILE = "home.json"
+MAX_TASKS = 64
+_TASK = re.compile(r"\w[\w.-]{0,63}")
+
+
+class HomeModel(Stored):
+    name: str
+    signature: Signature
+    prices: Prices | None = None
+
+
+class About(Stored):
+    """As the latest `serve` had it. The last of `models` is the one that every promise is about."""
+
+    format_version: int = 1
+    models: tuple[HomeModel, ...]
+    unit: CostUnit
+    goal: Goal
+    database: str | None = None  # without its password
+    metric: str | None = None
+    retain: float | None = None  # seconds
+
+
+def task_name(given: str) -> str | None:
+    """It is a folder's too, and some file systems ignore case."""
+    name = given.strip().lower()
+    return name if _TASK.fullmatch(name) and name != OTHER else None
+
+
+class Home:
+    def __init__(self, path: Path, about: About, url: str | None) -> None:
+        self.path = path
+        self.about = about
+        self.url = url or about.database
+        if url and not about.database:
+            raise SmallfirstError(f"{path} keeps its figures in SQLite. Drop --database, or choose another --home.")
+        self.database = Database(parse_url(self.url) if self.url else path / "home.sqlite")
+        with FileLock(path / ".migrating", mode=0o600):
+            self.database.migrate()
+
+    @classmethod
+    def open(cls, path: Path, url: str | None) -> "Home":
+        return cls(path, _read(path), url)
+
+    @classmethod
+    def start(cls, path: Path, about: About, url: str | None) -> "Home":
+        """Make the home, or take it up with these settings."""
+        if path.exists() and not (path.is_dir() and ((path / FILE).exists() or _is_unused(path))):
+            raise SmallfirstError(
+                f"{path} exists and is not a gateway's home. Choose a new or empty folder for --home."
+            )
+        path.mkdir(parents=True, exist_ok=True)
+        path.chmod(0o700)
+        with FileLock(path / ".starting", mode=0o600):
+            database = without_secrets(parse_url(url)) if url else None
+            if (path / FILE).exists():
+                before = _read(path)
+                _require_same_models(path, before, about)
+                database = before.database and (database or before.database)
+            home = cls(path, about.model_copy(update={"database": database}), url)
+            if not (path / FILE).exists():
+                with home.database.transaction(writes=False) as transaction:
+                    if transaction.stored_lives():
+                        raise SmallfirstError(
+                            f"The database belongs to another folder than {path}. Replicas share one --home."
+                        )
+            write_json(path / FILE, home.about)
+            (path / FILE).chmod(0o600)
+        return home
+
+    def recording(self, task: str) -> Path:
+        return self.path / "tasks" / task / "recording"
+
+    def cascade(self, task: str, checksum: str) -> Path:
+        return self.path / "tasks" / task / "cascades" / checksum[:16]
+
+    def keep(self, task: str, fitted: Fitted, by_operator: bool) -> Serving:
+        summary = fitted.summary
+        checksum = storage.identity(fitted)
+        folder = self.cascade(task, checksum)
+        storage.save(fitted, folder)
+        for path in (*folder.iterdir(), folder, *folder.parents[:3]):
+            path.chmod(0o700 if path.is_dir() else 0o600)
+        return Serving(
+            cascade=checksum, floor=summary.promised_agreement, metric=summary.expected.metric, by_operator=by_operator
+        )
+
+
+def _is_unused(path: Path) -> bool:
+    return all(entry.name.startswith((".", "home.sqlite")) for entry in path.iterdir())
+
+
+def _read(path: Path) -> About:
+    return read_json(path / FILE, About, "home", "`smallfirst serve --home`")
+
+
+def _require_same_models(path: Path, before: About, now: About) -> None:
+    """Recordings, promises and the ledger are all about those."""
+    problems = []
+    if before.models[-1].name != now.models[-1].name:
+        problems.append(f"its last model is {before.models[-1].name}")
+    if before.unit != now.unit:
+        problems.append(f"its costs are in {before.unit}")
+    known = {model.name: model.signature for model in before.models}
+    for model in (model for model in now.models if model.name in known):
+        problems += [f"for {model.name}, {change}" for change in known[model.name].differences(model.signature)]
+    if problems:
+        raise SmallfirstError(f"{path} was made for other models: {'; '.join(problems)}. Choose another --home.")

@@ -1,0 +1,101 @@
+"""A replica's tasks, which follow the home's."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import get_args
+
+from prometheus_client import Gauge
+
+from smallfirst.cascade import storage
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.stage import Stage
+from smallfirst.gateway.assembly import Assembly, Plan
+from smallfirst.gateway.calls import Call
+from smallfirst.gateway.home.folder import MAX_TASKS, Home, task_name
+from smallfirst.gateway.home.life import Life, State
+from smallfirst.gateway.home.outbox import Outbox, TaskSink
+from smallfirst.gateway.meters import TaskMeters
+from smallfirst.gateway.redaction import Redaction
+from smallfirst.gateway.serving import Served
+from smallfirst.gateway.tasks import OTHER, Tasks
+
+
+class HomeTasks(Tasks):
+    """`plan` holds the home's models. Requests under way keep the task as they found it."""
+
+    def __init__(
+        self,
+        home: Home,
+        assembly: Assembly,
+        plan: Plan,
+        outbox: Outbox,
+        redaction: Redaction | None,
+        rules: Collection[str],
+    ) -> None:
+        assert not isinstance(plan.served, Fitted)
+        self._home = home
+        self._assembly = assembly
+        self._plan = plan
+        self._stages: Sequence[Stage] = plan.served
+        self._outbox = outbox
+        self._redaction = redaction
+        self._rules = rules
+        self._meters: dict[str, TaskMeters] = {}
+        registry = assembly.meters.registry
+        self._states = Gauge("smallfirst_task_state", "1 for each task's state.", ["task", "state"], registry=registry)
+        super().__init__([], [self._loaded(OTHER, replace(plan, served=self._stages[-1:]))])
+        self.other().monitor.take_the_gauges()
+        assembly.loaded(plan, self._meters[OTHER])  # so that a cheaper model which cannot load says so now
+        last = self.other().last
+        self._our_names = {"", "smallfirst", last.name, last.stage.model, last.signature.model}
+
+    def of(self, call: Call) -> Served:
+        """A name that is new makes a task, while there is room."""
+        if call.task is None:
+            return super().of(call)
+        name = task_name(call.task)
+        if name and name not in self.named and len(self.named) < MAX_TASKS and not call.bypass:
+            self.named.setdefault(name, self._loaded(name, self._plan))
+        return self.named.get(name or "") or self.other()
+
+    def is_for_another_model(self, model: object) -> bool:
+        is_ours = not isinstance(model, str) or model in self._our_names or model in self.named
+        return not is_ours and bool(self.other().last.signature.server)
+
+    def follow(self, name: str, life: Life) -> None:
+        """Where its cascade cannot load, this raises and the task stays as it was."""
+        goal = self._home.about.goal
+        wanted = life.serving.cascade if life.serving and not life.paused else None
+        task = self.named.get(name)
+        if task is None or task.cascade != wanted:
+            task = self._loaded(name, self._plan_of(name, wanted) if wanted else self._plan)
+            task.auditor.cascade = wanted
+        task.monitor.take_the_gauges()
+        task.auditor.share = life.audit_share(goal)
+        task.auditor.keeps_deferred = bool(wanted) and life.learns(goal)
+        self.named[name] = replace(task, patterns=life.patterns)
+        self.other().auditor.share = float(len(self.named) < MAX_TASKS)
+        for state in get_args(State):
+            self._states.labels(name, state).set(state == life.state(goal))
+
+    def _plan_of(self, name: str, checksum: str) -> Plan:
+        """A cascade that was fitted on imported logs takes its models from the home."""
+        fitted = storage.load(self._home.cascade(name, checksum), self._rules)
+        last = self._stages[-1]
+        large = fitted.summary.large_stage
+        if not large.signature:
+            located = {"large_signature": last.signature, "large_prices": last.prices}
+            stages = (
+                replace(s, signature=last.signature, prices=last.prices) if s.model == large.model else s
+                for s in fitted.stages
+            )
+            fitted = replace(fitted, stages=tuple(stages), summary=fitted.summary.model_copy(update=located))
+        return replace(self._plan, served=fitted, beside=self._stages[:-1])
+
+    def _loaded(self, name: str, plan: Plan) -> Served:
+        meters = self._meters.setdefault(name, TaskMeters(self._assembly.meters, name, self._outbox.add_figures))
+        task = self._assembly.loaded(plan, meters)
+        task.auditor.sink = TaskSink(
+            self._outbox, meters, tuple(stage.model for stage in self._stages), self._redaction
+        )
+        return replace(task, redaction=self._redaction)

@@ -1,0 +1,258 @@
+"""The one process of a home that writes its recordings, watches its promises and trains.
+
+Whichever replica finds its lock free starts it, and it ends with that replica. No request depends on it.
+"""
+
+import logging
+import os
+import shutil
+import sys
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx2
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from smallfirst.batch.scoring import Means
+from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.files import Stored
+from smallfirst.engines.spec import Config
+from smallfirst.gateway.home.database import HOUR, Transaction, Unavailable
+from smallfirst.gateway.home.discovery import Discovery
+from smallfirst.gateway.home.folder import MAX_TASKS, Home
+from smallfirst.gateway.home.life import Attempt, Found, Life
+from smallfirst.gateway.home.recordings import Recordings
+from smallfirst.gateway.home.rows import unpacked
+from smallfirst.gateway.home.tables import DISAGREEMENTS, EVENTS, INBOX
+from smallfirst.gateway.home.training import make_attempt
+from smallfirst.gateway.home.watching import watch
+from smallfirst.gateway.recorder import Captured
+from smallfirst.gateway.tasks import OTHER
+
+LOCK = ".keeper"
+PAUSE = 0.5
+NICENESS = 5
+BATCH = 2000  # rows
+BATCH_BYTES = 64 * 2**20
+AFTER_A_CRASH = 10  # seconds before an attempt that was cut short is made again
+OUTCOMES = {
+    "switched": "",
+    "kept": "The cascade that serves stays.",
+    "fallen-back": "The last model answers.",
+    "too-few-rows": "It is tried again with twice the rows.",
+    "does-not-pay": "Nothing more is spent on it for a week, or until `gateway resume`.",
+    "outdated": "The traffic changed meanwhile, so that no longer counts.",
+}
+
+log = logging.getLogger("smallfirst_keeper")
+
+
+class Orders(Stored):
+    """They come on the standard input, since they may hold secrets."""
+
+    home: Path
+    url: str | None
+    config: Config
+    device: str | None
+    student: str
+    webhook: str | None
+
+
+class Keeper:
+    def __init__(self, home: Home, orders: Orders, stack: ExitStack) -> None:
+        self.home = home
+        self.orders = orders
+        self.goal = home.about.goal
+        self._recordings = Recordings(home, Means(device=orders.device, config=orders.config), stack)
+        self._discovery = Discovery()
+        self._trainer = ThreadPoolExecutor(1)
+        self._caller = ThreadPoolExecutor(1)
+        self._training: tuple[str, Attempt, Future[Found]] | None = None
+        self._began = time.time()
+        self._next_deletion = 0.0
+        self._said: set[str] = set()
+        with home.database.transaction(writes=False) as transaction:
+            self._told = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
+
+    def step(self) -> bool:
+        """Whether more rows are waiting. One part's trouble does not hold up the others."""
+        behind = False
+        for part in (self._discover, self._take_rows, self._tend, self._delete_old, self._tell):
+            try:
+                behind |= bool(part())
+            except Unavailable:  # which the replicas report
+                return False
+            except Exception as error:
+                self._say_once(f"The home's keeper failed with {type(error).__name__} in {part.__name__}.")
+        return behind
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message)
+
+    def _discover(self) -> None:
+        with self.home.database.transaction() as transaction:
+            self._discovery.sort(transaction)
+
+    def _take_rows(self) -> bool:
+        by_task = defaultdict[str, dict[int, Captured]](dict)
+        with self.home.database.transaction(writes=False) as transaction:
+            known = set(transaction.stored_lives())
+            ids, behind = _next_rows(transaction)
+            for id, task, row in transaction.execute(
+                sa.select(INBOX.c.id, INBOX.c.task, INBOX.c.row).where(INBOX.c.id.in_(ids)).order_by(INBOX.c.id)
+            ):
+                by_task[task][id] = unpacked(row)
+        for task, by_id in by_task.items():
+            has_room = task in known or len(known) < MAX_TASKS
+            rows = [self._recordings.whole(row) for row in by_id.values()]
+            lost = 0 if not has_room else self._record(task, [row for row in rows if row.request.stored_input()])
+            with self.home.database.transaction() as transaction:
+                transaction.execute(INBOX.delete().where(INBOX.c.id.in_(by_id)))
+                if not has_room:
+                    continue
+                if task not in known:
+                    known.add(task)
+                    transaction.create(task, Life())
+                    transaction.note(task, "found", "A request named it in x-smallfirst-task.")
+                with transaction.changing(task) as life:
+                    watch(transaction, task, life, rows, self.goal)
+                transaction.add({(task, int(time.time() // HOUR), "unrecorded"): lost} if lost else {})
+        return behind
+
+    def _record(self, task: str, rows: list[Captured]) -> int:
+        """How many were lost. The promise is still watched on those."""
+        try:
+            self._recordings.add(task, rows)
+        except Exception as error:
+            reason = first_line(error) if isinstance(error, OSError | SmallfirstError) else type(error).__name__
+            self._say_once(
+                f"Cannot write the recording of {task} ({reason}). Its rows are dropped until that is mended."
+            )
+            return len(rows)
+        return 0
+
+    def _tend(self) -> None:
+        if self._training and self._training[2].done():
+            self._end_attempt(*self._training)
+            self._training = None
+        with self.home.database.transaction(writes=False) as transaction:
+            lives = transaction.lives()
+        for task, life in sorted(lives.items(), key=lambda pair: pair[1].attempts):
+            if 0 < life.resting_until < time.time() or self._promises_too_little(life) or self._may_train(life):
+                self._tend_to(task)
+
+    def _promises_too_little(self, life: Life) -> bool:
+        serving = life.serving
+        return bool(self.goal.auto and serving and not serving.by_operator and (serving.floor or 0) < self.goal.keep)
+
+    def _may_train(self, life: Life) -> bool:
+        rested = not life.training or time.time() > self._began + AFTER_A_CRASH
+        return not self._training and life.is_due(self.goal) and rested
+
+    def _tend_to(self, task: str) -> None:
+        attempt = None
+        with self.home.database.transaction() as transaction, transaction.changing(task) as life:
+            if self._promises_too_little(life):
+                life.switch(None)
+                life.tried_rows = 0
+                transaction.note(task, "switched-off", f"Its cascade promises less than --keep {self.goal.keep:g}.")
+            elif 0 < life.resting_until < time.time():
+                paused = life.paused
+                life.wake()
+                life.paused = paused
+                transaction.note(task, "resumed", "A week has passed, so it is tried again.")
+            elif self._may_train(life):
+                attempt = life.begin_attempt(self.goal)
+        if attempt:
+            found = self._trainer.submit(make_attempt, self.home, task, attempt, self.orders.student)
+            self._training = task, attempt, found
+
+    def _end_attempt(self, task: str, attempt: Attempt, future: Future[Found]) -> None:
+        error = future.exception()
+        found = Found(detail=f"Training failed with {type(error).__name__}.") if error else future.result()
+        with self.home.database.transaction() as transaction, transaction.changing(task) as life:
+            outcome = life.end_attempt(attempt, found, self.goal, time.time())
+            cascade = found.serving.cascade if found.serving and outcome == "switched" else None
+            transaction.note(task, outcome, f"{found.detail} {OUTCOMES[outcome]}".strip(), cascade)
+        if found.serving and not cascade and found.serving not in (life.serving, *life.earlier):
+            shutil.rmtree(self.home.cascade(task, found.serving.cascade), ignore_errors=True)
+
+    def _delete_old(self) -> None:
+        """Not during an attempt, which is reading its recording."""
+        retain = self.home.about.retain
+        if retain is None or time.time() < self._next_deletion or self._training:
+            return
+        self._next_deletion = time.time() + min(retain / 10, HOUR)
+        limit = time.time() - retain
+        with self.home.database.transaction() as transaction:
+            for table in (INBOX, DISAGREEMENTS):
+                transaction.execute(table.delete().where(table.c.time < limit))
+            tasks = list(transaction.stored_lives())
+        self.home.database.erase_deleted()
+        for task in tasks:
+            self._recordings.delete_before(task, limit)
+
+    def _tell(self) -> None:
+        with self.home.database.transaction(writes=False) as transaction:
+            events = (
+                transaction.execute(EVENTS.select().where(EVENTS.c.id > self._told).order_by(EVENTS.c.id))
+                .mappings()
+                .all()
+            )
+        for event in events if self.orders.webhook else ():
+            self._told = event["id"]
+            self._caller.submit(self._post, {**event, "text": f"smallfirst, {event['task']}: {event['kind']}"})
+
+    def _post(self, event: dict[str, object]) -> None:
+        for pause in (1, 5, 0):
+            with suppress(httpx2.HTTPError):
+                if httpx2.post(self.orders.webhook or "", json=event, timeout=10).is_success:
+                    return
+            time.sleep(pause)
+        log.warning(f"The webhook did not take the event {event['kind']} of {event['task']}.")
+
+
+def _next_rows(transaction: Transaction) -> tuple[list[int], bool]:
+    """Their ids, and whether there are more."""
+    listed = sa.select(INBOX.c.id, sa.func.length(INBOX.c.row)).where(INBOX.c.task != OTHER).order_by(INBOX.c.id)
+    ids: list[int] = []
+    size = 0
+    for id, length in transaction.execute(listed.limit(BATCH)).all():
+        ids.append(id)
+        if (size := size + length) > BATCH_BYTES:
+            break
+    return ids, len(ids) == BATCH or size > BATCH_BYTES
+
+
+def main() -> None:
+    os.umask(0o077)
+    os.nice(NICENESS)
+    logging.basicConfig(format="Warning: %(message)s")
+    logging.getLogger("smallfirst").setLevel(logging.ERROR)  # `fit` advises someone at a terminal
+    orders = Orders.model_validate_json(sys.stdin.readline())
+    stopping = threading.Event()
+
+    def wait_for_the_replica() -> None:
+        sys.stdin.read()
+        stopping.set()
+
+    threading.Thread(target=wait_for_the_replica, daemon=True).start()
+    with suppress(Timeout, Unavailable), FileLock(orders.home / LOCK, timeout=1, mode=0o600), ExitStack() as stack:
+        keeper = Keeper(Home.open(orders.home, orders.url), orders, stack)
+        last = False
+        while not last:
+            last = stopping.wait(PAUSE)
+            while keeper.step() and not stopping.is_set():
+                pass
+        os._exit(0)  # without waiting for an attempt, which the next keeper makes again
+
+
+if __name__ == "__main__":
+    main()

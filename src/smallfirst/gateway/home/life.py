@@ -1,0 +1,243 @@
+"""A task's life: collecting, testing, serving and falling back. It does no I/O.
+
+Rows are cut by time. Those from before `since` are of other traffic, and neither teach nor test. Random rows after
+`fresh_since` have been seen by no attempt, so the latest of them test the next one, and all others teach it.
+"""
+
+import math
+from typing import Literal
+
+from pydantic import BaseModel
+
+from smallfirst.core.files import Stored
+from smallfirst.data.patterns import Pattern
+from smallfirst.stats import change
+
+State = Literal["collecting", "testing", "serving", "fallen-back", "paused", "does-not-pay"]
+
+SERVING_SHARE = 0.03
+SUSPICIOUS_SHARE = 0.5
+SUSPICION = 0.004  # of an alarm's evidence
+ALLOWED_LOSSES = 25  # that the smallest test has room for
+TESTED_PER_ROOT = 16
+FIRST_ROWS = 2.4  # times the smallest test
+ENOUGH_TO_TELL = 3  # times the first rows: where nothing is certified by then, the task does not pay
+MAX_ROWS = 50_000
+REST_SECONDS = 7 * 86_400
+LEAST_GAIN = 0.02  # of the last model's cost
+SHARING = 4  # the larger, the more of the risk is saved for later attempts
+MAX_VERSIONS = 16
+MAX_EARLIER = 20
+
+
+class Goal(Stored):
+    """With `auto`, the home finds cascades that keep it."""
+
+    auto: bool = False
+    keep: float = 0.95
+    confidence: float = 0.9
+    audit: float | None = None  # the share while a cascade serves, where the operator chose it
+
+    @property
+    def least_tests(self) -> int:
+        return round(ALLOWED_LOSSES / (1 - self.keep))
+
+    @property
+    def first_rows(self) -> int:
+        return round(FIRST_ROWS * self.least_tests)
+
+    @property
+    def serving_share(self) -> float:
+        return SERVING_SHARE if self.audit is None else self.audit
+
+    def risk(self, attempt: int) -> float:
+        """Of a wrong promise at this attempt, counted from 0. All of them add up to 1 - confidence."""
+        return (1 - self.confidence) * SHARING / ((attempt + SHARING) * (attempt + SHARING + 1))
+
+
+class Serving(Stored):
+    """`floor` is the agreement that the cascade promises, if any."""
+
+    cascade: str
+    floor: float | None
+    metric: str | None
+    by_operator: bool = False
+
+
+class Life(BaseModel, extra="forbid"):
+    patterns: tuple[Pattern, ...] = ()
+    serving: Serving | None = None
+    earlier: tuple[Serving | None, ...] = ()  # what a rollback returns to, the latest last
+    paused: bool = False
+    fallen: bool = False
+    resting_until: float = 0.0
+    since: float = 0.0
+    fresh_since: float = 0.0
+    latest: float = 0.0
+    rows: int = 0
+    fresh: int = 0
+    tried_rows: int = 0
+    attempts: int = 0
+    training: bool = False
+    doubted: bool = False  # the cascade has to be certified again
+    versions: tuple[str, ...] = ()  # of the last model
+    # Of the audits since the cascade was switched on:
+    audits: int = 0
+    agreed: float = 0.0
+    cost: float = 0.0
+    large_cost: float = 0.0
+    wealth: tuple[float, ...] = change.START
+
+    def wanted_rows(self, goal: Goal) -> int:
+        """For the next attempt. They double, so that attempts cost ever less of the traffic."""
+        return max(goal.first_rows, self.rows if self.doubted else 2 * self.tried_rows)
+
+    def wanted_tests(self, goal: Goal) -> int:
+        return max(goal.least_tests, round(TESTED_PER_ROOT * math.sqrt(min(self.wanted_rows(goal), MAX_ROWS))))
+
+    def learns(self, goal: Goal) -> bool:
+        return goal.auto and not self.paused and not self.resting_until and (self.doubted or self.tried_rows < MAX_ROWS)
+
+    def is_testing(self, goal: Goal) -> bool:
+        lacking = max(self.wanted_tests(goal) - (self.fresh if self.serving else 0), 0)
+        return self.doubted or (self.learns(goal) and self.rows + lacking >= self.wanted_rows(goal))
+
+    def is_due(self, goal: Goal) -> bool:
+        return self.learns(goal) and self.rows >= self.wanted_rows(goal) and self.fresh >= self.wanted_tests(goal)
+
+    def state(self, goal: Goal) -> State:
+        if self.paused:
+            return "paused"
+        if self.resting_until:
+            return "does-not-pay"
+        if self.is_testing(goal) and not self.fallen:
+            return "testing"
+        return "serving" if self.serving else "fallen-back" if self.fallen else "collecting"
+
+    def audit_share(self, goal: Goal) -> float:
+        if self.paused or self.resting_until:
+            return 0.0
+        if not self.serving:
+            return 1.0 if self.rows < MAX_ROWS or self.learns(goal) else goal.serving_share
+        if self.is_testing(goal) and not self.is_due(goal):
+            return 1.0
+        return max(goal.serving_share, SUSPICIOUS_SHARE * (change.evidence(self.wealth) >= SUSPICION))
+
+    def recorded(self, time: float, random: bool) -> None:
+        if time > self.since:
+            self.rows += 1
+            self.fresh += random and time > self.fresh_since
+            self.latest = max(self.latest, time)
+
+    def audited(self, agreement: float, cost: float | None, large_cost: float | None) -> bool:
+        """Whether the promise is now seen to be broken."""
+        self.audits += 1
+        self.agreed += agreement
+        if cost is not None and large_cost is not None:
+            self.cost += cost
+            self.large_cost += large_cost
+        if self.serving and self.serving.floor is not None:
+            self.wealth = change.after(self.wealth, agreement, self.serving.floor)
+        return change.evidence(self.wealth) >= 1
+
+    def meets(self, version: str, time: float) -> bool:
+        """Whether the last model has changed. Its older answers still teach, but no longer test."""
+        if version in self.versions or len(self.versions) >= MAX_VERSIONS:
+            return False
+        self.versions = (*self.versions, version)
+        if len(self.versions) == 1:
+            return False
+        self.fresh_since = max(self.fresh_since, self.latest, time)
+        self.fresh = 0
+        self.doubted = self.serving is not None
+        self.training = False  # its tests are of the old version
+        return True
+
+    def switch(self, serving: Serving | None) -> None:
+        self.earlier = (*self.earlier, self.serving)[-MAX_EARLIER:]
+        self._serve(serving)
+
+    def roll_back(self) -> None:
+        serving = self.earlier[-1] if self.earlier else None
+        self.earlier = self.earlier[:-1]
+        self._serve(serving)
+
+    def fall_back(self, time: float) -> None:
+        self._serve(None)
+        self.fallen = True
+        self.training = False
+        self.since = self.fresh_since = max(self.latest, time)
+        self.rows = self.fresh = self.tried_rows = 0
+
+    def _serve(self, serving: Serving | None) -> None:
+        self.serving = serving
+        self.fallen = self.doubted = False
+        self.resting_until = self.agreed = self.cost = self.large_cost = 0.0
+        self.audits = 0
+        self.wealth = change.START
+
+    def begin_attempt(self, goal: Goal) -> "Attempt":
+        """Its risk is spent only at its end, since a trainer that was killed has told nobody anything."""
+        self.training = True
+        return Attempt(
+            number=self.attempts,
+            risk=goal.risk(self.attempts),
+            since=self.since,
+            fresh_since=self.fresh_since,
+            until=self.latest,
+            tests=self.wanted_tests(goal),
+            rows=self.rows,
+            fresh=self.fresh,
+        )
+
+    def end_attempt(self, attempt: "Attempt", found: "Found", goal: Goal, time: float) -> str:
+        """What became of it: `switched`, `kept`, `fallen-back`, `does-not-pay`, `too-few-rows` or `outdated`."""
+        self.attempts += 1
+        if not self.training:
+            return "outdated"
+        self.training = False
+        self.tried_rows = attempt.rows
+        self.fresh_since = attempt.until
+        self.fresh -= attempt.fresh
+        present = self.cost / self.large_cost if self.serving and self.large_cost and not self.doubted else 1.0
+        # A first cascade has to pay for its audits too.
+        to_beat = min(present, 1 - goal.serving_share) - LEAST_GAIN
+        if found.serving and found.relative_cost <= to_beat:
+            self.switch(found.serving)
+            return "switched"
+        if self.doubted:
+            self.fall_back(time)
+            return "fallen-back"
+        if self.serving:
+            return "kept"
+        if not found.hopeless and attempt.rows < ENOUGH_TO_TELL * goal.first_rows:
+            return "too-few-rows"
+        self.resting_until = time + REST_SECONDS
+        return "does-not-pay"
+
+    def wake(self) -> None:
+        """After a rest it takes new tests, and no more rows than those."""
+        if self.resting_until:
+            self.resting_until = 0.0
+            self.tried_rows = min(self.tried_rows // 2, MAX_ROWS // 2)
+        self.paused = False
+
+
+class Attempt(Stored):
+    number: int
+    risk: float
+    since: float
+    fresh_since: float
+    until: float
+    tests: int
+    rows: int
+    fresh: int
+
+
+class Found(Stored):
+    """What an attempt certified, if anything. `hopeless` says that more rows would not help."""
+
+    serving: Serving | None = None
+    relative_cost: float = 1.0
+    hopeless: bool = False
+    detail: str = ""

@@ -1,0 +1,114 @@
+"""What a replica has yet to write. Requests only add to it, and so never wait for the database."""
+
+import threading
+import time
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+import sqlalchemy as sa
+
+from smallfirst.core.output import Output
+from smallfirst.core.request import Request
+from smallfirst.gateway.figures import Figures
+from smallfirst.gateway.home.database import HOUR, Database
+from smallfirst.gateway.home.rows import packed
+from smallfirst.gateway.home.tables import INBOX, REPLICAS
+from smallfirst.gateway.meters import TaskMeters
+from smallfirst.gateway.recorder import Captured
+from smallfirst.gateway.redaction import Redaction
+
+MAX_BYTES = 64 * 2**20  # of rows; as much again may be on its way
+
+
+@dataclass
+class _Batch:
+    number: int
+    entries: defaultdict[tuple[str, int, str], float] = field(default_factory=lambda: defaultdict(float))
+    rows: list[dict[str, object]] = field(default_factory=list)
+    size: int = 0
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self.id = uuid.uuid4().hex
+        self._started = time.time()
+        self._lock = threading.Lock()
+        self._open = _Batch(1)
+        self._sending: _Batch | None = None
+
+    def add_figures(self, task: str, figures: Figures) -> None:
+        hour = int(time.time() // HOUR)
+        with self._lock:
+            for name, value in figures.items():
+                self._open.entries[task, hour, name] += value
+
+    def add_row(self, task: str, captured: Captured) -> bool:
+        """Whether there was room. That does not depend on the row's size, or the audits would lean to short inputs."""
+        if self._open.size >= MAX_BYTES:
+            return False
+        row = packed(captured)
+        with self._lock:
+            self._open.rows.append({"task": task, "time": captured.time, "row": row})
+            self._open.size += len(row)
+        return True
+
+    @property
+    def unwritten(self) -> dict[str, int]:
+        with self._lock:
+            batches = [self._open, *filter(None, [self._sending])]
+            requests = sum(value for batch in batches for key, value in batch.entries.items() if key[2] == "requests")
+            return {"requests": round(requests), "rows": sum(len(batch.rows) for batch in batches)}
+
+    def send(self, database: Database) -> None:
+        if self._sending:
+            self._write(self._sending, database)
+        with self._lock:
+            self._sending = batch = self._open
+            self._open = _Batch(batch.number + 1)
+        self._write(batch, database)
+        self._sending = None
+
+    def _write(self, batch: _Batch, database: Database) -> None:
+        """A commit whose answer was lost may have succeeded, so each batch has a number and counts once."""
+        with database.transaction() as transaction:
+            ours = REPLICAS.c.id == self.id
+            written = transaction.execute(sa.select(REPLICAS.c.batch).where(ours).with_for_update()).scalar()
+            if written is None:
+                transaction.execute(REPLICAS.insert().values(id=self.id, started=self._started, seen=0, batch=0))
+            elif written >= batch.number:
+                return
+            transaction.execute(REPLICAS.update().where(ours).values(seen=time.time(), batch=batch.number))
+            transaction.add(batch.entries)
+            if batch.rows:
+                transaction.execute(INBOX.insert(), batch.rows)
+
+
+@dataclass(frozen=True)
+class TaskSink:
+    """Takes one task's rows. `models` are the home's, of which the last stands for the cascade's own large model."""
+
+    outbox: Outbox
+    meters: TaskMeters
+    models: tuple[str, ...]
+    redaction: Redaction | None
+
+    async def add(self, captured: Captured) -> None:
+        outputs = {name: captured.outputs[name] for name in self.models[:-1] if name in captured.outputs}
+        captured = replace(captured, outputs=outputs | {self.models[-1]: captured.large})
+        if captured.request.audio:  # which is never stored, though its agreement is watched
+            captured = replace(captured, request=Request(), outputs={self.models[-1]: Output()}, answer=None)
+        if redaction := self.redaction:
+            try:
+                outputs = {name: redaction.of_output(output) for name, output in captured.outputs.items()}
+                captured = replace(
+                    captured, outputs=outputs, answer=captured.answer and redaction.of_text(captured.answer)
+                )
+            except Exception:
+                self.meters.count("dropped", "redaction")
+                return
+        if self.outbox.add_row(self.meters.task, captured):
+            self.meters.count("recorded")
+        else:
+            self.meters.count("dropped", "database")
+            self.meters.add(unrecorded=1)

@@ -1,0 +1,147 @@
+"""The home's figures, from all replicas and all time: `gateway status`, `/status` and the page."""
+
+import json
+import time
+from collections import defaultdict
+
+import sqlalchemy as sa
+from scipy.stats import binomtest
+
+from smallfirst.core.messages import Json
+from smallfirst.core.when import format_moment
+from smallfirst.gateway.figures import Figures, agreement_of, saving_of, whole_saving
+from smallfirst.gateway.home.database import HOUR, Transaction
+from smallfirst.gateway.home.folder import MAX_TASKS, Home
+from smallfirst.gateway.home.life import Goal, Life
+from smallfirst.gateway.home.tables import DISAGREEMENTS, EVENTS, LEDGER, REPLICAS
+from smallfirst.stats.sequence import ConfidenceSequence
+
+ALIVE_SECONDS = 5
+RECENT_HOURS = 7 * 24  # from which the rate of saving is taken
+MONTH_SECONDS = 30 * 86_400
+SHOWN_EVENTS = 20
+POINTS = 30
+POINT_HOURS = 30 * 24
+
+
+def overview(home: Home) -> Json:
+    now = time.time()
+    about = home.about
+    with home.database.transaction(writes=False) as transaction:
+        lives = transaction.lives()
+        sums = _sums(transaction, 0)
+        first_hour = int(now // HOUR) - RECENT_HOURS
+        recent = _sums(transaction, first_hour)
+        began = transaction.execute(sa.select(sa.func.min(REPLICAS.c.started))).scalar() or now
+        alive = transaction.execute(sa.select(sa.func.count()).where(REPLICAS.c.seen > now - ALIVE_SECONDS)).scalar()
+        names = [*lives, *(name for name in sums if name not in lives and sums[name]["requests"] > 0.5)]
+        tasks = {name: _task(home, transaction, name, lives.get(name), sums[name], len(lives)) for name in names}
+    savings = [saving_of(figures, about.unit) for figures in (*sums.values(), {})]
+    saved = sum(_saved_lately(recent[name], sums[name], home) for name in sums)
+    seconds = now - max(began, first_hour * HOUR)
+    return {
+        "last_model": about.models[-1].name,
+        "auto": about.goal.auto,
+        "replicas": alive,
+        "requests": sum(task["requests"] for task in tasks.values()),
+        "large_calls": sum(task["large_calls"] for task in tasks.values()),
+        "saving": whole_saving(savings),
+        "monthly_saving": saved / seconds * MONTH_SECONDS if seconds > 0 else None,
+        "monthly_saving_from_hours": seconds / HOUR,
+        "tasks": tasks,
+    }
+
+
+def _sums(transaction: Transaction, first_hour: int) -> defaultdict[str, defaultdict[str, float]]:
+    sums = defaultdict[str, defaultdict[str, float]](lambda: defaultdict(float))
+    grouped = sa.select(LEDGER.c.task, LEDGER.c.figure, sa.func.sum(LEDGER.c.value)).where(LEDGER.c.hour >= first_hour)
+    for task, figure, value in transaction.execute(grouped.group_by(LEDGER.c.task, LEDGER.c.figure)):
+        sums[task][figure] = value
+    return sums
+
+
+def _saved_lately(recent: Figures, whole: Figures, home: Home) -> float:
+    """A spared call is priced by all audits, as in the total."""
+    saving = saving_of({**recent, **{name: whole[name] for name in ("spared_audits", "spared_cost")}}, home.about.unit)
+    return float((saving["large_alone"] or recent["large_cost"]) - saving["spent"] - saving["audits"])
+
+
+def _task(home: Home, transaction: Transaction, name: str, known: Life | None, sums: Figures, tasks: int) -> Json:
+    life = known or Life()
+    goal = home.about.goal
+    serving = life.serving
+    audits = ConfidenceSequence(goal.confidence)
+    audits.add_sum(life.audits, life.agreed)
+    events = EVENTS.select().where(EVENTS.c.task == name).order_by(EVENTS.c.id.desc()).limit(SHOWN_EVENTS)
+    differing = DISAGREEMENTS.select().where(DISAGREEMENTS.c.task == name).order_by(DISAGREEMENTS.c.id.desc())
+    return {
+        "state": life.state(goal),
+        "waits_for": _waits_for(life, goal) if known else _why_unknown(tasks),
+        **{figure: round(sums[figure]) for figure in ("requests", "large_calls", "unrecorded")},
+        "saving": saving_of(sums, home.about.unit),
+        "agreement": agreement_of(audits, audits, *((serving.floor, serving.metric) if serving else (None, None))),
+        "cascade": serving and serving.cascade,
+        "cascade_path": serving and str(home.cascade(name, serving.cascade)),
+        "recording": str(home.recording(name)) if known else None,
+        "audit_share": life.audit_share(goal) if known else 0.0,
+        "seconds": sums["seconds"] / sums["answered"] if sums["answered"] else None,
+        "large_seconds": sums["large_seconds"] / sums["large_timed"] if sums["large_timed"] else None,
+        "agreement_over_time": _over_time(transaction, name, goal.confidence),
+        "disagreements": [{"time": row.time, **json.loads(row.texts)} for row in transaction.execute(differing)],
+        "history": [
+            {key: row[key] for key in ("time", "kind", "reason", "cascade")}
+            for row in transaction.execute(events).mappings()
+        ],
+    }
+
+
+def _over_time(transaction: Transaction, task: str, confidence: float) -> list[Json]:
+    """By the hour, or by as many hours as keeps the points few. Each has Wilson's interval for its own audits."""
+    ours = (
+        (LEDGER.c.task == task)
+        & LEDGER.c.figure.in_(["audits", "agreed"])
+        & (LEDGER.c.hour > time.time() // HOUR - POINT_HOURS)
+    )
+    rows = transaction.execute(
+        sa.select(LEDGER.c.hour, LEDGER.c.figure, LEDGER.c.value).where(ours).order_by(LEDGER.c.hour)
+    ).all()
+    width = (rows[-1].hour - rows[0].hour) // POINTS + 1 if rows else 1
+    spans = defaultdict[int, defaultdict[str, float]](lambda: defaultdict(float))
+    for hour, figure, value in rows:
+        spans[hour // width * width * HOUR][figure] += value
+    points = []
+    for start, sums in spans.items():
+        audits = round(sums["audits"])
+        low, high = binomtest(round(sums["agreed"]), audits).proportion_ci(confidence, "wilson")
+        points.append({"time": start, "audits": audits, "mean": sums["agreed"] / audits, "low": low, "high": high})
+    return points
+
+
+def _why_unknown(tasks: int) -> str:
+    if tasks >= MAX_TASKS:
+        return f"Nothing: the home is full with {MAX_TASKS} tasks, so the last model answers all other requests."
+    return "Enough like requests to make a task of them. The last model answers these."
+
+
+def _waits_for(life: Life, goal: Goal) -> str:
+    if life.paused:
+        return "`gateway resume`."
+    if life.resting_until:
+        return f"{format_moment(life.resting_until)}, or `gateway resume`."
+    if life.is_due(goal):
+        return "Training to end."
+    if life.is_testing(goal):
+        tests = goal.least_tests if not goal.auto else life.wanted_tests(goal)
+        rows = life.wanted_rows(goal) - life.rows if goal.auto else 0
+        return f"{max(tests - life.fresh, rows):,} more audits, for a test."
+    if life.learns(goal):
+        return (
+            f"{life.wanted_rows(goal) - life.rows:,} more rows, to try {'a cheaper' if life.serving else 'a'} cascade."
+        )
+    if not life.serving:
+        return f"`fit` on its recording, which has {life.rows:,} recent rows, and `gateway promote`."
+    return (
+        "Nothing."
+        if life.serving.floor is not None
+        else "Nothing. Its promise is not about agreement, so audits cannot judge it."
+    )

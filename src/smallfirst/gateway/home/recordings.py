@@ -1,0 +1,74 @@
+"""Each task's recording: adding the inbox's rows to it, and deleting old ones."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from smallfirst.batch.scoring import Means
+from smallfirst.cascade.stage import Stage
+from smallfirst.core.output import Output
+from smallfirst.data.template import Template
+from smallfirst.gateway.home.folder import Home
+from smallfirst.gateway.recorder import Captured, Recorder, prepare
+from smallfirst.recording.writer import writing
+
+REMEMBERED = 10_000  # ids, which is more than one step writes
+UNASKED = Output(error="It was not asked.", seconds=0.0, cost=0.0)
+
+
+class Recordings:
+    def __init__(self, home: Home, means: Means, stack: ExitStack) -> None:
+        self.home = home
+        self.means = means
+        self.stack = stack
+        self._recorders: dict[str, Recorder] = {}
+        self._latest_ids: dict[str, list[str]] = {}
+
+    def _recorder(self, task: str) -> Recorder:
+        if task not in self._recorders:
+            about = self.home.about
+            with ExitStack() as opened:
+                writer = opened.enter_context(writing(self.home.recording(task)))
+                prepare(
+                    writer, [Stage(model.name, model.signature, model.prices) for model in about.models], Template()
+                )
+                self._recorders[task] = Recorder(writer, about.metric, self.means)
+                self.stack.push(opened.pop_all())
+            self._latest_ids[task] = writer.table("examples", ["id"])["id"][-REMEMBERED:].to_pylist()
+        return self._recorders[task]
+
+    def add(self, task: str, rows: Sequence[Captured]) -> None:
+        """After a failure the same rows come again, and are not written twice."""
+        recorder = self._recorder(task)
+        written = set(self._latest_ids[task])
+        if new := [self.whole(row) for row in rows if row.id not in written]:
+            before = recorder.rows
+            try:
+                recorder.write(new)
+            finally:
+                self._latest_ids[task] = [*self._latest_ids[task], *(row.id for row in new if recorder.rows > before)][
+                    -REMEMBERED:
+                ]
+
+    def whole(self, row: Captured) -> Captured:
+        """A row on which a cheaper model did not run says nothing about that one, so it only teaches."""
+        names = [model.name for model in self.home.about.models]
+        outputs = {name: row.outputs.get(name, UNASKED) for name in names}
+        return replace(row, outputs=outputs, random=row.random and row.outputs.keys() >= set(names))
+
+    def delete_before(self, task: str, time: float) -> None:
+        """The examples go last, so that a kill leaves what tells the next try which rows are old."""
+        writer = self._recorder(task).writer
+        limit = pa.scalar(datetime.fromtimestamp(time, UTC), pa.timestamp("us", "UTC"))
+        listed = writer.table("examples", ["key", "case", "time"])
+        old = listed.filter(pc.less(listed["time"], limit))
+        if not len(old):
+            return
+        for name in sorted(writer.manifest.tables, key=lambda name: name == "examples"):
+            column = "case" if name.startswith("quality/") else "key"
+            gone = old[column].combine_chunks()
+            writer.replace(name, (part.filter(pc.invert(pc.is_in(part[column], gone))) for part in writer.chunks(name)))

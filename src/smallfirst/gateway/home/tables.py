@@ -1,0 +1,51 @@
+"""The home's tables. A change to them needs a migration."""
+
+from sqlalchemy import BigInteger, Column, Double, Integer, MetaData, String, Table, Text
+
+METADATA = MetaData()
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+# Texts from clients are kept as JSON, since PostgreSQL refuses a NUL.
+TASKS = Table("tasks", METADATA, Column("name", String(80), primary_key=True), Column("life", Text, nullable=False))
+LEDGER = Table(
+    "ledger",
+    METADATA,
+    Column("task", String(80), primary_key=True),
+    Column("hour", Integer, primary_key=True),  # since 1970
+    Column("figure", String(40), primary_key=True),
+    Column("value", Double, nullable=False),
+)
+INBOX = Table(  # rows on their way from a replica to their task's recording
+    "inbox",
+    METADATA,
+    Column("id", _Serial, primary_key=True),
+    Column("task", String(80), nullable=False, index=True),
+    Column("time", Double, nullable=False),
+    Column("row", Text, nullable=False),
+)
+EVENTS = Table(
+    "events",
+    METADATA,
+    Column("id", _Serial, primary_key=True),
+    Column("task", String(80), nullable=False, index=True),
+    Column("time", Double, nullable=False),
+    Column("kind", String(40), nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("cascade", String(64)),
+)
+DISAGREEMENTS = Table(
+    "disagreements",
+    METADATA,
+    Column("id", _Serial, primary_key=True),
+    Column("task", String(80), nullable=False, index=True),
+    Column("time", Double, nullable=False),
+    Column("texts", Text, nullable=False),
+)
+REPLICAS = Table(
+    "replicas",
+    METADATA,
+    Column("id", String(32), primary_key=True),
+    Column("started", Double, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("batch", BigInteger, nullable=False),  # the last that it has written
+)

@@ -1,0 +1,130 @@
+"""Writing traffic to a recording that `fit` can take at any moment."""
+
+import json
+import uuid
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from smallfirst.batch.scoring import Means, qualities, score_recording
+from smallfirst.cascade.stage import Stage
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.example import Example
+from smallfirst.core.output import Output
+from smallfirst.core.request import Request
+from smallfirst.core.settings import kind_of
+from smallfirst.data.template import Template
+from smallfirst.metrics.base import Metric
+from smallfirst.metrics.registry import make_metric
+from smallfirst.metrics.structured import answer_of
+from smallfirst.recording.manifest import SCORING_VERSION, Scoring
+from smallfirst.recording.parts import SCHEMAS, example_row, outputs_table
+from smallfirst.recording.writer import Writer, new_model
+
+MAX_SETTINGS = 256  # different ones that are counted
+PICK_UNTIL = 512  # rows; until then the metric is picked again each time that they double
+
+
+@dataclass(frozen=True)
+class Captured:
+    """`outputs` end with the large model's. One that is not `random` was kept because it deferred."""
+
+    request: Request
+    outputs: dict[str, Output]
+    time: float
+    served_by: str | None = None
+    random: bool = True
+    answer: str | None = None  # that the client got
+    cost: float | None = None  # of that
+    large_cost: float | None = None
+    agreement: float | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def large(self) -> Output:
+        return next(reversed(self.outputs.values()))
+
+
+def prepare(writer: Writer, stages: Sequence[Stage], template: Template) -> None:
+    """Add the models to a new recording, or to one that holds earlier traffic under the same signatures."""
+    manifest = writer.manifest
+    if manifest.models and manifest.traffic is None:
+        raise SmallfirstError(f"{writer.path} holds a recording that is not a gateway's. Choose another --record-to.")
+    models = {model.name: model for model in manifest.models}
+    if models and (list(models)[-1] != stages[-1].model or manifest.template != template):
+        raise SmallfirstError(f"{writer.path} has another last model or template. Choose another --record-to.")
+    for stage in stages:
+        model = models.get(stage.model) or new_model(stage.model, len(models), signature=stage.signature)
+        assert model.signature
+        assert stage.signature
+        if changes := model.signature.differences(stage.signature):
+            raise SmallfirstError(
+                f"The signature of {stage.model} has changed: {'; '.join(changes)}. Choose another --record-to."
+            )
+        models[stage.model] = model.model_copy(
+            update={"signature": stage.signature, "prices": stage.prices, "verifier": stage.verifier or model.verifier}
+        )
+    last = models.pop(stages[-1].model)
+    writer.update(models=(*models.values(), last), template=template, traffic=manifest.traffic or {})
+
+
+class Recorder:
+    def __init__(self, writer: Writer, metric: str | None, means: Means) -> None:
+        self.writer = writer
+        self.means = means
+        before = writer.manifest.scoring
+        self._named = metric or (None if before.picked else before.metric)
+        self._metric: tuple[str, Metric] | None = None
+        if self.rows and metric:
+            score_recording(writer, metric, means)
+
+    @property
+    def rows(self) -> int:
+        return self.writer.rows("examples")
+
+    def write(self, batch: list[Captured]) -> None:
+        writer = self.writer
+        before = self.rows
+        examples = [
+            Example.of(
+                captured.request,
+                id=captured.id,
+                time=captured.time,
+                served_by=captured.served_by,
+                random=captured.random,
+            )
+            for captured in batch
+        ]
+        # Each draw keeps its own outputs, since a hosted model does not repeat itself.
+        rows = pa.Table.from_pylist([example_row(row, key=f"id:{row.id}") for row in examples], SCHEMAS["examples"])
+        tables = {"examples": rows}
+        traffic = Counter(writer.manifest.traffic)
+        for kind in (json.dumps(kind_of(example.settings), sort_keys=True) for example in examples if example.random):
+            if kind in traffic or (len(traffic) < MAX_SETTINGS and len(kind) < 4096):
+                traffic[kind] += 1
+        models = [model for model in writer.manifest.models if model.name in batch[0].outputs]
+        name = self._named or writer.manifest.scoring.metric
+        large = [captured.outputs[models[-1].name] for captured in batch]
+        answered = [row for row, output in enumerate(large) if not output.error]
+        references = [[answer_of(large[row]) or ""] for row in answered]
+        for model in models:
+            outputs = [captured.outputs[model.name] for captured in batch]
+            tables[model.outputs] = outputs_table(rows["key"].to_pylist(), outputs)
+            if name and answered:
+                texts = [answer_of(outputs[row]) or "" for row in answered]
+                asked = [examples[row] for row in answered]
+                cases = rows["case"].take(answered)
+                tables[model.quality] = qualities(self._metric_named(name), cases, asked, texts, references)
+        version = writer.manifest.scoring.version if before else SCORING_VERSION
+        scoring = Scoring(metric=name, picked=not self._named, agreement_with=models[-1].name, version=version)
+        writer.append_all(tables, traffic=dict(traffic), scoring=scoring)
+        doubled = before < PICK_UNTIL and self.rows.bit_length() > before.bit_length()
+        if not self._named and answered and (doubled or not name):
+            score_recording(writer, None, self.means)
+
+    def _metric_named(self, name: str) -> Metric:
+        if not self._metric or self._metric[0] != name:
+            self._metric = name, make_metric(name, self.means.labels, self.means.device, self.means.config)
+        return self._metric[1]
