@@ -88,17 +88,14 @@ def watching(given, folder):
     draw = np.random.default_rng(0)
     good = (audits_until_an_alarm(draw, 0.96, 10_000)[1] for _ in range(200))
     delays = [audits_until_an_alarm(draw, 0.85, 10_000, wealth)[0] for wealth in good]
-    print(
-        f"A fall is caught after {np.median(delays):.0f} audits (median), and {np.quantile(delays, 0.95):.0f} at the 95th percentile."
-    )
+    median, late = np.quantile(delays, [0.5, 0.95])
+    print(f"A fall is caught after {median:.0f} audits (median), and {late:.0f} at the 95th percentile.")
     alarms = sum(audits_until_an_alarm(draw, 0.95, 50_000)[0] is not None for _ in range(100))
     print(f"{alarms} of 100 runs of 50,000 audits at 0.95 raised an alarm.", flush=True)
     population = load_replay(imported(folder, simulated(20_000, large=1)))
     lives = [simulated_life(population, Goal(auto=True), 4, seed) for seed in range(200)]
     missed = sum(min(truths, default=1) < 0.95 for truths in lives)
-    print(
-        f"{missed} of {len(lives)} lives of 4 attempts ever served below 0.95. They switched {sum(map(len, lives))} times."
-    )
+    print(f"{missed} of {len(lives)} lives of 4 attempts ever served below 0.95, in {sum(map(len, lives))} switches.")
 
 
 def kills(given, folder):
@@ -141,9 +138,8 @@ def kills(given, folder):
                 print(f"The replica that {'lived' if alive else 'was killed'} gave {dict(kinds)}.")
             assert two.stop() == 0
         status = sf.Home(folder / "home", database.url).status()
-        print(
-            f"The ledger has {status.to_dict()['large_calls']:,} calls, and the upstream {len(server.asked('large')):,}."
-        )
+        counted = status.to_dict()["large_calls"]
+        print(f"The ledger has {counted:,} calls, and the upstream {len(server.asked('large')):,}.")
         print(status, file=sys.stderr)
 
 

@@ -38,7 +38,8 @@ def nine_models(given):
 
 def fitted(population, rows, samples, rule="auto", sample=drawn):
     cascades = (
-        fit.fit_cascade(sample(population, rows, seed), TARGET, make_rule(rule), seed) for seed in range(samples)
+        fit.fit_cascade(sample(population, rows, seed), TARGET, make_rule(rule), seed).cascade
+        for seed in range(samples)
     )
     return misses_and_cost([on_population(cascade, population) for cascade in cascades], population)
 

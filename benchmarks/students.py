@@ -131,7 +131,7 @@ def promise(given):
         examples = population.whole_examples
         for seed in range(given.fits):
             sample = drawn(population, 600, seed)
-            fitted = fit_cascade(sample, TARGET, make_rule("auto"), seed, student=StudentOptions()).fitted
+            fitted = fit_cascade(sample, TARGET, make_rule("auto"), seed, student=StudentOptions()).cascade.fitted
             first = fitted.stages[0]
             traffic = population
             if first.student:

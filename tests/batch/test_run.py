@@ -1,5 +1,5 @@
 import csv
-from importlib import resources
+from pathlib import Path
 
 import pytest
 
@@ -105,7 +105,8 @@ def test_check_refuses_another_signature(tmp_path, cascade):
 
 
 def messages(rows):
-    with (resources.files("smallfirst.data") / "demo" / "tickets.csv").open(encoding="utf-8") as file:
+    """Model-written."""
+    with (Path(__file__).parents[1] / "support" / "tickets.csv").open(encoding="utf-8") as file:
         return [{"id": row["id"], "message": row["message"]} for row in list(csv.DictReader(file))[:rows]]
 
 

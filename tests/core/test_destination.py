@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import smallfirst as sf
+from smallfirst.api.demo import _write_tables
 from smallfirst.core.destination import Destination
 from smallfirst.core.hashing import file_hash
 from smallfirst.recording.writer import Writer
@@ -247,7 +248,7 @@ def test_a_table_of_release_1_is_continued(tmp_path, cascade):
 
 @pytest.mark.parametrize("name", ["tickets.csv", "new-tickets.csv", "answers.jsonl", "report.html"])
 def test_the_demo_stops_before_it_replaces_a_users_file(tmp_path, name):
-    shutil.copy(Path(sf.__file__).parent / "data" / "demo" / "tickets.csv", tmp_path)
+    _write_tables(tmp_path)
     planted = plant(tmp_path, name)
     with pytest.raises(sf.SmallfirstError, match="that smallfirst wrote"):
         sf.demo(tmp_path)

@@ -20,7 +20,7 @@ from smallfirst.batch.intake import Intake
 from smallfirst.data.failures import Failures
 from smallfirst.data.task import Task
 from smallfirst.recording.exchange import Exchanged
-from smallfirst.recording.parts import SCHEMAS, example_row
+from smallfirst.recording.parts import examples_table
 
 # FUZZ=50 tries fifty times as many, and other ones each time.
 TIMES = int(os.environ.get("FUZZ", 1))
@@ -75,7 +75,7 @@ def read(name, content):
     with tempfile.TemporaryDirectory() as folder, suppress(sf.SmallfirstError):
         (Path(folder) / name).write_bytes(content)
         examples = Intake(Path(folder) / name, Task(), None, None, None, Failures())
-        assert pa.Table.from_pylist([example_row(one) for one in examples], SCHEMAS["examples"])
+        assert examples_table(examples)
 
 
 @pytest.mark.slow

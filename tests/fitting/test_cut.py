@@ -108,7 +108,7 @@ def test_rows_that_were_not_drawn_at_random_learn_and_never_test(tmp_path):
     picked = np.arange(900) % 3 == 0
     learning, tested = sides(drawn_at_random(replay, ~picked))
     assert {f"q{row}" for row in np.flatnonzero(picked)} <= learning - tested
-    cascade = fit_cascade(drawn_at_random(replay, ~picked), TARGET, make_rule("auto"), 0)
+    cascade = fit_cascade(drawn_at_random(replay, ~picked), TARGET, make_rule("auto"), 0).cascade
     assert (cascade.verdict, cascade.expected.rows) == ("cascade", len(tested))
     with pytest.raises(sf.SmallfirstError, match="None of these rows was drawn at random"):
         fit_cascade(drawn_at_random(replay, [False] * 900), TARGET, make_rule("auto"), 0)

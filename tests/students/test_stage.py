@@ -229,7 +229,7 @@ def test_no_test_row_teaches_and_the_rule_learns_out_of_fold(tmp_path):
     random = np.random.default_rng(0)
     noise = [(f"{text} {n}x{n}", random.choice(list(WORDS))) for n, (text, _) in enumerate(tickets(400))]
     replay = load_replay(table(tmp_path, noise))
-    fitted = fit_cascade(replay, TARGET, make_rule("auto"), 0, student=teaching.StudentOptions("ngrams")).fitted
+    fitted = fit_cascade(replay, TARGET, make_rule("auto"), 0, student=teaching.StudentOptions("ngrams")).cascade.fitted
     taught = teaching.teach(replay, replay.random, teaching.StudentOptions("ngrams"), fitted.policy, None, 0)
     # A student that had seen these rows would know their answers by heart.
     assert taught.cut.learning.quality[0].mean() < 0.45 > taught.cut.tested.quality[0].mean()
@@ -243,7 +243,9 @@ def test_the_promise_holds_with_a_student(tmp_path):
     outcomes = []
     for seed in range(20):
         options = teaching.StudentOptions("ngrams")
-        fitted = fit_cascade(drawn(population, 400, seed), TARGET, make_rule("auto"), seed, student=options).fitted
+        fitted = fit_cascade(
+            drawn(population, 400, seed), TARGET, make_rule("auto"), seed, student=options
+        ).cascade.fitted
         first = fitted.stages[0]
         traffic = with_student(
             population, examples, student_outputs(first.student, examples), first.student, first.prices

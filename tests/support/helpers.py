@@ -37,7 +37,7 @@ def write_lines(path, lines):
 
 
 def read_lines(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def simulated(rows, seed=0, large=0.92, skill=1.0, small_cost=0.1):

@@ -17,10 +17,11 @@ from smallfirst.core.spending import Spending
 from smallfirst.data.source import Data
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware, Needs
+from smallfirst.engines.cluster import connected
 from smallfirst.engines.functions import PYTHON
 from smallfirst.engines.naming import Models, model_names
 from smallfirst.engines.person import PERSON
-from smallfirst.engines.spec import read_config
+from smallfirst.engines.spec import Pool, read_config
 from smallfirst.labelling.estimate import estimate
 from smallfirst.labelling.guessing import Learner
 from smallfirst.labelling.paid import OutOfMoney, Paid, journal_at
@@ -29,6 +30,7 @@ from smallfirst.labelling.result import added_columns, summed_up
 from smallfirst.labelling.table import Table, write_table
 from smallfirst.recording.manifest import Manifest, Model
 from smallfirst.students.answers import meaning
+from smallfirst.students.engine import STUDENT
 
 
 def answer(
@@ -50,6 +52,7 @@ def answer(
     batch_size: int | None = None,
     seed: int = 0,
     encoding: str | None = None,
+    ray: bool = False,
 ) -> Any:
     """Answer every row of a table, with as few calls to the last of `models` as it takes.
 
@@ -69,7 +72,8 @@ def answer(
     for floor in target.floors if decoding.choices else ():
         if meaning(floor.label) not in map(meaning, decoding.choices or ()):
             raise unknown("label", floor.label, decoding.choices or ())
-    job = Job(read_config(config), decoding, None, False, Hardware(device, batch_size), spending=Spending(max_spend))
+    hardware = Hardware(device, batch_size, Pool() if ray else None)
+    job = Job(read_config(config), decoding, None, False, hardware, spending=Spending(max_spend))
     destination = None if out is None else Destination(Path(out), "labelled table").check([data])
     table = Table.read(data, template, encoding)
     if destination:
@@ -78,10 +82,13 @@ def answer(
         return estimate(table, names, decoding, job.config)
     planned = _planned(table, names, job, limited=max_new_tokens is not None)
     path = _journal_path(destination, names)
-    with journal_at(path, destination.path if destination else path) as journal:
-        *cheaper, large = (Paid(model, table.inputs, journal, job.spending, job.hardware) for model in planned)
+    with connected(ray), journal_at(path, destination.path if destination else path) as journal:
+        *cheaper, large = (
+            Paid(model, table.inputs, journal, job.spending, hardware.for_model(model.name, job.config))
+            for model in planned
+        )
         large.needs = Needs(logprobs=False)
-        learner = Learner(table.inputs, student, require_seed(seed))
+        learner = Learner(table.inputs, student, require_seed(seed), hardware.for_model(STUDENT, job.config))
         priced = all(model.prices for model in planned)
         procedure = Procedure(large, cheaper, learner, table.copies, target, "money" if priced else "seconds")
         try:

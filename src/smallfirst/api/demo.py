@@ -1,76 +1,81 @@
 """`demo`."""
 
-import csv
-import io
-import tomllib
 from collections.abc import Callable
-from importlib import resources
 from pathlib import Path
 
 from smallfirst.api.record import record
-from smallfirst.api.replay import check, compare, fit
+from smallfirst.api.replay import check, fit
 from smallfirst.api.run import run
 from smallfirst.batch.lines import has_journal
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.destination import Destination
 from smallfirst.core.files import StrPath, require_own_folder, starts_like
+from smallfirst.core.hashing import file_hash
+from smallfirst.data.demo import as_csv, messages
 from smallfirst.report.page import report_at
 
-MODELS = ("google/flan-t5-small", "google/flan-t5-base")
+MODEL = "google/flan-t5-base"
+TEMPLATE = "Message: {message}\nWhat is this message about? Options: payment, delivery, return, account, repair"
+TRAIN_ROWS = 1200
+TEST_ROWS = 300
+OLDER_TICKETS = "4d2ab1cfa784457cbf51c996fcf0a2c31c7375eb8aa0026cb8f01b8c2c38d52d"  # release 1's tickets.csv
 
 
 def demo(out: StrPath = "smallfirst-demo", *, device: str | None = None, say: Callable[[str], None] = print) -> Cascade:
-    """Record, compare, fit and run FLAN-T5 Small and Base on bundled, model-written support messages."""
-    folder = Path(out)
-    tickets = folder / "tickets.csv"
-    unseen = folder / "new-tickets.csv"
-    bundled = resources.files("smallfirst.data") / "demo"
-    task = tomllib.loads((bundled / "task.toml").read_text(encoding="utf-8"))
-    all_rows = (bundled / "tickets.csv").read_bytes()
-    if not tickets.is_file():
-        require_own_folder(folder, tickets.name, "demo folder")
-    tables = {_table_at(tickets, all_rows): all_rows}
-    test_rows = _test_rows(all_rows, task["reference"])
-    tables[_table_at(unseen, test_rows)] = test_rows
-    answers = Destination(folder / "answers.jsonl", "file of the demo", recognise=_holds_answers).check()
-    report_at(folder / "report.html").check()
-    require_own_folder(folder / "cascade", "cascade.json", "cascade")
-    for table, content in tables.items():
-        with table.replacing() as file:
-            file.write(content)
+    """Train a student on FLAN-T5 Base's answers to made-up support messages, and run it in front of that model.
 
-    say(f"1. record: both models answer the model-written support messages in {tickets}.")
-    recording = record(tickets, MODELS, folder / "recording", device=device, **task)
-    say(f"\n2. compare: which rule tells best when to defer? The report is {folder / 'report.html'}.\n")
-    say(str(compare(recording, report=folder / "report.html")))
-    say("\n3. fit: the cheapest cascade that keeps 95% of the quality, from the train rows.\n")
-    cascade = fit(recording, keep=0.95)
+    Args:
+        out: The folder for its tables, recording, cascade and report.
+        device: Where FLAN-T5 runs.
+        say: Is given each step's text.
+    """
+    folder = Path(out)
+    if (folder / "tickets.csv").is_file() and file_hash(folder / "tickets.csv") == OLDER_TICKETS:
+        folder /= "student"
+    tickets, unseen = _write_tables(folder)
+    answers = Destination(folder / "answers.jsonl", "file of the demo", recognise=_holds_answers)
+
+    say(f"1. record: {MODEL} gives the topic of each made-up support message in {tickets}.")
+    recording = record(tickets, [MODEL], folder / "recording", template=TEMPLATE, max_new_tokens=4, device=device)
+    say("\n2. fit: a student learns from its answers to the train rows, with no labels.\n")
+    cascade = fit(recording, keep=0.95, report=folder / "report.html")
     cascade.save(folder / "cascade")
     say(str(cascade))
-    say("\n4. check: the same cascade on the test rows, which it has never seen.\n")
+    say("\n3. check: the same cascade on the test rows, which it has never seen.\n")
     say(str(check(cascade, recording, split="test")))
-    say("\n5. run: live, on those messages.\n")
+    say("\n4. run: live, on those messages.\n")
     answers.path.unlink(missing_ok=True)
     answers.drop_receipt()
     say(str(run(cascade, unseen, answers.path, device=device)))
     answers.keep_receipt()
-    say(f"\nTry it on your own messages, one on each line: smallfirst run {folder / 'cascade'} mine.txt -o mine.jsonl")
+    say(f"\nOpen {folder / 'report.html'}. The messages come from a few hundred phrases, so real traffic saves less.")
+    say(f"Try your own messages, one on each line: smallfirst run {folder / 'cascade'} mine.txt -o mine.jsonl")
     return cascade
 
 
-def _table_at(path: Path, content: bytes) -> Destination:
-    return Destination(path, "file of the demo", recognise=lambda present: present.read_bytes() == content).check()
+def _write_tables(folder: Path) -> list[Path]:
+    """Only once it is clear that no file of the demo would replace one of the user's."""
+    rows = [[f"t{number:04d}", text] for number, text in enumerate(messages(TRAIN_ROWS + TEST_ROWS), 1)]
+    split = [[*row, "train" if number < TRAIN_ROWS else "test"] for number, row in enumerate(rows)]
+    contents = {
+        folder / "tickets.csv": as_csv(["id", "message", "split"], split),
+        folder / "new-tickets.csv": as_csv(["id", "message"], rows[TRAIN_ROWS:]),
+    }
+    if not (folder / "tickets.csv").is_file():
+        require_own_folder(folder, "tickets.csv", "demo folder")
+    tables = [
+        Destination(path, "file of the demo", recognise=lambda present: present.read_bytes() == contents[present])
+        for path in contents
+    ]
+    answers = Destination(folder / "answers.jsonl", "file of the demo", recognise=_holds_answers)
+    for destination in (*tables, answers, report_at(folder / "report.html")):
+        destination.check()
+    require_own_folder(folder / "cascade", "cascade.json", "cascade")
+    for table in tables:
+        with table.replacing() as file:
+            file.write(contents[table.path])
+    return list(contents)
 
 
 def _holds_answers(path: Path) -> bool:
     return has_journal(path) and starts_like(path, rb'\{"id": "[^"]*", "text": ')
-
-
-def _test_rows(table: bytes, reference: str) -> bytes:
-    rows = csv.DictReader(io.StringIO(table.decode(), newline=""))
-    columns = [name for name in rows.fieldnames or () if name not in (reference, "split")]
-    text = io.StringIO(newline="")
-    writer = csv.DictWriter(text, columns, extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(row for row in rows if row["split"] == "test")
-    return text.getvalue().encode()

@@ -1,6 +1,5 @@
 """`import_` and `export`."""
 
-import json
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +19,7 @@ from smallfirst.logs.entry import Choice
 from smallfirst.logs.records import files_at
 from smallfirst.logs.table import answer_columns
 from smallfirst.metrics.registry import make_metric
-from smallfirst.recording.exchange import exported_lines
+from smallfirst.recording.exporting import exported
 from smallfirst.recording.recording import Reader, Recording, finished_recording
 
 
@@ -84,5 +83,4 @@ def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
         raise SmallfirstError(f"{out} lies within the recording. Choose an -o outside it.")
     destination = Destination(Path(out), "export", may_be_repeat=lambda path: starts_like(path, rb'\{"id": "'))
     with destination.check().replacing() as file:
-        for line in exported_lines(reader, inputs):
-            file.write(json.dumps(line).encode() + b"\n")
+        file.writelines(exported(reader, inputs))

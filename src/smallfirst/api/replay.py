@@ -2,14 +2,18 @@
 
 import math
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from smallfirst.api.proxy import Proxy
 from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.summary import Monthly, Summary
 from smallfirst.cascade.target import Floors, Target, floors_of
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
 from smallfirst.core.files import StrPath
+from smallfirst.core.progress import log, silenced
 from smallfirst.core.when import When
 from smallfirst.engines.base import Hardware
 from smallfirst.evaluation.check import Check, check_cascade
@@ -17,13 +21,17 @@ from smallfirst.evaluation.compare import compare_rules
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.routing import route
 from smallfirst.fitting import cut
-from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.fit import Fit, fit_cascade
 from smallfirst.fitting.student import StudentOptions
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.replay import load_replay
+from smallfirst.recording.replay import Replay, load_replay
 from smallfirst.report.page import report_at
+from smallfirst.rules.base import Rule
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
+from smallfirst.stats.folds import portion
+
+DEFAULT_TARGET = Target.of(None, None, None, None, 0.9)
 
 
 def compare(
@@ -38,9 +46,20 @@ def compare(
     seed: int = 0,
     group: str | None = None,
 ) -> Comparison:
-    """Judge deferral rules between two `models`: by default the recording's first and last.
+    """Judge deferral rules between two models of a recording.
 
-    `report` names an HTML file to write.
+    Print the result for the table. Its `rules[NAME]` have `auc_df`, `apgr` and `curve`.
+
+    Args:
+        recording: A folder from `record` or `import_`.
+        models: The small model and the large one. By default the recording's first and last.
+        rules: Their names. By default, all that the recording has the signals for.
+        runs: How often each learned rule is trained.
+        recipe: How post-hoc rules train: "fast", or "paper".
+        proxy: Judge it too, on the rows that it never learned from.
+        report: An HTML file to write. It opens with what `fit` finds for the same arguments.
+        seed: Seeds the folds and the training.
+        group: A column. Rows that share its value stay on one side of each cut.
     """
     require_positive(runs=runs)
     if models and len(models) != 2:
@@ -54,18 +73,15 @@ def compare(
         replay, [rules] if isinstance(rules, str) else rules, runs, recipe, require_seed(seed), router
     )
     if report:
-        from smallfirst.report.comparison import write_report
+        from smallfirst.report.decision import Decision
+        from smallfirst.report.writing import write_report
 
-        pair = (
-            load_replay(recording, [comparison.small, comparison.large], group=group)
-            if len(replay.models) > 2
-            else replay
-        )
         try:
-            answer: Cascade | str = fit_cascade(pair, Target.of(None, None, None, None, 0.9), make_rule("auto"), seed)
+            rows, fit_rows = _fitter(recording, models=models, proxy=proxy, seed=seed, group=group)
+            decision: Decision | str = Decision(fit_rows(rows))
         except SmallfirstError as reason:
-            answer = str(reason)
-        write_report(Path(report), comparison, answer, Path(recording))
+            decision = str(reason)
+        write_report(Path(report), decision, comparison)
     return comparison
 
 
@@ -92,23 +108,94 @@ def fit(
     min_recall: Floors = None,
     min_precision: Floors = None,
     review: StrPath | None = None,
+    volume: int | None = None,
+    report: StrPath | None = None,
 ) -> Cascade:
-    """The cheapest cascade that keeps a promise (`keep`, `max_drop`), or the best within a limit (`budget`, `defer`).
+    """Find the cheapest cascade that keeps a promise, or the best one within a limit.
 
-    With no target it keeps 95% of the last model's quality. With a `proxy`, inputs may skip the model that it
-    imitates. `proxy_cost` is its price for one input, where costs are money. `distinct` keeps one row for each
-    input, for files whose repeats are mere copies. `since` keeps the rows from a date or an age such as "14d" on.
+    It replays the recording, and calls none of its models. Print the result for the verdict, and `save` it.
 
-    With one model, a student is trained to go before it. `student` is "auto", "none", "ngrams" or an encoder, which
-    `tune` fine-tunes. `student_price` is for an hour of this machine, where costs are money.
-
-    `min_recall` and `min_precision`, such as {"spam": 0.9}, are promised too. With `max_drop`, `review` names a
-    spreadsheet for the test rows on which the answers differ. Once it is filled in, the promise is against the truth.
+    Args:
+        recording: A folder from `record` or `import_`. Rows with the split "test" are left for `check`.
+        keep: Promise this share of the last model's quality. With no target at all, it is 0.95.
+        max_drop: Promise to lose at most this much quality.
+        budget: Spend at most this share of the last model's cost. It makes no promise.
+        defer: Defer at most this share of the inputs. It makes no promise.
+        confidence: The chance, over the recorded sample, that the promise is true.
+        rule: The deferral rule's name, or "package.module:Class" for your own.
+        recipe: How post-hoc rules train: "fast", or "paper".
+        proxy: Lets inputs skip the model that it imitates.
+        proxy_cost: The proxy's price for one input, where costs are money.
+        models: Choose among these only. The last is the one that the promise is about.
+        seed: Seeds the cut into learning and test rows.
+        group: A column. Rows that share its value stay on one side of the cut.
+        distinct: Keep one row for each input, for files whose repeats are mere copies.
+        student: "auto", "none", "ngrams" or an encoder. By default "auto", if the recording has one model.
+        tune: Fine-tune the student's encoder, which needs torch.
+        student_price: The price of an hour of this machine, where costs are money.
+        since: Use only the rows from a date, or an age such as "14d", on.
+        min_recall: Recalls to promise too, such as {"spam": 0.9}.
+        min_precision: The same for precision.
+        review: With `max_drop`, a spreadsheet for the test rows on which the answers differ. Once it is filled in,
+            the promise is against the truth.
+        volume: Inputs a month, which turns costs into money a month.
+        report: An HTML file to write, for whoever approves the change.
     """
+    require_positive(volume=volume)
+    if report:
+        report_at(Path(report)).check()
     target = Target.of(keep, max_drop, budget, defer, confidence).with_floors(floors_of(min_recall, min_precision))
+    rows, fit_rows = _fitter(
+        recording,
+        target=target,
+        rule=make_rule(rule, recipe),
+        proxy=proxy,
+        proxy_cost=proxy_cost,
+        models=models,
+        seed=seed,
+        group=group,
+        distinct=distinct,
+        student=student and os.fspath(student),
+        tune=tune,
+        student_price=student_price,
+        since=since,
+        review=Path(review) if review else None,
+    )
+    result = fit_rows(rows)
+    cascade = result.cascade
+    if volume:
+        summary = cascade.fitted.summary.model_copy(update={"monthly": Monthly.of(cascade.expected, int(volume))})
+        cascade.fitted = replace(cascade.fitted, summary=summary)
+    if report:
+        from smallfirst.report.decision import Decision
+        from smallfirst.report.writing import write_report
+
+        taught = any(stage.student for stage in cascade.fitted.stages) and not tune and not review
+        with_fewer = _on_a_quarter(rows, fit_rows, seed) if taught else None
+        write_report(Path(report), Decision(result, with_fewer), seed=seed)
+    return cascade
+
+
+def _fitter(
+    recording: StrPath,
+    *,
+    models: Sequence[str] | None,
+    proxy: Proxy | StrPath | None,
+    seed: int,
+    group: str | None,
+    target: Target = DEFAULT_TARGET,
+    rule: Rule | None = None,
+    proxy_cost: float | None = None,
+    distinct: bool = False,
+    student: str | None = None,
+    tune: bool = False,
+    student_price: float | None = None,
+    since: When | None = None,
+    review: Path | None = None,
+) -> tuple[Replay, Callable[[Replay], Fit]]:
+    """The rows, and what fits them or any part of them."""
     if target.floors and proxy is not None:
         raise SmallfirstError("A proxy is not tried under --min-recall or --min-precision. Drop one of them.")
-    chosen = make_rule(rule, recipe)
     if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
         raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
     replay = load_replay(recording, models, group=group)
@@ -120,8 +207,17 @@ def fit(
     if proxy is not None:
         router = _router(proxy, proxy_cost)
         replay = router.on(Reader(recording), replay, Hardware(), honest=True)
-    options = StudentOptions.of(replay, student and os.fspath(student), tune, student_price)
-    return fit_cascade(replay, target, chosen, require_seed(seed), router, options, Path(review) if review else None)
+    options = StudentOptions.of(replay, student, tune, student_price)
+    chosen = rule or make_rule("auto")
+    return replay, lambda rows: fit_cascade(rows, target, chosen, require_seed(seed), router, options, review)
+
+
+def _on_a_quarter(rows: Replay, fit_rows: Callable[[Replay], Fit], seed: int) -> Summary | None:
+    """A student's gain from more rows cannot be forecast from one fit, but its loss from fewer can be measured."""
+    log.info("Fitting again on a quarter of the rows, to show what more would buy.")
+    with silenced(), suppress(SmallfirstError):
+        return fit_rows(rows.take(portion(rows.clusters, 0.25, seed + 1))).cascade.fitted.summary
+    return None
 
 
 def _router(proxy: Proxy | StrPath, price: float | None = None) -> Router:
@@ -131,7 +227,14 @@ def _router(proxy: Proxy | StrPath, price: float | None = None) -> Router:
 def check(
     cascade: Cascade | StrPath, recording: StrPath, *, split: str | None = None, rules: Collection[str] = ()
 ) -> Check:
-    """Replay a cascade on one `split`, or on "all". By default that is the test rows, if there are any."""
+    """Measure a cascade on a recording, without calling its models.
+
+    Args:
+        cascade: One from `fit`, or its folder.
+        recording: It has the cascade's models, under the same settings.
+        split: "train", "test" or "all". By default the test rows, if there are any.
+        rules: Your own rules that the cascade may import, as "package.module:Class".
+    """
     return check_cascade(
         cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules), recording, split
     )

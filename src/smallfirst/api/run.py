@@ -5,14 +5,15 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from smallfirst.batch.folders import run_folder
 from smallfirst.batch.inputs import read_inputs
 from smallfirst.batch.run import COLUMNS, run_cascade
-from smallfirst.batch.sinks import require_another_file
+from smallfirst.batch.sinks import is_pipe, require_another_file
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.data import audio
-from smallfirst.data.source import Data
+from smallfirst.data.source import Data, describe, parquet_files
 from smallfirst.engines.cluster import connected
 from smallfirst.engines.naming import Models, allow
 
@@ -44,9 +45,15 @@ def run(
         if isinstance(data, str | os.PathLike) or ray:
             raise SmallfirstError("A file or a job on Ray needs `out`, where its answers are written as they come.")
         return loaded.batch(data)
+    if (Path(out).is_dir() or not Path(out).suffix) and not is_pipe(Path(out)) and (files := parquet_files(data)):
+        with connected(ray):
+            return run_folder(_placed(loaded, ray), Path(describe(data)), files, Path(out), carry)
     require_another_file(data, Path(out))
     inputs, total = read_inputs(data, loaded.fitted.template, encoding, COLUMNS if carry else None)
     with connected(ray):
-        placed = Cascade(loaded.fitted, loaded.loader.on_cluster()) if ray else loaded
         lone_file = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in audio.SUFFIXES
-        return run_cascade(placed, inputs, total, Path(out), carry, lone_file)
+        return run_cascade(_placed(loaded, ray), inputs, total, Path(out), carry, lone_file)
+
+
+def _placed(cascade: Cascade, ray: bool) -> Cascade:
+    return Cascade(cascade.fitted, cascade.loader.on_cluster()) if ray else cascade

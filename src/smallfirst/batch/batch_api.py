@@ -7,7 +7,7 @@ from typing import Any
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
-from smallfirst.core.scratch import Scratch, Spool
+from smallfirst.core.scratch import Scratch, Seen, Spool
 from smallfirst.core.text import count
 from smallfirst.data.row import Row, as_number, as_text, respelled
 from smallfirst.engines.faults import Faults
@@ -42,7 +42,7 @@ class _Join:
     def __init__(self) -> None:
         self._lines = Scratch()
         self._places = Spool()
-        self._failed = Scratch()
+        self._failed = Seen()
         self._faults: dict[str, Faults] = defaultdict(Faults)
         self._rivals: set[str] = set()  # models of which two snapshots answered one request
         self.failures = 0
@@ -78,7 +78,7 @@ class _Join:
             model = as_text(body["model"])
             output = answer_in(body, None)
         except Skipped:
-            self.failures += self._failed.add(ascii(id))
+            self.failures += self._failed.add(id)
             self.first_failure = self.first_failure or id
             return
         except MALFORMED:

@@ -13,7 +13,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.progress import log, progress
 from smallfirst.core.request import Request
-from smallfirst.core.scratch import Scratch, chunks
+from smallfirst.core.scratch import Scratch, Seen, chunks
 from smallfirst.core.spending import Account
 from smallfirst.core.text import count
 from smallfirst.engines import registry
@@ -147,6 +147,7 @@ def _perform(calls: extras.Calls, engine: Engine, account: Account, needs: Needs
 def _lacking(writer: Writer, model: Model, lacks: Callable[[Output], bool]) -> Iterator[tuple[Example, Output]]:
     """The outputs wait on disk, since storing new rows may merge the parts that hold them."""
     latest = Scratch()
+    seen = Seen()
     for table in writer.chunks(model.outputs):
         outputs = Outputs(table)
         wanted = [output.error is None and lacks(output) for output in outputs]
@@ -160,5 +161,5 @@ def _lacking(writer: Writer, model: Model, lacks: Callable[[Output], bool]) -> I
         )
     for table in writer.chunks("examples"):
         for example, row in zip(examples_of(table), latest.get(table["key"].to_pylist()), strict=True):
-            if row and latest.add(f"done {example.key}"):
+            if row and seen.add(example.key):
                 yield example, Output(**row | {"tool_calls": row["tool_calls"] and json.loads(row["tool_calls"])})

@@ -1,12 +1,13 @@
 """`record --teacher-force` and `--ensemble`."""
 
 from dataclasses import asdict
+from itertools import islice
 
 import pyarrow as pa
 
 from smallfirst.core.progress import progress
 from smallfirst.engines.base import Hardware
-from smallfirst.recording.lookup import lookup
+from smallfirst.recording.beside import Beside
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
@@ -19,14 +20,15 @@ def force_model(writer: Writer, model: Model, hardware: Hardware) -> None:
     from smallfirst.engines.forcing import teacher_force
 
     assert model.forcing
-    done = lookup(writer, model.uncertainty, ["case"], lambda: True)
-    texts = (
-        lookup(writer, model.outputs, ["key", "text"], lambda text: text) if model.forcing.along == "output" else None
-    )
+    done = Beside(writer, model.uncertainty, ["case"]).rows("case")
+    texts = Beside(writer, model.outputs, ["key", "text"]).rows("text") if model.forcing.along == "output" else None
     for examples in writer.chunks("examples", rows=CHUNK):
-        references = [several[0] if several else None for several in examples["references"].to_pylist()]
-        answers, cases = texts.get(examples["key"].to_pylist()) if texts else references, examples["case"].to_pylist()
-        if not (rows := [row for row, known in enumerate(done.get(cases)) if answers[row] is not None and not known]):
+        size = len(examples)
+        given = islice(texts, size) if texts else examples["references"].to_pylist()
+        answers = [several[0] if several else None for several in given]
+        cases = examples["case"].to_pylist()
+        rows = [row for row, (known,) in enumerate(islice(done, size)) if answers[row] is not None and not known]
+        if not rows:
             continue
         missing = list(examples_of(examples.take(rows)))
         with progress(f"Teacher forcing {model.name}", len(rows)) as advance:

@@ -19,15 +19,16 @@ from smallfirst.data.row import Row, as_text, is_blank, listed
 from smallfirst.data.source import item_row
 from smallfirst.data.task import Task
 from smallfirst.data.template import Template
+from smallfirst.data.text_files import Decode, decode_quickly
 from smallfirst.engines.spec import Config
-from smallfirst.logs.entry import Choice, Entry, Skips
+from smallfirst.logs.entry import Choice, Entry, Scores, Skips
 from smallfirst.logs.formats import is_log
 from smallfirst.logs.models import common_name
 from smallfirst.logs.reading import log_entries
 from smallfirst.logs.records import read_records
 from smallfirst.logs.selection import Selection, since
 from smallfirst.logs.table import Table
-from smallfirst.recording.exchange import parse_line
+from smallfirst.recording.exchange import decode_regular, parse_line
 from smallfirst.recording.manifest import SCORING_VERSION, Scoring
 
 Source = Path | list[Mapping[str, Any]]  # a file, or rows from Python
@@ -74,6 +75,7 @@ class Sources:
         self._options = options
         self._task = Task(metric=options.metric, reference=options.reference)
         self.name = str(sources[0]) if isinstance(sources[0], Path) else "The data"
+        self._folder = sources[0].parent if isinstance(sources[0], Path) else Path()
         self.skips = Skips()
         self.scoring: Scoring | None = None
         self.is_log = bool(options.answers)
@@ -109,7 +111,7 @@ class Sources:
             self.is_log = self.is_batch = True
             return self._parsed(joined(self._records(), options.known_models)), bool(options.choice.tasks), False
         if any(row.has("outputs") for row in first) or not first:
-            return self._parsed(self._records()), bool(options.choice.tasks), False
+            return self._parsed(self._records(decode_regular)), bool(options.choice.tasks), False
         if not any(map(is_log, first)):
             raise first[0].error(
                 f"there is no column 'outputs', and this is no known log. {listed(first[0].fields)} "
@@ -121,13 +123,13 @@ class Sources:
         entries = log_entries(self._records(), self._task, options.group, unnamed, self.skips)
         return entries, True, True
 
-    def _records_of(self, source: Source) -> Iterator[Row]:
+    def _records_of(self, source: Source, quickly: Decode = decode_quickly) -> Iterator[Row]:
         if isinstance(source, Path):
-            return read_records(source, self._options.encoding)
+            return read_records(source, self._options.encoding, quickly)
         return (item_row(f"item {number}", item, "prompt") for number, item in enumerate(source, 1))
 
-    def _records(self) -> Iterator[Row]:
-        return (row for source in self._sources for row in self._records_of(source))
+    def _records(self, quickly: Decode = decode_quickly) -> Iterator[Row]:
+        return (row for source in self._sources for row in self._records_of(source, quickly))
 
     def _first_records(self) -> list[Row]:
         first: list[Row] = []
@@ -154,21 +156,21 @@ class Sources:
     def _entry(self, row: Row, id: str) -> Entry:
         column = self._options.group
         group = None if row.problem else group_of(row, column) if column else _text(row, "group")
-        folder = self._sources[0].parent if isinstance(self._sources[0], Path) else Path()
-        example, outputs = parse_line(row, id, group, folder, self._task)
+        example, exchanged = parse_line(row, id, group, self._folder, self._task)
         input_hash = _text(row, "input_hash")
         if input_hash and not re.fullmatch("[0-9a-f]{32}", input_hash):
             raise row.error("'input_hash' is not 32 hex digits. Remove it.")
         scores = {}
-        for name, output in outputs.items():
-            if output.quality is not None:
-                value = output.quality if output.value is None else output.value
-                scores[name] = {"quality": output.quality, "value": value, "weight": output.weight}
+        outputs = {}
+        for name, given in exchanged.items():
+            output = outputs[name] = given.output()
+            if given.quality is not None:
+                scores[name] = Scores(
+                    given.quality, given.quality if given.value is None else given.value, given.weight
+                )
             elif output.text is None and not output.error and not output.tool_calls:
                 raise row.error(f"the output of {name} has neither a 'text' nor a 'quality'. Give one of them.")
-        return Entry(
-            row.where, example, {name: output.output() for name, output in outputs.items()}, scores, input_hash
-        )
+        return Entry(row.where, example, outputs, scores, input_hash)
 
 
 def _readable(entries: Iterable[Entry | BadRow], failures: Failures, advance: Callable[[int], None]) -> Iterator[Entry]:
@@ -183,4 +185,4 @@ def _readable(entries: Iterable[Entry | BadRow], failures: Failures, advance: Ca
 
 
 def _text(row: Row, name: str) -> str | None:
-    return None if is_blank(row.fields.get(name)) else as_text(row.fields[name])
+    return None if name not in row.fields or is_blank(row.fields[name]) else as_text(row.fields[name])

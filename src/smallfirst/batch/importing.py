@@ -1,7 +1,7 @@
 """From outputs that the user already has to a recording."""
 
 import graphlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,8 +12,6 @@ from smallfirst.batch.import_sources import ImportOptions, Source, Sources
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.hashing import digest, file_hash
-from smallfirst.core.messages import Json
-from smallfirst.core.output import Output
 from smallfirst.core.progress import log, progress
 from smallfirst.core.text import count
 from smallfirst.data.failures import FILE as ERRORS
@@ -22,7 +20,7 @@ from smallfirst.engines.list_prices import list_prices_of
 from smallfirst.logs.entry import Entry
 from smallfirst.logs.models import undated
 from smallfirst.recording.manifest import Manifest, Model, Scoring
-from smallfirst.recording.parts import SCHEMAS, example_row, outputs_table
+from smallfirst.recording.parts import SCHEMAS, examples_table, outputs_table
 from smallfirst.recording.staging import building_aside
 from smallfirst.recording.writer import Writer, new_model, require_input_elsewhere
 
@@ -62,10 +60,8 @@ class _Importer:
         self.failures = Failures()
         self.models: dict[str, Model] = {}
         self.orders: dict[tuple[str, ...], None] = {}
-        self.examples: list[Json] = []
+        self.entries: list[Entry] = []
         self.characters = 0
-        self.outputs: dict[str, list[tuple[str, Output]]] = defaultdict(list)
-        self.scores: dict[str, list[Json]] = defaultdict(list)
         self.unpriced = Counter[str]()
         self.uncounted: set[str] = set()  # models with an unpriced output whose tokens are unknown
         self.any_quality = False
@@ -77,12 +73,12 @@ class _Importer:
     def run(self) -> None:
         with progress("Importing", None, quiet=True) as advance:
             for entry in self.sources.entries(self.failures, advance):
-                if len(self.models.keys() | entry.outputs) > MAX_MODELS:
+                if len(self.models.keys() | entry.outputs.keys()) > MAX_MODELS:
                     problem = f"the file names over {MAX_MODELS} models. The keys of 'outputs' are models' names."
                     self.failures.add(entry.example.id, f"{entry.where}: {problem}")
                     continue
                 self._add(entry)
-                if len(self.examples) == CHUNK or self.characters > CHUNK_CHARACTERS:
+                if len(self.entries) == CHUNK or self.characters > CHUNK_CHARACTERS:
                     self._flush()
         self._flush()
         self._require_outputs()
@@ -139,10 +135,8 @@ class _Importer:
 
     def _add(self, entry: Entry) -> None:
         example = entry.example
-        # Each draw has outputs of its own, even where two have one input.
-        stored = example_row(example, key=f"id:{example.id}", input_hash=entry.input_hash)
-        self.examples.append(stored)
-        self.characters += len(stored["prompt"] or "") + len(stored["messages"] or "") + len(stored["tools"] or "")
+        self.entries.append(entry)
+        self.characters += len(example.prompt or "") if example.is_bare else len(str(example.stored_input()))
         self.any_reference |= bool(example.references)
         self.all_audio &= bool(example.audio)
         self.orders[tuple(entry.outputs)] = None
@@ -155,11 +149,9 @@ class _Importer:
             if self.sources.is_log and not output.error and self.options.cost_of(name, output) is None:
                 self.unpriced[name] += 1
                 self.uncounted |= {name} if None in (output.input_tokens, output.output_tokens) else set()
-            self.outputs[name].append((stored["key"], output))
             self.characters += len(output.text or "")
             if name in entry.scores:
                 self.any_quality = True
-                self.scores[name].append({"case": stored["case"], **entry.scores[name]})
             elif not output.error:
                 self.any_unscored = True
                 if not example.references and not self.unreferenced:
@@ -169,14 +161,20 @@ class _Importer:
                     )
 
     def _flush(self) -> None:
-        self.writer.append("examples", pa.Table.from_pylist(self.examples, schema=SCHEMAS["examples"]))
-        for name, pairs in self.outputs.items():
-            model = self.models[name]
-            self.writer.append(model.outputs, outputs_table(*zip(*pairs, strict=True)))
-            self.writer.append(model.quality, pa.Table.from_pylist(self.scores[name], schema=SCHEMAS["quality"]))
-        self.examples.clear()
-        self.outputs.clear()
-        self.scores.clear()
+        entries = self.entries
+        # Each draw has outputs of its own, even where two have one input.
+        keys = [f"id:{entry.example.id}" for entry in entries]
+        hashes = [entry.input_hash or entry.example.input_hash for entry in entries]
+        tables = {"examples": examples_table([entry.example for entry in entries], keys, hashes)}
+        cases = tables["examples"]["case"].to_pylist()
+        for name, model in self.models.items():
+            if rows := [row for row, entry in enumerate(entries) if name in entry.outputs]:
+                outputs = [entries[row].outputs[name] for row in rows]
+                tables[model.outputs] = outputs_table([keys[row] for row in rows], outputs)
+            if scored := [(cases[row], *entries[row].scores[name]) for row in rows if name in entries[row].scores]:
+                tables[model.quality] = pa.table([*map(list, zip(*scored, strict=True))], schema=SCHEMAS["quality"])
+        self.writer.append_all(tables)
+        self.entries = []
         self.characters = 0
 
     def _order(self) -> list[str]:

@@ -16,6 +16,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import replacing, require_own_file, starts_like
 from smallfirst.core.hashing import digest
+from smallfirst.core.json_lines import dumped
 from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Spool, chunks
 from smallfirst.core.tabular import Tables, Tabular
@@ -45,8 +46,8 @@ class Tally(Tabular):
         return str(self)
 
     def _tables(self) -> Tables:
-        is_file = self.path.is_file() and self.path.suffix.lower() not in WRITERS
-        return {"rows": lambda: (row.fields for row in read_rows(self.path, [["id"]], "id")) if is_file else ()}
+        is_table = (self.path.is_file() or self.path.is_dir()) and self.path.suffix.lower() not in WRITERS
+        return {"rows": lambda: (row.fields for row in read_rows(self.path, [["id"]], "id")) if is_table else ()}
 
     def add(self, line: OutputLine) -> None:
         self.rows += 1
@@ -82,7 +83,7 @@ class Work:
 
 
 def encoded(lines: Iterable[OutputLine]) -> bytes:
-    return "".join(json.dumps(line) + "\n" for line in lines).encode()
+    return b"\n".join([*map(dumped, lines), b""])
 
 
 def _hash(given: Input) -> bytes:

@@ -26,7 +26,7 @@ from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.person import is_person
 from smallfirst.engines.spec import Config, ModelSpec
 from smallfirst.recording.manifest import Forcing, Manifest, Model
-from smallfirst.recording.parts import SCHEMAS, example_row
+from smallfirst.recording.parts import examples_table
 from smallfirst.recording.recording import CHUNK
 from smallfirst.recording.writer import Writer, new_model
 
@@ -174,7 +174,7 @@ def store_examples(writer: Writer, examples: Iterable[Example]) -> None:
 
     def new() -> Iterator[pa.Table]:
         for some in chunks(examples, CHUNK):
-            yield pa.Table.from_pylist([example_row(example) for example in some], schema=SCHEMAS["examples"])
+            yield examples_table(some)
 
     if not writer.rows("examples"):
         writer.replace("examples", new())

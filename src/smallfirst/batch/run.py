@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 
 import pyarrow as pa
@@ -32,6 +33,7 @@ COLUMNS = {
     "tool_calls": pa.string(),  # JSON, in a table
     "probability": pa.float64(),
 }
+_VALUES = attrgetter(*COLUMNS)
 
 
 @dataclass
@@ -52,6 +54,12 @@ class RunSummary(Tally):
             self.uncosted += line["cost"] is None
             self.answered_by[line["model"]] += 1
 
+    def absorb(self, part: "RunSummary", name: Path) -> None:
+        for total in ("rows", "errors", "deferred", "missing_signals", "cost", "uncosted", "answered_by"):
+            setattr(self, total, getattr(self, total) + getattr(part, total))
+        self.cost_unit = part.cost_unit
+        self.first_error = self.first_error or (part.first_error and f"{name}, {part.first_error}")
+
     def __str__(self) -> str:
         shares = [
             f"{number:,} {'left for a' if model == PERSON else 'answered by'} {model}"
@@ -68,7 +76,9 @@ class RunSummary(Tally):
 def _fields(answer: Answer) -> OutputLine:
     if answer.error is not None:
         return {"error": answer.error}
-    fields = {name: getattr(answer, name) for name in COLUMNS} | ({} if answer.cost >= 0 else {"cost": None})
+    fields = dict(zip(COLUMNS, _VALUES(answer), strict=True))
+    if not answer.cost >= 0:
+        fields["cost"] = None
     return fields if answer.cues is None else fields | {"cues": answer.cues}
 
 

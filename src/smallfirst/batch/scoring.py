@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from smallfirst.core.columns import values_of
 from smallfirst.core.example import Example
 from smallfirst.core.progress import log, progress
-from smallfirst.core.scratch import Scratch
 from smallfirst.core.spending import Spending
 from smallfirst.core.thinking import without_thinking
 from smallfirst.engines.functions import PYTHON
@@ -22,12 +22,12 @@ from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.choice import Choice
 from smallfirst.metrics.registry import is_custom, make_metric, pick_metric
 from smallfirst.metrics.structured import Calls, measure, stored_answer
-from smallfirst.recording.lookup import lookup
+from smallfirst.recording.beside import Beside
 from smallfirst.recording.manifest import SCORING_VERSION, Model, Scoring
 from smallfirst.recording.parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
 
-CHUNK = 2048
+CHUNK = 4096
 PICKED_FROM = 20_000  # references
 OFF_LABEL_SHARE = 0.1
 
@@ -43,36 +43,43 @@ class Means:
 
 
 class _Answers:
-    """What a metric scores of each of a model's outputs."""
+    """What a metric scores of a model's output, for each example in turn."""
 
     def __init__(self, writer: Writer, model: Model) -> None:
-        self._of_person = is_person(model.signature)
-        self._found = lookup(writer, model.outputs, ["key", "text", "tool_calls"], lambda *both: both)
+        self._writer = writer
+        # Equal inputs share one output, and may still have different references, which stand for a person's answers.
+        self._outputs = (
+            None if is_person(model.signature) else Beside(writer, model.outputs, ["key", "text", "tool_calls"])
+        )
 
-    def of(self, examples: pa.Table) -> list[str | None]:
-        if self._of_person:  # equal inputs share one output, and may still have different references
-            return [next(iter(several or ()), None) for several in examples["references"].to_pylist()]
-        pairs = (pair or (None, None) for pair in self._found.get(examples["key"].to_pylist()))
-        return [stored_answer(text, calls) for text, calls in pairs]
+    def __iter__(self) -> Iterator[str | None]:
+        if self._outputs:
+            return starmap(stored_answer, self._outputs.rows("text", "tool_calls"))
+        return (next(iter(several), None) for several in _own_references(self._writer))
+
+
+def _own_references(writer: Writer) -> Iterator[list[str]]:
+    for table in writer.chunks("examples", ["references"]):
+        yield from (several or [] for several in values_of(table["references"]))
 
 
 class _References:
     """The examples' own, or else the last model's answers."""
 
     def __init__(self, writer: Writer) -> None:
-        self.writer, last = writer, writer.manifest.models[-1]
+        self.writer = writer
+        last = writer.manifest.models[-1]
         given = any(len(pc.list_flatten(table["references"])) for table in writer.chunks("examples", ["references"]))
         self.agreement_with = None if given else last.name
         self.answers = None if given else _Answers(writer, last)
 
-    def of(self, examples: pa.Table) -> list[References]:
+    def __iter__(self) -> Iterator[References]:
         if self.answers:
-            return [() if text is None else (text,) for text in self.answers.of(examples)]
-        return [[*map(without_thinking, several or ())] for several in examples["references"].to_pylist()]
+            return (() if text is None else (text,) for text in self.answers)
+        return ([*map(without_thinking, several)] for several in _own_references(self.writer))
 
     def known(self) -> Iterator[References]:
-        tables = self.writer.chunks("examples", ["key", "references"], CHUNK)
-        return (several for table in tables for several in self.of(table) if several)
+        return filter(None, self)
 
 
 def score_recording(writer: Writer, metric: str | None, means: Means, imported: bool = False) -> None:
@@ -116,15 +123,14 @@ def qualities(
 
 def _score_model(writer: Writer, model: Model, references: _References, metric: Metric) -> None:
     answers = (model.name == references.agreement_with and references.answers) or _Answers(writer, model)
-    scored: Scratch = lookup(writer, model.quality, ["case"], lambda: True)
-    columns = None if metric.reads_inputs else ["key", "case", "references"]
+    by_example = zip(answers, references, Beside(writer, model.quality, ["case"]).rows("case"), strict=True)
+    columns = None if metric.reads_inputs else ["case"]
     total, off, first_off, credited = 0, 0, None, False
     with progress(f"Scoring {model.name}", writer.rows("examples"), quiet=True) as advance:
         for table in writer.chunks("examples", columns, CHUNK):
-            found = zip(answers.of(table), references.of(table), scored.get(table["case"].to_pylist()), strict=True)
             wanted = [
                 (row, text, theirs)
-                for row, (text, theirs, done) in enumerate(found)
+                for row, (text, theirs, (done,)) in enumerate(islice(by_example, len(table)))
                 if text is not None and theirs and not done
             ]
             if wanted:
@@ -134,7 +140,7 @@ def _score_model(writer: Writer, model: Model, references: _References, metric: 
                 scores = qualities(metric, chosen["case"], inputs, texts, several)
                 writer.append(model.quality, scores)
                 credited |= bool(scores["quality"].to_numpy().any())
-                unnamed = [text for text in texts if isinstance(metric, Choice) and metric.label(text) is None]
+                unnamed = [text for text in texts if metric.label(text) is None] if isinstance(metric, Choice) else []
                 total, off = total + len(rows), off + len(unnamed)
                 first_off = next(iter(unnamed), None) if first_off is None else first_off
             advance(len(table))

@@ -38,7 +38,7 @@ def answers_of(answering: Answering) -> list[Answer]:
     made = []
     for row, (stage, cost) in enumerate(zip(decisions.stage.tolist(), decisions.cost.tolist(), strict=True)):
         model = decisions.models[stage]
-        output = answering.answer(row)
+        output = answering.answer_of(model, row)
         cues = output.cues and [cue | {"model": model} for cue in output.cues]
         known = (output.error, output.tool_calls, probabilities[row], cues)
         made.append(Answer(output.text or "", model, stage > 0, scores[row], cost, *known))

@@ -66,7 +66,7 @@ class SideBySide(Backend):
         await self.engine.close()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Asked:
     request: Request
     needs: Needs

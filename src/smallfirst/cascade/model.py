@@ -17,7 +17,6 @@ from smallfirst.core.spending import charge_timeouts
 from smallfirst.engines import asking, registry
 from smallfirst.engines.base import Hardware, Needs, Start
 from smallfirst.engines.faults import FAULTS, NOVEL, OF_THE_SERVER, RARE, SERVER_DOWN, TIMEOUT, cure_for, failed_output
-from smallfirst.students.engine import StudentEngine
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Model:
         self.serving = serving
         loaded = serving.loaded if serving and not stage.student else {}
         if (key := stage.signature.model_dump_json()) not in loaded:
-            engine = StudentEngine(stage.student) if stage.student else registry.load(stage.signature, hardware)
+            engine = stage.student.engine(hardware) if stage.student else registry.load(stage.signature, hardware)
             loaded[key] = backend_of(engine, stage.signature)
         self.backend = loaded[key]
         verifier = stage.verifier and Stage(stage.verifier.name, stage.verifier.signature, stage.verifier.prices)

@@ -124,7 +124,9 @@ class Answering:
         return self.runner.models[self.decisions.models[self.decisions.stage[row]]]
 
     def answer(self, row: int) -> Output:
-        name = self.decisions.models[self.decisions.stage[row]]
+        return self.answer_of(self.decisions.models[self.decisions.stage[row]], row)
+
+    def answer_of(self, name: str, row: int) -> Output:
         output = self.outputs[name][row]
         if (name, row) not in self._majorities:
             return output

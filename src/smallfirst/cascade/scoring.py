@@ -21,7 +21,7 @@ from smallfirst.rules.router import Router
 Judged = tuple[float, str | None]  # a score, and the majority's answer where that replaces the model's own
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Observed:
     """One output, with what the rule's signals may read beside it."""
 

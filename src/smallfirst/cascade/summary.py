@@ -12,7 +12,7 @@ from smallfirst.cascade.replayed import Outcome
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.target import Floor, Target
 from smallfirst.core.files import UNLESS_UNSET, Stored
-from smallfirst.core.prices import CostUnit, Prices, format_cost
+from smallfirst.core.prices import CostUnit, Prices, format_cost, format_total
 from smallfirst.core.signature import Signature
 from smallfirst.core.tabular import Tables
 from smallfirst.core.text import count, percent, shown, table
@@ -176,6 +176,28 @@ class Review(Stored):
     drop: float | None = None
 
 
+class Monthly(Stored):
+    """The costs of `volume` inputs a month, in the cascade's unit."""
+
+    volume: int
+    cost: float
+    large_cost: float
+    saving: float
+
+    @classmethod
+    def of(cls, expected: Measured, volume: int) -> "Monthly":
+        cost = volume * (expected.cost or 0.0)
+        large_cost = volume * (expected.large_cost or 0.0)
+        return cls(volume=volume, cost=cost, large_cost=large_cost, saving=large_cost - cost)
+
+    def sentence(self, unit: CostUnit | None) -> str:
+        cost, large, change = (format_total(total, unit) for total in (self.cost, self.large_cost, abs(self.saving)))
+        if not self.saving:
+            return f"{count(self.volume, 'input')} a month cost {cost}, as they do now."
+        way = "less" if self.saving > 0 else "more"
+        return f"{count(self.volume, 'input')} a month cost {cost} in place of {large}: {change} {way}."
+
+
 class Summary(Stored):
     verdict: Verdict
     target: Target
@@ -194,6 +216,7 @@ class Summary(Stored):
     left_out: LeftOut = LeftOut()
     more_rows: Forecast | None = None
     review: Annotated[Review | None, UNLESS_UNSET] = None
+    monthly: Annotated[Monthly | None, UNLESS_UNSET] = None
 
     @property
     def promised_agreement(self) -> float | None:
@@ -278,6 +301,7 @@ class Summary(Stored):
             f"Verdict: {self.verdict}\n" + textwrap.fill(self.headline(), 100, break_on_hyphens=False),
             table(["model", "rule", "defers below", "sees", "answers", "share of cost"], rows, left=2),
             self.expected.text(self.target.floors),
+            *([self.monthly.sentence(self.expected.cost_unit)] if self.monthly else []),
         ]
         for stage in stages:
             for label, threshold in stage.to_dict().get("thresholds", {}).items():

@@ -33,6 +33,7 @@ def answer(
     batch_size: o.BatchSize = None,
     seed: o.Seed = 0,
     encoding: o.Encoding = None,
+    ray: o.Ray = False,
 ) -> None:
     """Label a table with as few calls to a large model as it takes. Repeat it to finish."""
     if out is None and not dry_run:
@@ -55,6 +56,7 @@ def answer(
         batch_size=batch_size,
         seed=seed,
         encoding=encoding,
+        ray=ray,
     )
     show(result, as_json)
     require_no_errors(result)

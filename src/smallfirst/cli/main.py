@@ -55,7 +55,7 @@ def demo(
     out: Annotated[Path, Option("-o", "--out", metavar="DIR", help="Where its files go.")] = Path("smallfirst-demo"),
     device: o.Device = None,
 ) -> None:
-    """Record, compare, fit and run two small models on a bundled task."""
+    """Train a student in front of a local model, on a bundled task."""
     sf.demo(out, device=device)
 
 

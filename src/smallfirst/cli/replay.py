@@ -65,6 +65,8 @@ def fit(
     review: Annotated[
         Path | None, Option(metavar="FILE", help="With --max-drop: a sheet in which you judge the rows that differ.")
     ] = None,
+    volume: Annotated[int | None, Option(metavar="N", help="Inputs a month, to show money a month.")] = None,
+    report: o.Report = None,
 ) -> None:
     """Find the cheapest cascade that keeps a stated quality."""
     from smallfirst.core.files import require_own_folder
@@ -92,6 +94,8 @@ def fit(
         min_recall=min_recall,
         min_precision=min_precision,
         review=review,
+        volume=volume,
+        report=report,
     )
     cascade.save(out)
     show(cascade, as_json)

@@ -23,19 +23,30 @@ class Example(Request):
     def of(cls, request: Request, **known: Any) -> "Example":
         return cls(**{name: getattr(request, name) for name in (*INPUT_KEYS, "settings")}, **known)
 
+    @classmethod
+    def quickly(cls, **given: Any) -> "Example":
+        """As `Example(**given)`. A frozen class sets every field through a call, and here the defaults stay shared."""
+        example = object.__new__(cls)
+        given.setdefault("settings", {})
+        object.__setattr__(example, "__dict__", given)
+        return example
+
     @property
     def key(self) -> str:
-        return self.draw_key or super().key
+        return self.draw_key or (super().key if self.settings else self.input_hash)
 
     def _without_input(self) -> Json:
         return {"id": self.id}
 
     def to_dict(self) -> Json:
-        return {name: value for name in _PLAIN if (value := getattr(self, name)) is not None} | self.stored_input()
+        plain = {name: value for name, value in vars(self).items() if name in _PLAIN and value is not None}
+        return plain | ({"prompt": self.prompt} if self.is_bare else self.stored_input())
 
     @classmethod
     def from_dict(cls, stored: Json) -> "Example":
-        return cls(**{**stored, **read_input(stored), "references": tuple(stored["references"])})
+        given = stored if stored.keys().isdisjoint(_STRUCTURED) else stored | read_input(stored)
+        return cls.quickly(**given | {"references": tuple(stored.get("references") or ())})
 
 
-_PLAIN = [entry.name for entry in fields(Example) if entry.name not in (*INPUT_KEYS, "original")]
+_PLAIN = {entry.name for entry in fields(Example) if entry.name not in (*INPUT_KEYS, "original")}
+_STRUCTURED = ("messages", "tools", "response_format")

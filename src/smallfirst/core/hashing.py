@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from json.encoder import encode_basestring_ascii as _quoted
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,21 @@ _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))  # `json.dump
 
 def digest(*parts: object) -> str:
     """32 hex digits for any JSON values."""
-    return hashlib.sha256(_ENCODER.encode(parts).encode()).hexdigest()[:32]
+    return _hashed(f"[{','.join([_quoted(part) if type(part) is str else _written(part) for part in parts])}]")
+
+
+def prompt_digest(prompt: str) -> str:
+    """`digest({"prompt": prompt})`, which every row of a job needs."""
+    return _hashed(f'[{{"prompt":{_quoted(prompt)}}}]')
+
+
+def _written(value: object) -> str:
+    """The encoder takes microseconds to start, which the commonest values are spared."""
+    return "{}" if value == {} else "[]" if value == () else _ENCODER.encode(value)
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def file_hash(path: Path) -> str:

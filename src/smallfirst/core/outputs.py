@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.core.columns import table_of
 from smallfirst.core.output import FLOOR, Output
 from smallfirst.core.prices import CostUnit, Prices, costs_of
 from smallfirst.core.ragged import Ragged
@@ -42,8 +44,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("verdict", "verdict_cost", "verdict_seconds"), pa.float64()),
     }
 )
-_NAMES = SCHEMA.names
-_TYPES = SCHEMA.types
+_GETTERS = {name: attrgetter(name) for name in SCHEMA.names}
 
 
 @dataclass(frozen=True)
@@ -91,14 +92,9 @@ class Outputs:
 
     @classmethod
     def of(cls, outputs: Sequence[Output]) -> "Outputs":
-        columns = {name: [getattr(output, name) for output in outputs] for name in _NAMES}
+        columns = {name: list(map(getter, outputs)) for name, getter in _GETTERS.items()}
         columns["tool_calls"] = [(calls and json.dumps(calls)) or None for calls in columns["tool_calls"]]
-        # Most columns are empty, and a gateway makes a table for every few requests.
-        arrays = [
-            pa.array(values, kind) if any(value is not None for value in values) else pa.nulls(len(values), kind)
-            for values, kind in zip(columns.values(), _TYPES, strict=True)
-        ]
-        return cls(pa.Table.from_arrays(arrays, schema=SCHEMA))
+        return cls(table_of(columns, SCHEMA))
 
     def __len__(self) -> int:
         return len(self._table if self._rows is None else self._rows)

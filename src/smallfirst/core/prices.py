@@ -88,3 +88,10 @@ def format_cost(cost: float, unit: CostUnit) -> str:
     if unit == "seconds":
         return f"{cost:.3g} s" if cost >= 0.9995 else f"{cost * 1000:.3g} ms"
     return f"{cost * 1000:,.0f} per 1,000" if cost >= 0.9995 else f"{cost * 1000:.3g} per 1,000"
+
+
+def format_total(cost: float, unit: CostUnit | None) -> str:
+    """The cost of many examples."""
+    amount = cost / 3600 if unit == "seconds" else cost
+    digits = f"{amount:,.0f}" if amount >= 100 else f"{amount:.2f}" if amount >= 0.1 else f"{amount:.2g}"
+    return f"{digits} hours" if unit == "seconds" else digits

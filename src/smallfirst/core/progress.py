@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich.console import Console
@@ -12,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 log = logging.getLogger("smallfirst")
 
 SECONDS_BETWEEN_LINES = 30
+_SILENT = ContextVar("silent", default=False)
 
 
 @contextmanager
@@ -27,7 +29,7 @@ def progress(
         return f"{label} ({note()})" if note else label
 
     console = Console(stderr=True)
-    if not console.is_interactive and not console.is_jupyter:
+    if _SILENT.get() or (not console.is_interactive and not console.is_jupyter):
         yield _Lines(labelled, total, quiet)
         return
     columns = [TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()]
@@ -53,3 +55,19 @@ class _Lines:
         else:
             left = timedelta(seconds=round((now - self.began) * (self.total - self.done) / self.done))
             log.info(f"{self.label()}: {self.done:,}/{self.total:,}, {left} left")
+
+
+@contextmanager
+def silenced(warnings: bool = True) -> Iterator[None]:
+    """For work whose progress and messages would only repeat others. Other threads are still heard."""
+    token = _SILENT.set(True)
+
+    def is_heard(record: logging.LogRecord) -> bool:
+        return not _SILENT.get() or (not warnings and record.levelno >= logging.WARNING)
+
+    log.addFilter(is_heard)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_heard)
+        _SILENT.reset(token)

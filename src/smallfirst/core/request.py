@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from smallfirst.core.hashing import digest, file_hash
+from smallfirst.core.hashing import digest, file_hash, prompt_digest
 from smallfirst.core.messages import Json, Message, ResponseFormat, Tool
 from smallfirst.core.spans import file_and_span
 
@@ -85,9 +85,21 @@ class Request:
         stop = self.settings.get("stop") or []
         return [text for text in ([stop] if isinstance(stop, str) else stop) if text]
 
-    @cached_property
+    @property
+    def is_bare(self) -> bool:
+        """Whether the input is a prompt and no more."""
+        others = (self.messages, self.audio, self.tools, self.response_format)
+        return self.prompt is not None and others == (None, None, None, None)
+
+    @property
     def input_hash(self) -> str:
         """Equal for equal inputs, whatever their settings."""
+        known = self.__dict__  # `cached_property` takes a lock, which costs more than a prompt's hash
+        if "input_hash" not in known:
+            known["input_hash"] = prompt_digest(self.prompt or "") if self.is_bare else self._hash()
+        return str(known["input_hash"])
+
+    def _hash(self) -> str:
         if self.audio:
             return digest({"audio": _content_hash(self.audio)})
         stored = self.stored_input()

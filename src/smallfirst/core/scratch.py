@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 CACHE_KIB = 8192
 LOOKUPS = 500  # in one query
+SEEN_BYTES = 2**23
+WAITING = 4096
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -47,10 +49,6 @@ class Scratch(Database):
     def update(self, pairs: Iterable[tuple[str, Any]]) -> None:
         self.execute("REPLACE INTO pairs VALUES (?, ?)", ((key, json.dumps(value)) for key, value in pairs), many=True)
 
-    def add(self, key: str) -> bool:
-        """Whether the key is new."""
-        return self.execute("INSERT OR IGNORE INTO pairs VALUES (?, 'true')", (key,)).rowcount == 1
-
     def get(self, keys: Sequence[str]) -> list[Any]:
         """None where a key is absent."""
         stored: dict[str, str] = {}
@@ -59,6 +57,30 @@ class Scratch(Database):
                 self.execute(f"SELECT key, value FROM pairs WHERE key IN ({','.join('?' * len(some))})", some)
             )
         return list(json.loads(f"[{','.join(stored.get(key, 'null') for key in keys)}]"))
+
+
+class Seen:
+    """Texts that have come before. A bit for each hash tells most new ones without a query."""
+
+    def __init__(self) -> None:
+        self._bits = bytearray(SEEN_BYTES)
+        self._stored = Database("seen (text TEXT PRIMARY KEY) WITHOUT ROWID")
+        self._waiting: list[tuple[str]] = []
+
+    def add(self, text: str) -> bool:
+        """Whether it is new."""
+        hashed = hash(text)
+        byte = hashed % SEEN_BYTES
+        bit = 1 << (hashed >> 32 & 7)
+        doubtful = self._bits[byte] & bit
+        self._bits[byte] |= bit
+        if doubtful or len(self._waiting) == WAITING:
+            self._stored.execute("INSERT INTO seen VALUES (?)", self._waiting, many=True)
+            self._waiting.clear()
+        if doubtful:
+            return self._stored.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
+        self._waiting.append((ascii(text),))
+        return True
 
 
 class Spool:

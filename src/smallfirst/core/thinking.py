@@ -7,6 +7,8 @@ _TAG = re.compile(r"<(/?)think(?:ing)?>|\[(/?)THINK\]")
 
 def without_thinking(text: str) -> str:
     """The opening tag may have been in the prompt, and thinking that never ends leaves no answer."""
+    if "<" not in text and "[" not in text:
+        return text
     kept: list[str] = []
     start = 0
     thinking = False

@@ -44,7 +44,7 @@ def read_folder(folder: Path) -> Iterator[Row]:
     """Every audio file below `folder`, with its relative path as its id."""
     others = 0
     first_other = None
-    for path in _walk(folder):
+    for path in walk(folder):
         name = path.relative_to(folder).as_posix()
         if path.suffix.lower() in SUFFIXES and not path.is_dir():
             yield Row(str(path), {"id": name, "audio": str(path.resolve())})
@@ -55,11 +55,11 @@ def read_folder(folder: Path) -> Iterator[Row]:
         log.warning(f"Passing over {count(others, 'file')} in {folder} of no known audio type, such as {first_other}.")
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def walk(folder: Path) -> Iterator[Path]:
     """In order, with one folder's names in memory at a time."""
     for path in (folder / name for name in sorted(entry.name for entry in folder.iterdir()) if name[0] != "."):
         if path.is_dir() and not path.is_symlink():
-            yield from _walk(path)
+            yield from walk(path)
         elif path.is_file() or path.is_dir():
             yield path
 

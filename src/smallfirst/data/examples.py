@@ -13,7 +13,7 @@ from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.messages import Json
 from smallfirst.core.request import read_input
-from smallfirst.core.scratch import Scratch
+from smallfirst.core.scratch import Seen
 from smallfirst.data.chats import take_answer
 from smallfirst.data.row import Row, as_text, is_blank
 from smallfirst.data.source import Data, describe, folder_of, read_rows
@@ -33,15 +33,15 @@ class Ids:
     """Gives each row its `id` column or else its number, and refuses one that was seen before."""
 
     def __init__(self) -> None:
-        self._seen = Scratch()
+        self._seen = Seen()
         self.rows = 0
 
     def of(self, row: Row) -> str:
         self.rows += 1
-        return str(self.rows) if is_blank(row.get("id")) else as_text(row.get("id")).strip()
+        return as_text(row.get("id")).strip() or str(self.rows)
 
     def claim(self, row: Row, id: str) -> None:
-        if not self._seen.add(ascii(id)):
+        if not self._seen.add(id):
             raise row.error(f"duplicate id {id!r}. Give each row an id of its own, or remove the id column.")
 
 
@@ -57,9 +57,10 @@ def group_of(row: Row, column: str | None) -> str | None:
 
 def hashed_columns(row: Row) -> dict[str, str]:
     """Enough to tell which rows share a value, without keeping data that the user did not name."""
-    plain = ((name, value) for name, value in row.fields.items() if not isinstance(value, list | dict))
     return {
-        name: digest(as_text(value))[:16] for name, value in plain if not is_blank(value) and name not in row.repeated
+        name: digest(as_text(value))[:16]
+        for name, value in row.fields.items()
+        if not isinstance(value, (list, dict)) and not is_blank(value) and name not in row.repeated
     }
 
 
@@ -91,25 +92,27 @@ def to_example(
     if row.problem:
         raise row.error(row.problem)
     row = template.extend(row)
-    audio = template.audio_path(row, folder)
+    names = row.names
+    audio = template.audio_path(row, folder) if template.audio or "audio" in names else None
     rendered = None if audio else template.render(row)
-    stored: Json = {"audio": audio}
+    known: Json = {"audio": audio}
     answer = None
     if isinstance(rendered, str):
-        stored["prompt"] = template.with_shots(rendered)
+        known = {"prompt": template.with_shots(rendered)}
     elif rendered:
-        stored["messages"], answer = (rendered, None) if as_given else take_answer(rendered)
-        stored["tools"] = structured(row, "tools", list)
-        stored["response_format"] = structured(row, "response_format", dict)
-    return Example(
-        **read_input(stored),
-        id=id,
-        settings=settings_of(row) if "messages" in stored else {},
-        references=(task.references(row) or ((answer,) if answer else ())) if task else (),
-        split=split_of(row.get("split")),
-        group=group_of(row, group),
-        columns=hashed_columns(row) if task else None,
-    )
+        messages, answer = (rendered, None) if as_given else take_answer(rendered)
+        tools = structured(row, "tools", list)
+        response_format = structured(row, "response_format", dict)
+        known = read_input({"messages": messages, "tools": tools, "response_format": response_format})
+        known["settings"] = settings_of(row)
+    if task:
+        known["references"] = task.references(row) or ((answer,) if answer else ())
+        known["columns"] = hashed_columns(row)
+    if "split" in names:
+        known["split"] = split_of(row.get("split"))
+    if group:
+        known["group"] = group_of(row, group)
+    return Example.quickly(id=id, **known)
 
 
 def stream_rows(

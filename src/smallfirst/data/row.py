@@ -3,7 +3,7 @@
 import datetime
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -29,7 +29,7 @@ class WrittenFloat(float):
         return number
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Row:
     """Fields by name, or the reason why this record cannot be read."""
 
@@ -45,7 +45,18 @@ class Row:
         """The value of a column, or MISSING. A dotted name reaches into nested fields."""
         if self.repeated and plain(name) in map(plain, self.repeated):
             raise self.error(f"two columns are named {name!r}. Rename one.")
-        return _reach(self.fields, name)
+        fields = self.fields
+        if name in fields:
+            return fields[name]
+        if "." in name:
+            return _reach(fields, name)
+        spelled = _spellings(tuple(fields)).get(plain(name))
+        return MISSING if spelled is None else fields[spelled]
+
+    @property
+    def names(self) -> Collection[str]:
+        """Of its columns, as `plain` spells them."""
+        return _spellings(tuple(self.fields))
 
     def has(self, name: str) -> bool:
         return self.get(name) is not MISSING
@@ -72,6 +83,12 @@ def listed(columns: Iterable[str]) -> str:
 def plain(name: str) -> str:
     """A column's name without its letter case and spacing."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+@lru_cache(maxsize=64)
+def _spellings(names: tuple[str, ...]) -> dict[str, str]:
+    """The first column under each plain name. A file's rows mostly have the same ones."""
+    return {plain(name): name for name in reversed(names)}
 
 
 def _reach(value: Any, name: str) -> Any:

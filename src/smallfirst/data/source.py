@@ -58,6 +58,8 @@ def read_rows(
     if os.fspath(data) in (PIPE, "/dev/stdin"):
         return text_files.read_json_lines(Path("/dev/stdin"), encoding)
     if Path(data).is_dir():
+        if files := parquet_files(data):
+            return (row for file in files for row in _read_parquet(file))
         return audio.read_folder(Path(data))
     path = require_file(data)
     if path.suffix.lower() in audio.SUFFIXES:
@@ -79,6 +81,20 @@ def read_rows(
         f"Cannot tell the format of {path} from its name. "
         "Save it as .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt."
     )
+
+
+def parquet_files(data: Data) -> list[Path]:
+    """Those below a folder, in order. A folder that holds any audio is one of audio files, and gives none."""
+    if not isinstance(data, str | os.PathLike) or not Path(data).is_dir():
+        return []
+    files = []
+    for path in audio.walk(Path(data)):
+        if path.suffix.lower() in audio.SUFFIXES:
+            return []
+        # Spark keeps its unfinished work under names that start with an underscore.
+        if path.suffix.lower() == ".parquet" and not any(part[0] == "_" for part in path.relative_to(data).parts):
+            files.append(path)
+    return files
 
 
 def require_file(name: StrPath) -> Path:

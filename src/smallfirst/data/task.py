@@ -41,6 +41,8 @@ class Task(Stored):
     def references(self, row: Row) -> tuple[str, ...]:
         if self.reference:
             value = row.require(self.reference, "Name the answers' column with --reference.")
+        elif "reference" not in row.names and "references" not in row.names:
+            return ()
         else:
             value = row.get("references") if row.get("reference") is MISSING else row.get("reference")
         if isinstance(value, Mapping) and self.metric != "json":

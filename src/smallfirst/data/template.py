@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice, tee
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -26,18 +27,31 @@ def _pattern(text: str, odd_fields: Sequence[str]) -> str:
     return r"\{\{|\}\}|" + field if "{{" in text else field
 
 
-def fields_of(text: str, odd_fields: Sequence[str] = ()) -> list[str]:
-    return list(dict.fromkeys(match[1] for match in re.finditer(_pattern(text, odd_fields), text) if match[1]))
+@lru_cache(maxsize=256)
+def _pieces(text: str, odd_fields: tuple[str, ...]) -> tuple[str, list[tuple[str, str]]]:
+    """The wording before the first field, and each field with the wording after it."""
+    wordings = [""]
+    fields = []
+    end = 0
+    for match in re.finditer(_pattern(text, odd_fields), text):
+        wordings[-1] += text[end : match.start()] + ("" if match[1] else match[0][0])
+        end = match.end()
+        if match[1]:
+            fields.append(match[1])
+            wordings.append("")
+    wordings[-1] += text[end:]
+    return wordings[0], list(zip(fields, wordings[1:], strict=True))
 
 
-def fill(text: str, row: Row, odd_fields: Sequence[str] = ()) -> str:
-    """One pass over `text`, so braces in a row's values are never read as fields."""
+def fields_of(text: str, odd_fields: tuple[str, ...] = ()) -> list[str]:
+    return list(dict(_pieces(text, odd_fields)[1]))
 
-    def value(match: re.Match[str]) -> str:
-        cure = "Add it, or mend the template: literal braces are written {{ and }}."
-        return as_text(row.require(match[1], cure)) if match[1] else match[0][0]
 
-    return re.sub(_pattern(text, odd_fields), value, text)
+def fill(text: str, row: Row, odd_fields: tuple[str, ...] = ()) -> str:
+    """Braces in a row's values are never read as fields."""
+    cure = "Add it, or mend the template: literal braces are written {{ and }}."
+    start, fields = _pieces(text, odd_fields)
+    return start + "".join([as_text(row.require(name, cure)) + wording for name, wording in fields])
 
 
 class Shot(Stored):
@@ -117,8 +131,8 @@ class Template(Stored):
             if all(is_blank(row.get(name)) for name in self.fields):
                 raise row.error(f"{' and '.join(map(repr, self.fields))} is empty. Fill or remove the row.")
             return prompt
-        if not is_blank(row.get("prompt")):
-            return as_text(row.get("prompt"))
+        if not is_blank(given := row.get("prompt")):
+            return as_text(given)
         for column in ("messages", "conversations"):
             if not is_blank(row.get(column)):
                 return checked_messages(row, [*map(as_message, structured(row, column, list))])
@@ -144,7 +158,7 @@ class Template(Stored):
         return self.with_shots(parts[0]), parts[-1]
 
     def with_shots(self, prompt: str) -> str:
-        return "".join(f"{shot.prompt} {shot.answer}\n\n" for shot in self.shots) + prompt
+        return "".join(f"{shot.prompt} {shot.answer}\n\n" for shot in self.shots) + prompt if self.shots else prompt
 
 
 def structured(row: Row, name: str, kind: type) -> Any:

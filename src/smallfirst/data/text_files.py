@@ -4,16 +4,20 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
+
+import msgspec
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.data.row import MAX_NESTING, MAX_ROW_SIZE, Row, WrittenFloat
 
 MAX_JSON_FILE_BYTES = 2**30
 _DECODER = json.JSONDecoder(parse_float=WrittenFloat)
+Decode = Callable[[Any], Any]
+decode_quickly: Decode = msgspec.json.Decoder(float_hook=WrittenFloat).decode
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _NUL = (
     "it has a NUL character, so this is not plain text. Save it as UTF-8, or name its encoding with --encoding "
@@ -46,8 +50,9 @@ def checked_lines(path: Path, encoding: str | None) -> Iterator[tuple[str, str, 
     """Each line's place and text, and what is wrong with it."""
     with open_text(path, encoding) as file:
         read = iter(lambda: file.readline(MAX_ROW_SIZE + 1), "")
+        name = str(path)
         for number, line in enumerate(read, 1):
-            where = f"{path}, line {number}"
+            where = f"{name}, line {number}"
             if len(line) > MAX_ROW_SIZE:
                 yield where, "", f"it has over {MAX_ROW_SIZE:,} characters. Put one example on each line."
                 while not line.endswith("\n"):
@@ -74,7 +79,8 @@ def read_lines(path: Path, encoding: str | None, column: str) -> Iterator[Row]:
             yield Row(where, {} if problem else {column: line.strip()}, problem)
 
 
-def read_json_lines(path: Path, encoding: str | None) -> Iterator[Row]:
+def read_json_lines(path: Path, encoding: str | None, quickly: Decode = decode_quickly) -> Iterator[Row]:
+    """A line that `quickly` refuses is read by Python's own parser, which takes NaN and says what is wrong."""
     for where, line, problem in checked_lines(path, encoding):
         if problem:
             yield Row(where, {}, problem)
@@ -82,7 +88,11 @@ def read_json_lines(path: Path, encoding: str | None) -> Iterator[Row]:
         if not (line := line.removeprefix("\ufeff")).strip():
             continue
         try:
-            yield json_row(where, _DECODER.decode(line), line)
+            try:
+                value = quickly(line)
+            except ValueError:
+                value = _DECODER.decode(line)
+            yield json_row(where, value, line)
         except RecursionError:
             yield Row(where, {}, _TOO_DEEP)
         except ValueError as error:
@@ -118,7 +128,9 @@ def json_row(where: str, value: Any, source: str) -> Row:
         return Row(where, {}, 'this is not a JSON object. Write each example as {"prompt": "..."}.')
     if source.count("{") + source.count("[") > MAX_NESTING and too_deep(value):
         return Row(where, {}, _TOO_DEEP)
-    if _SURROGATE_ESCAPE.search(source) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
+    if _SURROGATE_ESCAPE.search(source) and re.search(
+        "[\ud800-\udfff]", json.dumps(value, ensure_ascii=False, default=str)
+    ):
         return Row(where, {}, "a text has half of a character (a lone \\ud800 to \\udfff escape). Remove it.")
     return Row(where, value)
 

@@ -1,7 +1,7 @@
 """Work on a Ray cluster.
 
-One model at a time has a pool of actors, and is handed only the inputs that reach it. Deciding, ordering and writing
-stay with the caller, so they are the same code as on one machine.
+A pool of actors is handed blocks of work. With `spread` those are the inputs that reach one model, while deciding,
+ordering and writing stay with the caller. Either way it is the same code as on one machine.
 """
 
 import logging
@@ -22,7 +22,7 @@ from smallfirst.core.imports import require_extra
 from smallfirst.core.request import Request
 from smallfirst.engines.base import Hardware
 
-Worker = Callable[[Hardware], Callable[[Sequence[Request]], Any]]  # loads a model, and gives what runs it
+Worker = Callable[[Hardware], Callable[[Any], Any]]  # loads a model, and gives what runs it on a block
 
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on every system
 MAX_CPUS = 8  # for one worker, whose replicas share their weights
@@ -131,12 +131,12 @@ class _Actor:
             self.run = partial(_raise, error)
 
     def __call__(self, block: dict[str, Any]) -> dict[str, Any]:
-        positions, requests = pickle.loads(block["requests"][0])
+        number, work = pickle.loads(block["work"][0])
         try:
-            result = self.run(requests)
+            result = self.run(work)
         except SmallfirstError as error:
             result = error
-        return {"result": [pickle.dumps((positions, result))]}
+        return {"result": [pickle.dumps((number, result))]}
 
 
 def _raise(error: Exception, _: object) -> None:
@@ -147,8 +147,6 @@ def spread(
     worker: Worker, requests: Sequence[Request], hardware: Hardware, remote: bool = False
 ) -> Iterator[tuple[list[int], Any]]:
     """For each block as it finishes: its requests' positions, and what the worker gave for them."""
-    import ray.data
-
     if not requests:
         return
     shape = shape_of(hardware, remote)
@@ -156,7 +154,16 @@ def spread(
     # Like lengths batch well, and with the longest first the workers end together.
     order = sorted(range(len(requests)), key=lambda position: -len(requests[position].as_text()))
     blocks = [order[first : first + size] for first in range(0, len(order), size)]
-    items = [{"requests": pickle.dumps((block, [requests[position] for position in block]))} for block in blocks]
+    work = [[requests[position] for position in block] for block in blocks]
+    for number, result in each(worker, work, hardware, shape):
+        yield blocks[number], result
+
+
+def each(worker: Worker, blocks: Sequence[Any], hardware: Hardware, shape: Shape) -> Iterator[tuple[int, Any]]:
+    """For each block as it finishes: its number, and what the worker gave for it."""
+    import ray.data
+
+    items = [{"work": pickle.dumps(numbered)} for numbered in enumerate(blocks)]
     workers = min(shape.workers, len(blocks))
     own = replace(hardware, pool=None, device="cuda" if shape.gpus else "cpu")
     # Ray deprecates the arguments that bound the retries. They last until 2.64, where the package's range ends.
@@ -176,10 +183,10 @@ def spread(
         )
     try:
         for batch in data.iter_batches(batch_size=None, prefetch_batches=0):
-            for positions, result in map(pickle.loads, batch["result"]):
+            for number, result in map(pickle.loads, batch["result"]):
                 if isinstance(result, SmallfirstError):
                     raise result
-                yield positions, result
+                yield number, result
     except ray.exceptions.RayError as error:
         raise SmallfirstError(
             f"Ray's workers keep failing ({first_line(error)}). Check their memory and that smallfirst is installed "

@@ -1,6 +1,6 @@
 """Judging rules on a recording."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,9 +46,18 @@ class Routed:
 
 
 def compare_rules(
-    replay: Replay, names: Sequence[str] | None, runs: int, recipe: str, seed: int, router: Routed | None = None
+    replay: Replay,
+    names: Sequence[str] | None,
+    runs: int,
+    recipe: str,
+    seed: int,
+    router: Routed | None = None,
+    ready: Mapping[str, Ranking] | None = None,
 ) -> Comparison:
-    """The replay's first and last models are the small and the large. Random and oracle are always there."""
+    """The replay's first and last models are the small and the large. Random and oracle are always there.
+
+    `ready` are the rankings of rules that were fitted on other rows.
+    """
     if len(replay.models) < 2:
         raise SmallfirstError("compare needs two models, and there is one. Record another, or name both with -m.")
     rules = {name: make_rule(name, recipe) for name in names or DEFAULT_RULES if name not in (ORACLE, PROXY, "random")}
@@ -58,7 +67,7 @@ def compare_rules(
     split = router.split if router else replay.train_and_test()
     reported = replay.take(split[1]) if split else replay
     small, large = reported.quality[0], reported.quality[-1]
-    rankings, left_out = {"random": Ranking([np.zeros(len(reported))])}, {}
+    rankings, left_out = {"random": Ranking([np.zeros(len(reported))]), **(ready or {})}, {}
     with progress("Comparing rules", len(rules), quiet=True) as advance:
         for name, rule in rules.items():
             ranking = _rank(rule, replay, split, runs, seed)

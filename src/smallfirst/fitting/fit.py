@@ -1,6 +1,6 @@
 """From a recording and a target to a cascade."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +45,15 @@ REMEMBERED_SCORES = 4096
 TRUNCATED_SHARE = 0.02
 
 
+@dataclass(frozen=True)
+class Fit:
+    """A cascade, with the rows that tested it and what it did on them."""
+
+    cascade: Cascade
+    tested: Replay
+    outcome: Outcome
+
+
 def fit_cascade(
     replay: Replay,
     target: Target,
@@ -53,7 +62,7 @@ def fit_cascade(
     router: Router | None = None,
     student: StudentOptions | None = None,
     review_file: Path | None = None,
-) -> Cascade:
+) -> Fit:
     """With a router, the replay holds its scores."""
     _require_fittable(replay, rule, router, student)
     require_real_baseline(replay, target)
@@ -79,7 +88,8 @@ def fit_cascade(
     stages = chain.stages(procedure.rows)
     if taught:
         stages = [replace(stage, student=taught.model) if stage.model == STUDENT else stage for stage in stages]
-    outcome = procedure.prepare(target).source.outcome(stages)
+    source = procedure.prepare(target).source
+    outcome = source.outcome(stages)
     summary = _summary(procedure, chain, target, outcome, review).model_copy(update={"settings": settings})
     warn_of_labels(summary.expected, target)
     stages = [_calibrated(stage, outcome, index) for index, stage in enumerate(stages)]
@@ -88,7 +98,8 @@ def fit_cascade(
     form = RequestForm.of(Reader(rows.path)) if rows.path else RequestForm()
     remembered = np.unique(rows.ties)[:REMEMBERED_ROWS]
     scores = _first_scores(stages, outcome, seed)
-    return Cascade(Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form))
+    fitted = Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form)
+    return Fit(Cascade(fitted), source.replay, outcome)
 
 
 def _calibrated(stage: Stage, outcome: Outcome, index: int) -> Stage:

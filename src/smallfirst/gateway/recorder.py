@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from smallfirst.batch.scoring import Means, qualities, score_recording
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError
@@ -20,7 +18,7 @@ from smallfirst.metrics.base import Metric
 from smallfirst.metrics.registry import make_metric
 from smallfirst.metrics.structured import answer_of
 from smallfirst.recording.manifest import SCORING_VERSION, Scoring
-from smallfirst.recording.parts import SCHEMAS, example_row, outputs_table
+from smallfirst.recording.parts import examples_table, outputs_table
 from smallfirst.recording.writer import Writer, new_model
 
 MAX_SETTINGS = 256  # different ones that are counted
@@ -98,7 +96,7 @@ class Recorder:
             for captured in batch
         ]
         # Each draw keeps its own outputs, since a hosted model does not repeat itself.
-        rows = pa.Table.from_pylist([example_row(row, key=f"id:{row.id}") for row in examples], SCHEMAS["examples"])
+        rows = examples_table(examples, [f"id:{example.id}" for example in examples])
         tables = {"examples": rows}
         traffic = Counter(writer.manifest.traffic)
         for kind in (json.dumps(kind_of(example.settings), sort_keys=True) for example in examples if example.random):

@@ -1,9 +1,9 @@
 """Cheap answers, each with its chance of being the large model's: a student's, and those of cheaper models."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import expit, logit
@@ -13,10 +13,12 @@ from smallfirst.core.example import Example
 from smallfirst.core.progress import progress
 from smallfirst.core.scratch import chunks
 from smallfirst.encoders.remembering import RememberingEncoder
+from smallfirst.engines.base import Hardware
+from smallfirst.engines.cluster import each, shape_of
 from smallfirst.labelling.paid import Paid
 from smallfirst.stats.logistic import logistic
 from smallfirst.students.answers import answer_in, labels_of, meaning
-from smallfirst.students.engine import STUDENT, text_for
+from smallfirst.students.engine import STUDENT, StudentModel, text_for
 from smallfirst.students.labels import NothingToLearn, learnable_labels
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.reading import Reading
@@ -58,36 +60,40 @@ class Guesses:
 class Learner:
     """Trains a student anew as the large model's answers grow."""
 
-    def __init__(self, inputs: Sequence[Example], encoder: str, seed: int) -> None:
+    def __init__(self, inputs: Sequence[Example], encoder: str, seed: int, hardware: Hardware) -> None:
         self.seconds = 0.0
         self.hindrance: NothingToLearn | None = None
         self._inputs = inputs
         self._encoder_name = encoder
         self._seed = seed
+        self._hardware = hardware
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return Reading.of(self._inputs[:: len(self._inputs) // READ_FROM + 1])
 
     @cached_property
     def _texts(self) -> list[str | None]:
-        reading = Reading.of(self._inputs[:: len(self._inputs) // READ_FROM + 1])
-        return [text_for(reading, example) for example in self._inputs]
+        return [text_for(self._reading, example) for example in self._inputs]
 
     @cached_property
     def _encoder(self) -> RememberingEncoder | str:
         encoder = load_encoder(self._encoder_name, [*filter(None, self._texts[:READ_FROM])], required=False)
         return RememberingEncoder(encoder) if encoder else "ngrams"
 
-    def guesses(self, taught: Mapping[int, str], others: Sequence[int]) -> Guesses:
+    def guesses(self, taught: Mapping[int, str], others: Sequence[int], last_pass: bool = False) -> Guesses:
         """For the taught inputs, each by a student that did not learn from it, and then for the others."""
         began = time.perf_counter()
         try:
             self.hindrance = None
-            return self._guesses(taught, others)
+            return self._guesses(taught, others, last_pass and bool(self._hardware.pool))
         except NothingToLearn as hindrance:
             self.hindrance = hindrance
             return Guesses.none(len(taught) + len(others))
         finally:
             self.seconds += time.perf_counter() - began
 
-    def _guesses(self, taught: Mapping[int, str], others: Sequence[int]) -> Guesses:
+    def _guesses(self, taught: Mapping[int, str], others: Sequence[int], on_cluster: bool) -> Guesses:
         guesses = Guesses.none(len(taught) + len(others))
         if self._encoder_name == "none":
             return guesses
@@ -99,11 +105,24 @@ class Learner:
         trained = train_student([texts[row] or "" for row in rows], labels, encoder=self._encoder, seed=self._seed)
         _fill(guesses, [rows[at] for at in trained.rows], trained.out_of_fold)
         readable = [row for row in range(len(taught), len(texts)) if texts[row] is not None]
+        worker = partial(_predicting, StudentModel.of(trained.student, self._reading))
+        blocks = list(chunks(readable, CHUNK))
+        work = [[texts[row] or "" for row in block] for block in blocks]
+        hardware = self._hardware
+        made = (
+            each(worker, work, hardware, shape_of(hardware))
+            if on_cluster and work
+            else enumerate(map(worker(hardware), work))
+        )
         with progress("Asking the student", len(readable), quiet=True) as advance:
-            for some in chunks(readable, CHUNK):
-                _fill(guesses, some, trained.student.predict([texts[row] or "" for row in some]))
-                advance(len(some))
+            for number, predictions in made:
+                _fill(guesses, blocks[number], predictions)
+                advance(len(blocks[number]))
         return guesses
+
+
+def _predicting(model: StudentModel, _: Hardware) -> Callable[[Sequence[str]], Predictions]:
+    return model.student.predict
 
 
 def _fill(guesses: Guesses, rows: list[int], predictions: Predictions) -> None:

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -99,7 +99,7 @@ class Paid:
 
     @cached_property
     def _engine(self) -> Engine:
-        return registry.load(self._account.signature, self._hardware)
+        return registry.load(self._account.signature, replace(self._hardware, pool=None))
 
     def calls(self, place: int) -> list[Reply]:
         """Those of earlier commands too."""
@@ -108,7 +108,8 @@ class Paid:
     def answered(self, place: int) -> Reply | None:
         return next((reply for reply in self.calls(place) if not reply.error), None)
 
-    def ask(self, places: Iterable[int], purpose: str) -> None:
+    def ask(self, places: Iterable[int], purpose: str, last_pass: bool = False) -> None:
+        """Only a last pass goes to a cluster, since the rounds before it are too small to repay a pool's start."""
         wanted = [place for place in places if place not in self.asked]
         self.asked |= {place: reply for place in wanted if (reply := self.answered(place))}
         missing = {self._inputs[place].key: place for place in wanted if place not in self.asked}
@@ -118,8 +119,9 @@ class Paid:
         in_a_row = 0
         note = (lambda: str(account.spending)) if account.prices else None
         requests = (self._inputs[place] for place in missing.values())
+        engine = registry.load(account.signature, self._hardware) if last_pass and self._hardware.pool else self._engine
         with progress(f"Asking {self.name} {purpose}", len(missing), note=note) as advance:
-            for batch in within_budget(self._engine, account, requests, self.needs):
+            for batch in within_budget(engine, account, requests, self.needs):
                 replies = [(example.key, self._reply(output)) for example, output in batch]
                 # Waiting for the disk is worth it only now and then. A killed process loses nothing either way.
                 self._journal.add(self._id, replies, durable=len(self.asked) % 64 < len(replies))

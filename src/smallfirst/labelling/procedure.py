@@ -61,9 +61,9 @@ class Procedure:
             self._try_cheaper(shuffled)
             rest, guesses, plan, allowed = self._learn(shuffled[:POOL])
             if len(shuffled) > POOL:
-                rest, guesses, plan, allowed = self._planned(shuffled)
+                rest, guesses, plan, allowed = self._planned(shuffled, last_pass=True)
             passed = self._spot_check(rest, guesses, plan, allowed, np.random.default_rng([seed, 1]))
-        self.large.ask((place for place in shuffled if place not in passed), "about the rest")
+        self.large.ask((place for place in shuffled if place not in passed), "about the rest", last_pass=True)
         found = set(map(meaning, self._taught.values()))
         for floor in (floor for floor in self.target.floors if meaning(floor.label) not in found):
             log.warning(f"{self.large.name} never answered {floor.label!r}. Check its spelling in --min-recall.")
@@ -96,20 +96,22 @@ class Procedure:
             gain = (spared([*self._helpers, model]) - spared(self._helpers)) * self._mean_cost(self.large)
             if gain > self._mean_cost(model) * (STUDENTS_GAIN if student.chances.any() else 1):
                 self._helpers.append(model)
-                model.ask(self._open(everything), "about every row")
+                model.ask(self._open(everything), "about every row", last_pass=True)
             else:
                 log.info(f"{model.name} is left out, since it would not repay its cost.")
 
     def _mean_cost(self, model: Paid) -> float:
         return float(np.mean([reply.cost(self.unit) for reply in model.asked.values() if not reply.error] or [np.inf]))
 
-    def _planned(self, among: Sequence[int]) -> tuple[list[int], Guesses, Plan, list[Allowance]]:
+    def _planned(
+        self, among: Sequence[int], last_pass: bool = False
+    ) -> tuple[list[int], Guesses, Plan, list[Allowance]]:
         """For those of these inputs that the large model has not been asked, as if they were the whole table."""
         taught = self._taught
         rest = self._open(among)
         truth = list(taught.values())
         copies = self.copies.astype(np.float64)
-        guesses = combined(self.learner.guesses(taught, rest), self._helpers, [*taught, *rest], truth)
+        guesses = combined(self.learner.guesses(taught, rest, last_pass), self._helpers, [*taught, *rest], truth)
         tried, guesses = guesses.take(np.arange(len(taught))), guesses.take(np.arange(len(rest)) + len(taught))
         # The picked rows are harder than they look, so chances that were learned on them are too low for the rest.
         typical = {place: row for row, place in enumerate(taught) if place in self._typical}

@@ -3,21 +3,27 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from smallfirst.core.example import Example
-from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.text import count
 
 
-@dataclass(frozen=True)
+class Scores(NamedTuple):
+    quality: float
+    value: float
+    weight: float | None
+
+
+@dataclass(slots=True)
 class Entry:
     """One draw, with its outputs by model, cheapest first."""
 
     where: str
     example: Example
     outputs: dict[str, Output]
-    scores: dict[str, Json] = field(default_factory=dict)  # by model: `quality`, `value` and `weight`
+    scores: dict[str, Scores] = field(default_factory=dict)  # by model
     input_hash: str | None = None  # of an input that an export left out
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
-from smallfirst.core.scratch import Scratch
+from smallfirst.core.scratch import Seen
 from smallfirst.data.examples import BadRow, split_of
 from smallfirst.data.row import Row, listed
 from smallfirst.data.task import Task
@@ -18,7 +18,7 @@ def log_entries(
     records: Iterable[Row], task: Task, group: str | None, unnamed: str, skips: Skips
 ) -> Iterator[Entry | BadRow]:
     """`unnamed` is the model of a call that names none. Only some calls need have the reference or the group."""
-    seen = Scratch()
+    seen = Seen()
     unseen_columns = {column for column in (task.reference, group) if column}
     answered = None
     for number, row in enumerate(records, 1):

@@ -8,7 +8,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.data.json_values import read_json_values
 from smallfirst.data.row import Row
 from smallfirst.data.source import read_rows, require_file
-from smallfirst.data.text_files import json_row
+from smallfirst.data.text_files import Decode, decode_quickly, json_row
 from smallfirst.logs.formats import is_log
 from smallfirst.logs.spans import spans_in
 
@@ -29,9 +29,9 @@ def files_at(path: Path) -> list[Path]:
     return files
 
 
-def read_records(path: Path, encoding: str | None) -> Iterator[Row]:
+def read_records(path: Path, encoding: str | None, quickly: Decode = decode_quickly) -> Iterator[Row]:
     if path.suffix.lower() not in TABLES:
-        for row in read_json_values(path, encoding):
+        for row in read_json_values(path, encoding, quickly):
             yield from _unwrapped(row)
         return
     try:
@@ -58,11 +58,11 @@ def _unwrapped(row: Row) -> Iterator[Row]:
 
 
 def _inner_records(row: Row) -> list[Any] | None:
-    fields = dict(row.fields)
+    fields = row.fields
     if "outputs" in fields or "custom_id" in fields:
         return None
     if fields.keys() & {"resourceSpans", "resource_spans", "batches"}:
-        return list(spans_in(fields))
+        return list(spans_in(dict(fields)))
     for name in ("observations", "data"):
         if _are_records(fields.get(name)) and (name == "observations" or "id" not in fields):
             return list(fields[name])

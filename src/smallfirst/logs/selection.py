@@ -15,7 +15,7 @@ from smallfirst.core.scratch import Spool
 from smallfirst.core.text import count, table
 from smallfirst.core.when import format_moment
 from smallfirst.data.recognition import TaskRecogniser, Wording
-from smallfirst.logs.entry import Choice, Entry, Skips
+from smallfirst.logs.entry import Choice, Entry, Scores, Skips
 from smallfirst.logs.models import common_name, undated
 
 ALL = "all"
@@ -203,9 +203,17 @@ def _packed(entry: Entry) -> Json:
         model: {name: value for name in Output.__slots__ if (value := getattr(output, name)) is not None}
         for model, output in entry.outputs.items()
     }
-    return vars(entry) | {"example": entry.example.to_dict(), "outputs": outputs}
+    example = entry.example.to_dict()
+    return {
+        "where": entry.where,
+        "example": example,
+        "outputs": outputs,
+        "scores": entry.scores,
+        "hash": entry.input_hash,
+    }
 
 
 def _unpacked(packed: Json) -> Entry:
     outputs = {model: Output(**fields) for model, fields in packed["outputs"].items()}
-    return Entry(packed["where"], Example.from_dict(packed["example"]), outputs, packed["scores"], packed["input_hash"])
+    scores = {model: Scores(*values) for model, values in packed["scores"].items()}
+    return Entry(packed["where"], Example.from_dict(packed["example"]), outputs, scores, packed["hash"])

@@ -80,7 +80,7 @@ def answer_of(output: Output) -> str | None:
 
 def stored_answer(text: str | None, calls: str | None) -> str | None:
     """The same, from a recording's columns."""
-    return answer_of(Output(text, tool_calls=json.loads(calls) if calls else None))
+    return answer_of(Output(text, tool_calls=json.loads(calls))) if calls else text and without_thinking(text)
 
 
 def _call(call: Any) -> Any:

@@ -74,6 +74,10 @@ class Predictor:
             write_json(folder / FILE, self.saved.model_copy(update={"arrays": name}))
             remove_other_arrays(folder, name)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker of a cluster loads its own encoder."""
+        return Predictor, (self.saved, self.arrays, self.hardware)
+
     @cached_property
     def encoder(self) -> Encoder:
         saved = self.saved

@@ -1,31 +1,26 @@
-"""The exchange format: one example on each line, with every model's output."""
+"""Reading the exchange format: one example on each line, with every model's output."""
 
-import json
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import msgspec
+from msgspec import Meta
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 from typing_extensions import TypedDict
 
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
 from smallfirst.core.output import FLOOR, ROUNDING, Output
-from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import read_input
-from smallfirst.core.scratch import Scratch
-from smallfirst.core.settings import without_texts
 from smallfirst.data.examples import hashed_columns, settings_of, split_of
 from smallfirst.data.row import Row, as_number, as_text, is_blank, plain
 from smallfirst.data.task import Task
 from smallfirst.data.template import checked_messages, structured
-from smallfirst.recording.lookup import lookup
-from smallfirst.recording.manifest import Model
-from smallfirst.recording.parts import examples_of
-from smallfirst.recording.recording import Reader
+from smallfirst.data.text_files import decode_quickly
 
 _MOMENT = TypeAdapter(datetime)
+_SELDOM = {"messages", "audio", "tools", "response_format", "settings", "time", "served_by", "random"}
 SCORED = ("quality", "value", "weight")
 
 
@@ -82,55 +77,102 @@ class Exchanged(BaseModel):
 
     @model_validator(mode="after")
     def _one_value_a_token(self) -> Self:
-        for name in ("tokens", "runner_up_logprobs", "entropies"):
-            values = getattr(self, name)
-            if values and self.logprobs and len(values) != len(self.logprobs):
-                raise ValueError(f"it has {len(values)} {name} and {len(self.logprobs)} logprobs. Give one a token")
+        _require_one_value_a_token(self)
         return self
 
     def output(self) -> Output:
         return Output(**{name: getattr(self, name) for name in OUTPUT_KEYS})
 
 
+def _require_one_value_a_token(output: "Exchanged | Regular") -> None:
+    for name in ("tokens", "runner_up_logprobs", "entropies"):
+        values = getattr(output, name)
+        if values and output.logprobs and len(values) != len(output.logprobs):
+            raise ValueError(f"it has {len(values)} {name} and {len(output.logprobs)} logprobs. Give one a token")
+
+
 OUTPUT_KEYS = [name for name in Exchanged.model_fields if name not in SCORED]
 
 
-def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -> tuple[Example, dict[str, Exchanged]]:
+_LogProbs = list[Annotated[float, Meta(ge=FLOOR, le=0)]]
+_Count = Annotated[int, Meta(ge=0, lt=2**53)]
+_Amount = Annotated[float, Meta(ge=0)]
+
+
+class Regular(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """An output with the usual keys only, whose values need no mending. It is checked while its line is parsed."""
+
+    text: str | None = None
+    logprobs: _LogProbs | None = None
+    tokens: list[str] | None = None
+    runner_up_logprobs: _LogProbs | None = None
+    entropies: list[_Amount] | None = None
+    input_tokens: _Count | None = None
+    output_tokens: _Count | None = None
+    seconds: _Amount | None = None
+    cost: _Amount | None = None
+    finish_reason: str | None = None
+    quality: Annotated[float, Meta(ge=0, le=1)] | None = None
+    value: float | None = None
+    weight: Annotated[float, Meta(gt=0)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.tokens or self.runner_up_logprobs or self.entropies:
+            _require_one_value_a_token(self)
+
+    def output(self) -> Output:
+        return Output(*msgspec.structs.astuple(self)[: -len(SCORED)])
+
+
+_RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_REGULAR_OUTPUTS = msgspec.json.Decoder(dict[str, Regular])
+
+
+def decode_regular(line: str) -> dict[str, Any]:
+    """Raises ValueError where an output is not regular."""
+    raw = _RAW_FIELDS.decode(line).items()
+    return {name: (_REGULAR_OUTPUTS.decode if name == "outputs" else decode_quickly)(text) for name, text in raw}
+
+
+def parse_line(
+    row: Row, id: str, group: str | None, folder: Path, task: Task
+) -> tuple[Example, dict[str, Exchanged | Regular]]:
     if row.problem:
         raise row.error(row.problem)
     shape = 'Write it as "outputs": {"MODEL": {"text": "...", "logprobs": [...]}}.'
     given = row.require("outputs", shape)
     if not isinstance(given, dict) or not given:
         raise row.error(f"'outputs' names no model. {shape}")
-    outputs = {}
-    for model, fields in given.items():
-        try:
-            if fields is not None:
-                named = {plain(key): value for key, value in fields.items()} if isinstance(fields, dict) else fields
-                outputs[model] = Exchanged.model_validate(named)
-        except ValidationError as error:
-            raise row.error(f"in the output of {model}, {first_problem(error)}. Mend or remove that value.") from None
-    messages = structured(row, "messages", list)
-    stored = {
-        "prompt": None if is_blank(row.get("prompt")) else as_text(row.get("prompt")),
-        "audio": None if is_blank(row.get("audio")) else str((folder / as_text(row.get("audio"))).resolve()),
-        "tools": structured(row, "tools", list),
-        "response_format": structured(row, "response_format", dict),
-        "messages": messages and checked_messages(row, messages),
-    }
-    example = Example(
-        **read_input(stored),
-        id=id,
-        settings=settings_of(row),
-        time=_time(row),
-        served_by=None if is_blank(row.get("served_by")) else as_text(row.get("served_by")),
-        random=drawn if isinstance(drawn := row.get("random"), bool) else None,
-        references=task.references(row),
-        split=split_of(row.get("split")),
-        group=group,
-        columns=hashed_columns(row),
-    )
-    return example, outputs
+    outputs = {model: _checked(row, model, fields) for model, fields in given.items() if fields is not None}
+    names = row.names
+    known: dict[str, Any] = {"prompt": _text(row, "prompt")}
+    if not _SELDOM.isdisjoint(names):
+        messages = structured(row, "messages", list)
+        audio = _text(row, "audio")
+        known["audio"] = audio and str((folder / audio).resolve())
+        known["tools"] = structured(row, "tools", list)
+        known["response_format"] = structured(row, "response_format", dict)
+        known = read_input(known | {"messages": messages and checked_messages(row, messages)})
+        known |= {"settings": settings_of(row), "time": _time(row), "served_by": _text(row, "served_by")}
+        known["random"] = drawn if isinstance(drawn := row.get("random"), bool) else None
+    if "split" in names:
+        known["split"] = split_of(row.get("split"))
+    references = task.references(row)
+    return Example.quickly(**known, id=id, references=references, group=group, columns=hashed_columns(row)), outputs
+
+
+def _checked(row: Row, model: str, fields: Any) -> Exchanged | Regular:
+    if isinstance(fields, Regular):
+        return fields
+    try:
+        named = {plain(key): value for key, value in fields.items()} if isinstance(fields, dict) else fields
+        return Exchanged.model_validate(named)
+    except ValidationError as error:
+        raise row.error(f"in the output of {model}, {first_problem(error)}. Mend or remove that value.") from None
+
+
+def _text(row: Row, name: str) -> str | None:
+    return None if is_blank(value := row.get(name)) else as_text(value)
 
 
 def _time(row: Row) -> float | None:
@@ -140,50 +182,3 @@ def _time(row: Row) -> float | None:
     except ValidationError:
         return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def exported_lines(reader: Reader, inputs: bool) -> Iterator[dict[str, Any]]:
-    models, scoring = reader.manifest.models, reader.manifest.scoring
-    outputs = [_outputs(reader, model) for model in models]
-    scored = [lookup(reader, model.quality, ["case", *SCORED], _scored) for model in models]
-    for table in reader.chunks("examples", rows=1024):
-        keys, cases, hashes = (table[name].to_pylist() for name in ("key", "case", "input_hash"))
-        columns = [
-            zip(fields.get(keys), quality.get(cases), strict=True)
-            for fields, quality in zip(outputs, scored, strict=True)
-        ]
-        for example, input_hash, *made in zip(examples_of(table), hashes, *columns, strict=True):
-            line: dict[str, Any] = {"id": example.id, "split": example.split, "group": example.group}
-            line |= {"served_by": example.served_by, "random": example.random}
-            line["time"] = example.time and datetime.fromtimestamp(example.time, UTC).isoformat()
-            line["settings"] = dict(example.settings if inputs else without_texts(example.settings)) or None
-            if inputs:
-                line |= example.stored_input()
-                line["references"] = list(example.references) or None
-            if not inputs or example.audio or input_hash != example.input_hash:
-                line["input_hash"] = input_hash  # keeps equal inputs together, and ties broken as before
-            line |= {"metric": scoring.metric, "agreement_with": scoring.agreement_with}
-            pairs = zip(models, made, strict=True)
-            line["outputs"] = {
-                model.name: fields | (quality or {}) for model, (fields, quality) in pairs if fields is not None
-            }
-            if line["outputs"]:
-                yield _given(line)
-
-
-def _outputs(reader: Reader, model: Model) -> Scratch:
-    by_key = Scratch()
-    for table in reader.chunks(model.outputs, ["key", *OUTPUT_KEYS], 1024):
-        costs = Outputs(table).costs("money", model.prices) if model.prices else Outputs(table).numbers("cost")
-        for row, cost in zip(table.to_pylist(), costs.tolist(), strict=True):
-            row |= {"cost": None if is_blank(cost) else cost, "tool_calls": json.loads(row["tool_calls"] or "null")}
-            by_key.update([(row.pop("key"), _given(row))])
-    return by_key
-
-
-def _scored(quality: float | None, value: float | None, weight: float | None) -> dict[str, Any]:
-    return _given({"quality": quality, "value": None if value == quality else value, "weight": weight})
-
-
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}

@@ -1,19 +1,21 @@
 """The examples that a model has yet to answer."""
 
-import json
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
+from smallfirst.core.columns import evenly
+from smallfirst.core.disk_sort import DiskSort, hashed_places
 from smallfirst.core.example import Example
 from smallfirst.core.outputs import Outputs
-from smallfirst.core.scratch import Database
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.order import places
-from smallfirst.recording.parts import examples_of
-from smallfirst.recording.recording import Reader
+from smallfirst.recording.parts import SCHEMAS, examples_of
+from smallfirst.recording.recording import CHUNK, Reader
 
-_ADD = "INSERT INTO left VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET place = min(place, excluded.place)"
+_DRAWS = pa.schema({"key": pa.string(), "row": pa.int64(), "place": pa.float64()})
+_ANSWERED = -1.0  # as a place, which is before that of any draw
 
 
 class Missing:
@@ -21,41 +23,48 @@ class Missing:
 
     def __init__(self, reader: Reader, model: Model, embeddings: bool) -> None:
         self._reader = reader
-        self._left = Database("left (key TEXT PRIMARY KEY, place REAL) WITHOUT ROWID")
         self.done = self.has_logprobs = self.redone = False
+        draws = DiskSort(_DRAWS)
+        rows = 0
         for table in reader.chunks("examples", ["id", "key", "group"]):
-            pairs = zip(table["key"].to_pylist(), places(table).tolist(), strict=True)
-            self._left.execute(_ADD, sorted(pairs), many=True)
+            numbers = np.arange(rows, rows := rows + len(table))
+            draws.add(pa.table([table["key"], numbers, places(table)], schema=_DRAWS), hashed_places(table["key"]))
         for table in reader.chunks(model.outputs, ["key", "text", "logprobs", *["decoder_embedding"] * embeddings]):
             outputs = Outputs(table)
             done = outputs.has("text", *["decoder_embedding"] * embeddings)
             self.done |= bool(done.any())
             self.has_logprobs |= bool(outputs.has("logprobs").any())
             self.redone |= bool((outputs.has("text") & ~done).any())
-            keys = sorted(table["key"].filter(done).to_pylist())
-            self._left.execute("DELETE FROM left WHERE key = ?", ((key,) for key in keys), many=True)
-        self._size: int = self._left.execute("SELECT count(*) FROM left").fetchone()[0]
+            keys = table["key"].filter(done)
+            answered = [keys, np.full(len(keys), rows), np.full(len(keys), _ANSWERED)]
+            draws.add(pa.table(answered, schema=_DRAWS), hashed_places(keys))
+        # For each row, its input's place if it is the first row of an unanswered one.
+        self._places = DiskSort(pa.schema({"place": pa.float64()}))
+        self._size = 0
+        for table in draws.ranges():
+            inputs = table["key"].combine_chunks().dictionary_encode().indices.to_numpy()
+            earliest = np.full(len(table), np.inf)
+            np.minimum.at(earliest, inputs, table["place"].to_numpy())
+            wanted = np.full(len(table), np.nan)
+            first = np.unique(inputs, return_index=True)[1]
+            wanted[first] = earliest[inputs[first]]
+            self._size += int((wanted >= 0).sum())
+            numbers = table["row"].to_numpy()
+            self._places.add(pa.table({"place": wanted[numbers < rows]}), numbers[numbers < rows] / rows)
         self.redone &= self._size > 0
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[Example]:
-        """It can be read once. The examples are sorted on disk."""
-        waiting = Database("waiting (place REAL, example TEXT)")
-        for table in self._reader.chunks("examples") if self._size else ():
-            place = [self._claim(key) for key in table["key"].to_pylist()]
-            examples = examples_of(table.filter(pa.array(place, pa.float64()).is_valid()))
-            lines = (json.dumps(example.to_dict()) for example in examples)
-            pairs = zip((value for value in place if value is not None), lines, strict=True)
-            waiting.execute("INSERT INTO waiting VALUES (?, ?)", pairs, many=True)
-        for (line,) in waiting.execute("SELECT example FROM waiting ORDER BY place, rowid"):
-            yield Example.from_dict(json.loads(line))
-
-    def _claim(self, key: str) -> float | None:
-        """The input's place, the first time that it is asked for."""
-        row = self._left.execute("SELECT place FROM left WHERE key = ?", (key,)).fetchone()
-        if row is None:
-            return None
-        self._left.execute("DELETE FROM left WHERE key = ?", (key,))
-        return float(row[0])
+        """Without their other columns' hashes, which no model needs."""
+        if not self._size:
+            return
+        schema = SCHEMAS["examples"].remove(SCHEMAS["examples"].get_field_index("columns"))
+        waiting = DiskSort(schema)
+        examples = self._reader.chunks("examples", schema.names)
+        for table, beside in zip(evenly(examples, CHUNK), evenly(self._places.ranges(), CHUNK), strict=True):
+            place = beside["place"].to_numpy()
+            waiting.add(table.filter(place >= 0), place[place >= 0])
+        for table in waiting.ranges():
+            yield from examples_of(table)

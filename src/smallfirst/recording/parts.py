@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from smallfirst.core.columns import filled_columns, records_of, table_of
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
+from smallfirst.core.json_lines import dumped
 from smallfirst.core.output import Output
 from smallfirst.core.outputs import SCHEMA, Outputs
 from smallfirst.recording.manifest import Part
@@ -53,11 +56,11 @@ def schema_of(table: str) -> pa.Schema:
 
 def read_parts(folder: Path, table: str, parts: Sequence[Part], columns: Sequence[str] | None = None) -> pa.Table:
     return pa.concat_tables(
-        [_selected(table, columns).empty_table(), *read_chunks(folder, table, parts, columns, None)]
+        [selected_schema(table, columns).empty_table(), *read_chunks(folder, table, parts, columns, None)]
     )
 
 
-def _selected(table: str, columns: Sequence[str] | None) -> pa.Schema:
+def selected_schema(table: str, columns: Sequence[str] | None) -> pa.Schema:
     return pa.schema([schema_of(table).field(name) for name in columns or schema_of(table).names])
 
 
@@ -65,7 +68,7 @@ def read_chunks(
     folder: Path, table: str, parts: Sequence[Part], columns: Sequence[str] | None, rows: int | None
 ) -> Iterator[pa.Table]:
     """At most `rows` at a time, or else a part at a time."""
-    schema = _selected(table, columns)
+    schema = selected_schema(table, columns)
     for part in parts:
         path = folder / table / part.file
         try:
@@ -91,35 +94,40 @@ def aligned(table: pa.Table, column: str, keys: pa.ChunkedArray) -> pa.Table:
     return table.take(pc.subtract(table.num_rows - 1, from_end))
 
 
-def example_row(example: Example, key: str | None = None, input_hash: str | None = None) -> dict[str, Any]:
-    key = key or example.key
-    stored = example.stored_input() | {"columns": example.columns}
+def case_of(key: str, example: Example) -> str:
+    return digest(key, example.references)
+
+
+def examples_table(
+    examples: Sequence[Example], keys: Sequence[str] | None = None, input_hashes: Sequence[str] | None = None
+) -> pa.Table:
+    keys = keys or [example.key for example in examples]
+    plain = ("id", "split", "group", "prompt", "audio", "references", "served_by", "random", "columns")
+    columns: dict[str, Any] = {name: list(map(attrgetter(name), examples)) for name in plain}
+    inputs = [{} if example.is_bare else example.stored_input() for example in examples]
+    columns |= {name: [stored.get(name) for stored in inputs] for name in ("messages", "tools", "response_format")}
     # Traffic that had no settings says so, since rows of format 1 do not know theirs.
-    stored |= {"settings": dict(example.settings)} if example.settings or example.time else {}
-    return {
-        "id": example.id,
-        "key": key,
-        "case": digest(key, example.references),
-        "input_hash": input_hash or example.input_hash,
-        "split": example.split,
-        "group": example.group,
-        "prompt": example.prompt,
-        "audio": example.audio,
-        **{name: None if (value := stored.get(name)) is None else json.dumps(value) for name in JSON_COLUMNS},
-        "references": example.references,
-        "time": None if example.time is None else round(example.time * 1e6),
-        "served_by": example.served_by,
-        "random": example.random,
+    columns["settings"] = [dict(example.settings) if example.settings or example.time else None for example in examples]
+    for name in JSON_COLUMNS:
+        written = dumped if name == "columns" else json.dumps
+        columns[name] = [None if value is None else written(value) for value in columns[name]]
+    columns |= {
+        "key": keys,
+        "case": list(map(case_of, keys, examples)),
+        "input_hash": input_hashes or [example.input_hash for example in examples],
+        "time": [None if example.time is None else round(example.time * 1e6) for example in examples],
     }
+    return table_of(columns, SCHEMAS["examples"])
 
 
 def examples_of(table: pa.Table) -> Iterator[Example]:
     seconds = pc.divide(table["time"].cast(pa.int64()), 1e6)
     table = table.drop_columns(["case", "input_hash", "time"]).append_column("time", seconds)
     for batch in table.rename_columns({"key": "draw_key"}).to_batches(max_chunksize=1024):
-        for row in batch.to_pylist():
-            row |= {name: json.loads(row[name]) for name in JSON_COLUMNS if row[name]}
-            yield Example.from_dict(row | {"settings": row["settings"] or {}})
+        columns = filled_columns(batch)
+        for name in columns.keys() & set(JSON_COLUMNS):
+            columns[name] = [text and json.loads(text) for text in columns[name]]
+        yield from map(Example.from_dict, records_of(columns, len(batch)))
 
 
 def outputs_table(keys: Sequence[str], outputs: Sequence[Output]) -> pa.Table:

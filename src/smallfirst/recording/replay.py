@@ -183,6 +183,16 @@ class Replay:
         assert self.routing is not None
         return np.asarray(self.routing[1])
 
+    def of_models(self, models: list[int]) -> "Replay":
+        return replace(
+            self,
+            models=[self.models[model] for model in models],
+            outputs=[self.outputs[model] for model in models],
+            quality=self.quality[models],
+            value=self.value[models],
+            cost=self.cost[models],
+        )
+
     def take(self, rows: Mask) -> "Replay":
         if rows.all():
             return self

@@ -1,18 +1,23 @@
-"""The examples that each rule defers first, with tokens shaded by uncertainty."""
+"""The examples in a report: those that get worse, and those that each rule defers first."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from smallfirst.core.files import StrPath
+from smallfirst.core.arrays import Ints
+from smallfirst.core.example import Example
 from smallfirst.core.output import Output
+from smallfirst.core.request import Request
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.diagnostics import deferral_order
-from smallfirst.recording.parts import aligned, examples_of
+from smallfirst.fitting.fit import Fit
+from smallfirst.metrics.structured import stored_answer
 from smallfirst.recording.recording import Reader
+from smallfirst.recording.replay import Replay
+from smallfirst.rules.base import voted
 
+SHOWN_WORSE = 6
 SHOWN = 4
 MAX_CHARACTERS = 600
 MAX_TOKENS = 200
@@ -29,20 +34,43 @@ class Deferred:
     large_quality: float
 
 
-def deferred_first(comparison: Comparison, rules: list[str], recording: StrPath) -> dict[str, list[Deferred]]:
-    replay, reader = comparison.replay, Reader(recording)
-    stored = reader.table("examples")
-    shots = reader.manifest.template.with_shots("")
-    found = {}
+@dataclass(frozen=True)
+class Worse:
+    input: str
+    references: str
+    model: str
+    text: str
+    large_text: str
+
+
+def worse_answers(fit: Fit) -> list[Worse]:
+    """In the order of the inputs' hashes, which is as good as random. Each input comes once."""
+    tested = fit.tested
+    worse = np.flatnonzero(fit.outcome.quality < tested.quality[-1])
+    rows = worse[np.unique(tested.ties[worse], return_index=True)[1][:SHOWN_WORSE]]
+    names = [model.name for model in tested.models]
+    shown = []
+    for row, example in zip(rows.tolist(), _examples(tested, rows), strict=True):
+        stage = fit.cascade.fitted.stages[fit.outcome.decisions.stage[row]]
+        ours, theirs = (tested.outputs[model].take(np.array([row])) for model in (names.index(stage.model), -1))
+        text, large_text = (stored_answer(*side.values("text"), *side.values("tool_calls")) for side in (ours, theirs))
+        majority = voted(stage.rule, ours).get(0) if stage.rule else None
+        texts = (" | ".join(example.references), stage.model, majority or text or "", large_text or "")
+        shown.append(Worse(_input(tested, example), *map(_short, texts)))
+    return shown
+
+
+def deferred_first(comparison: Comparison, rules: list[str]) -> dict[str, list[Deferred]]:
+    replay = comparison.replay
+    by_rule = {}
     for rule in rules:
         order = deferral_order(comparison, rule)
         # An output without a signal says nothing about the rule.
         rows = order[comparison.rankings[rule].runs[0][order] > -np.inf][:SHOWN]
-        examples = examples_of(aligned(stored, "id", pa.chunked_array(replay.examples["id"].take(rows))))
-        found[rule] = [
+        by_rule[rule] = [
             Deferred(
                 id=example.id,
-                input=_short(example.as_text().removeprefix(shots)),
+                input=_input(replay, example),
                 references=_short(" | ".join(example.references)),
                 tokens=_tokens(small),
                 small_quality=float(replay.quality[0, row]),
@@ -50,10 +78,22 @@ def deferred_first(comparison: Comparison, rules: list[str], recording: StrPath)
                 large_quality=float(replay.quality[-1, row]),
             )
             for row, example, small, large in zip(
-                rows, examples, replay.outputs[0].take(rows), replay.outputs[-1].take(rows), strict=True
+                rows, _examples(replay, rows), replay.outputs[0].take(rows), replay.outputs[-1].take(rows), strict=True
             )
         ]
-    return found
+    return by_rule
+
+
+def _examples(replay: Replay, rows: Ints) -> list[Example]:
+    assert replay.path
+    return Reader(replay.path).examples(replay.examples["id"].take(rows)) if len(rows) else []
+
+
+def _input(replay: Replay, example: Example) -> str:
+    """Without the shots and the system prompt, which all inputs share."""
+    turns = tuple(message for message in example.messages or () if not message.is_instruction)
+    request = Request(messages=turns) if turns else example
+    return _short((request.lone_text or request.as_text()).removeprefix(replay.manifest.template.with_shots("")))
 
 
 def _short(text: str) -> str:

@@ -31,6 +31,7 @@ DARK = Theme(
     "#30363d",
     ("#4da6e8", "#ff8a47", "#2fcf9f", "#e6c14a", "#ee9bc9", "#a5dcfb", "#b392f0", "#c9998e"),
 )
+EITHER = Theme("#7d8590", "#7d8590", "#7d859040", ("#2b8fd6", "#e8702a", "#17a67e", *LIGHT.colours[3:]))
 DASHES = ("-", "-", "-", "-", "-.", "-.", "--", "--", "-.", "--", "-.", "--")
 
 Draw = Callable[[list[Any], Theme], None]
@@ -44,13 +45,15 @@ class Picture:
     caption: str
     light: str
     dark: str
+    narrow: str  # for a phone, in either scheme
     pdf: str
 
 
 def picture(name: str, caption: str, draw: Draw, panels: int = 1) -> Picture:
     light, pdf = _render(draw, panels, LIGHT, ("svg", "pdf"))
     [dark] = _render(draw, panels, DARK, ("svg",))
-    return Picture(name, caption, light, dark, pdf)
+    [narrow] = _render(draw, panels, EITHER, ("svg",), narrow=True)
+    return Picture(name, caption, light, dark, narrow, pdf)
 
 
 def line_style(theme: Theme, rule: str, index: int) -> dict[str, Any]:
@@ -59,7 +62,9 @@ def line_style(theme: Theme, rule: str, index: int) -> dict[str, Any]:
     return {"label": rule, "color": theme.colours[index % 8], "linestyle": DASHES[index % 12], "linewidth": 1.6}
 
 
-def _render(draw: Draw, panels: int, theme: Theme, formats: tuple[Literal["svg", "pdf"], ...]) -> list[str]:
+def _render(
+    draw: Draw, panels: int, theme: Theme, formats: tuple[Literal["svg", "pdf"], ...], narrow: bool = False
+) -> list[str]:
     settings: dict[Any, Any] = {
         **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), theme.ink),
         **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color"), theme.faint),
@@ -73,14 +78,15 @@ def _render(draw: Draw, panels: int, theme: Theme, formats: tuple[Literal["svg",
         "pdf.fonttype": 42,  # journals refuse the default Type 3
     }
     with matplotlib.rc_context(settings), warnings.catch_warnings(action="ignore", category=UserWarning):
-        figure = Figure(figsize=(9, 4.2 if panels > 1 else 3.6), layout="constrained")
-        axes = list(figure.subplots(1, panels, squeeze=False)[0])
+        size = (4, 0.8 + 2.7 * panels) if narrow else (9, 4.2 if panels > 1 else 3.6)
+        figure = Figure(figsize=size, layout="constrained")
+        axes = list(figure.subplots(*((panels, 1) if narrow else (1, panels)), squeeze=False).flat)
         draw(axes, theme)
         legend = {
             label: handle for axis in axes for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
         }
         if legend:
-            columns = max(1, min(5, 110 // (max(map(len, legend)) + 6)))
+            columns = max(1, min(5, (50 if narrow else 110) // (max(map(len, legend)) + 6)))
             figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=columns)
         return [_address(figure, kind) for kind in formats]
 

@@ -15,6 +15,7 @@ from smallfirst.core.state import Arrays
 from smallfirst.core.text import count
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs
 from smallfirst.engines.faults import NOVEL, OTHER_TASK, RARE
+from smallfirst.engines.pooled import PooledEngine
 from smallfirst.students.answers import answer_in
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.reading import Reading
@@ -45,6 +46,13 @@ class StudentModel:
         vars(model)["student"] = student
         return model
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker of a cluster loads its own encoder."""
+        return StudentModel, (self.saved, self.arrays)
+
+    def engine(self, hardware: Hardware) -> Engine:
+        return PooledEngine(self.signature, hardware, self.engine) if hardware.pool else StudentEngine(self)
+
     @cached_property
     def student(self) -> Student:
         arrays = dict(self.arrays)
@@ -67,8 +75,10 @@ class StudentModel:
         means = [f"{saved.encoder.name}{', tuned,' if saved.encoder.tuned_graph else ''}"] if saved.encoder else []
         means += ["n-grams"] if saved.kernel.ngram_share else []
         text = f"The student learned {count(len(saved.labels), 'answer')} from {count(saved.learned_rows, 'row')}"
-        priced = f" Its time is priced at {price_per_hour:g} an hour (--student-price)."
-        return f"{text}, with {' and '.join(means).rstrip(',')}.{'' if price_per_hour is None else priced}"
+        priced = ""
+        if price_per_hour is not None:
+            priced = f" Its time is priced at {price_per_hour:g} an hour (--student-price)."
+        return f"{text}, with {' and '.join(means).rstrip(',')}.{priced}"
 
 
 class StudentEngine(Engine):

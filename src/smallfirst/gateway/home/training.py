@@ -31,7 +31,7 @@ def certified(replay: Replay, attempt: Attempt, goal: Goal, student: StudentOpti
     rows = with_test_rows(replay, tests).take(within)
     rows = replace(rows, manifest=rows.manifest.model_copy(update={"traffic": None}))  # which counts older rows too
     target = Target(kind="keep", value=goal.keep, confidence=1 - attempt.risk)
-    fitted = fit_cascade(rows, target, make_rule("auto"), attempt.number, student=student).fitted
+    fitted = fit_cascade(rows, target, make_rule("auto"), attempt.number, student=student).cascade.fitted
     stated = target.model_copy(update={"confidence": goal.confidence})
     return replace(fitted, summary=fitted.summary.model_copy(update={"target": stated, "alternatives": ()}))
 

@@ -1,0 +1,72 @@
+"""`run` from a folder of Parquet files to another. Each file is a job of its own, which one worker can do whole."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from smallfirst.batch.inputs import read_inputs
+from smallfirst.batch.run import COLUMNS, RunSummary, run_cascade
+from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.loading import Loader
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.progress import progress, silenced
+from smallfirst.engines import registry
+from smallfirst.engines.base import Hardware
+from smallfirst.engines.cluster import each, shape_of
+from smallfirst.engines.functions import PYTHON
+from smallfirst.engines.spec import Config
+
+
+@dataclass(frozen=True)
+class FileJob:
+    source: Path
+    out: Path
+    carry: bool
+
+    def run(self, cascade: Cascade) -> RunSummary:
+        inputs, total = read_inputs(self.source, cascade.fitted.template, None, COLUMNS if self.carry else None)
+        return run_cascade(cascade, inputs, total, self.out, self.carry, lone_file=False)
+
+
+def run_folder(cascade: Cascade, folder: Path, files: list[Path], out: Path, carry: bool) -> RunSummary:
+    """Each file's answers get its name and place below `out`."""
+    if out.resolve().is_relative_to(folder.resolve()):
+        raise SmallfirstError(f"{out} lies within {folder}, so its answers would be read as inputs. Choose another -o.")
+    if out.is_file():
+        raise SmallfirstError(f"{out} is a file. Name a folder for -o, or a file with an ending such as .parquet.")
+    jobs = [FileJob(file.resolve(), out.resolve() / file.relative_to(folder), carry) for file in files]
+    for job in jobs:
+        job.out.parent.mkdir(parents=True, exist_ok=True)
+    summaries = {}
+    with progress("Running files", len(jobs)) as advance:
+        for number, summary in _finished(cascade, jobs):
+            summaries[number] = summary
+            advance(1)
+    whole = RunSummary(out)
+    for number, file in enumerate(files):
+        whole.absorb(summaries[number], file.relative_to(folder))
+    return whole
+
+
+def _finished(cascade: Cascade, jobs: list[FileJob]) -> Iterator[tuple[int, RunSummary]]:
+    loader = cascade.loader
+    engines = {stage.signature.engine for stage in cascade.fitted.stages if stage.signature}
+    # The user's own function may exist in this process only.
+    if loader.hardware.pool and PYTHON not in engines:
+        worker = partial(_worker, cascade.fitted, loader.config, registry.ENGINES)
+        hardware = loader.hardware.for_model(cascade.fitted.stages[0].model, loader.config)
+        yield from each(worker, jobs, hardware, shape_of(hardware))
+        return
+    for number, job in enumerate(jobs):
+        with silenced(warnings=False):
+            summary = job.run(cascade)
+        yield number, summary
+
+
+def _worker(
+    fitted: Fitted, config: Config, engines: Mapping[str, registry.Entry], hardware: Hardware
+) -> Callable[[FileJob], RunSummary]:
+    registry.ENGINES.update(engines)  # with any that the caller registered
+    return partial(FileJob.run, cascade=Cascade(fitted, Loader(config, hardware)))
