@@ -250,7 +250,7 @@ def test_a_table_of_release_1_is_continued(tmp_path, cascade):
 def test_the_demo_stops_before_it_replaces_a_users_file(tmp_path, name):
     _write_tables(tmp_path)
     planted = plant(tmp_path, name)
-    with pytest.raises(sf.SmallfirstError, match="that smallfirst wrote"):
+    with pytest.raises(sf.SmallfirstError, match=r"that smallfirst wrote|has been edited"):
         sf.demo(tmp_path)
     assert intact(planted)
 

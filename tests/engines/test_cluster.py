@@ -10,12 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import smallfirst as sf
-from smallfirst.engines.cluster import RESTARTS, connected
+from smallfirst.engines.cluster import RESTARTS, connected, each
+from smallfirst.labelling import guessing
 from smallfirst.recording.replay import load_replay
+from smallfirst.students.student import Student
 from tests.support.clusters import two_nodes
-from tests.support.helpers import eventually, read_lines, write_lines
+from tests.support.helpers import eventually, imported, read_lines, write_lines
+from tests.support.homes import Recorded
+from tests.support.jobs import write_parquet_folder
 from tests.support.serving import sums_cascade, write_config
 from tests.support.tiny_models import tiny_model
+from tests.support.topics import tickets
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +111,37 @@ def test_a_real_model_and_a_proxy_give_one_machines_results(tmp_path):
         read_lines(proxy.score([*rows, ""], tmp_path / f"{ray}.jsonl", ray=ray).path) for ray in (False, True)
     )
     assert ours == [pytest.approx(line, abs=1e-5) for line in theirs]
+
+
+@pytest.mark.usefixtures("cluster")
+def test_workers_run_a_student_and_read_and_write_a_folders_files_themselves(tmp_path, upstream, monkeypatch):
+    rows = tickets(600, clarity=0.6)
+    lines = [{"prompt": row["text"], "outputs": {"large": {"text": row["topic"], "cost": 0.01}}} for row in rows]
+    sf.fit(imported(tmp_path, lines), student="ngrams").save(tmp_path / "c")
+    config = write_config(tmp_path / "m.toml", upstream.url)
+    data = write_parquet_folder(tmp_path / "in", [row["text"] for row in tickets(90, seed=1)])
+
+    def answers(out, **options):
+        frame = sf.run(tmp_path / "c", data, tmp_path / out, config=config, **options).to_frame()
+        return frame[["id", "text", "model"]].to_numpy().tolist()
+
+    expected = answers("alone")
+    assert {model for *_, model in expected} == {"student", "large"}
+    monkeypatch.setattr(Student, "predict", None)  # in this process
+    assert answers("ray.jsonl", ray=True) == expected
+    monkeypatch.setattr("smallfirst.batch.folders.read_inputs", None)
+    assert answers("ray", ray=True) == expected
+
+
+@pytest.mark.usefixtures("cluster")
+def test_the_last_pass_of_answer_gives_one_machines_table(tmp_path, monkeypatch):
+    monkeypatch.setattr("smallfirst.labelling.procedure.POOL", 400)
+    topics = {row["text"]: row["topic"] for row in tickets(800, clarity=0.6)}
+    spread = []
+    monkeypatch.setattr(guessing, "each", lambda *arguments: spread.append(arguments) or each(*arguments))
+    with Recorded(topics) as server:
+        alone, pooled = (
+            sf.answer(list(topics), f"openai:large@{server.url}", tmp_path / f"{ray}.csv", student="ngrams", ray=ray)
+            for ray in (False, True)
+        )
+    assert (pooled.columns, pooled.calls, len(spread)) == (alone.columns, alone.calls, 1)

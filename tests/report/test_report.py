@@ -52,7 +52,7 @@ def browse(page, profile, *flags):
 
 def test_the_page_needs_no_other_file_and_its_figures_can_be_saved(report):
     addresses = re.findall(r'\b(?:src|srcset|href)="([^"]*)"', report.read_text())
-    assert len(addresses) == 20
+    assert len(addresses) == 25
     starts = {base64.b64decode(address.partition(";base64,")[2])[:4] for address in addresses}
     assert starts == {b"<?xm", b"%PDF"}
 
@@ -62,7 +62,7 @@ def test_it_opens_with_the_answer_and_users_text_stays_text(report, tmp_path):
     (tmp_path / "probed.html").write_text(re.sub("<meta http-equiv[^>]*>", "", report.read_text()) + PROBE)
     dom = browse(tmp_path / "probed.html", tmp_path / "profile", "--dump-dom", "--window-size=500,900")
     found = json.loads(unescape(re.search('data-found="([^"]*)"', dom)[1]))
-    assert re.fullmatch(r"A cascade pays: it saves \d\d% with the rule auto", found["heading"])
+    assert re.fullmatch(r"A cascade saves \d\d%", found["heading"])
     assert found["title"].startswith(HOSTILE)
     assert found["text"].startswith(HOSTILE)
     assert (found["scripts"], found["sideways"], len(found["widths"])) == (1, False, 5)

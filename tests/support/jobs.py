@@ -6,6 +6,9 @@ import subprocess
 import sys
 import time
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 INSTANT = [sys.executable, "-m", "tests.support.instant"]
 PAIR = ["-m", "instant:small", "-m", "instant:large"]
 
@@ -14,6 +17,15 @@ def write_prompts(path, rows):
     with path.open("w") as file:
         file.writelines(json.dumps({"id": f"q{n}", "prompt": f"{n} + 7"}) + "\n" for n in range(rows))
     return path
+
+
+def write_parquet_folder(folder, prompts, files=3):
+    table = pa.table({"id": [f"q{number}" for number in range(len(prompts))], "prompt": prompts})
+    size = len(prompts) // files
+    for day in range(files):
+        (folder / f"day={day}").mkdir(parents=True)
+        pq.write_table(table.slice(day * size, size), folder / f"day={day}" / "part.parquet")
+    return folder
 
 
 def instant_cascade(folder):

@@ -54,14 +54,31 @@ def answer(
     encoding: str | None = None,
     ray: bool = False,
 ) -> Any:
-    """Answer every row of a table, with as few calls to the last of `models` as it takes.
+    """Label a table with as few calls to a large model as it takes. Calling it again pays for nothing twice.
 
-    With that `confidence`, at least the share `keep` of the rows get that model's answer. The others of `models` are
-    cheaper ones, which are used where they repay their cost. Calling it again pays for nothing twice.
+    Args:
+        data: A file, a frame or a list of texts.
+        models: The model whose answers you want, after any cheaper ones, which are used where they repay their cost.
+        out: A .csv, .tsv, .xlsx, .parquet or .jsonl file, which gets the table's columns and the answers.
+        template: The prompt, with columns in braces, such as "Which topic? {text}".
+        choices: The labels to choose from.
+        keep: Promise that this share of the rows get the last model's answer.
+        confidence: The chance that the promise is true.
+        min_recall: Recalls to promise too, such as {"fraud": 0.9}.
+        max_spend: Stop before the calls could cost more than this.
+        dry_run: Only estimate what the last model alone would cost.
+        student: "auto", "none", "ngrams" or an encoder.
+        max_new_tokens: The longest answer.
+        config: A `models.toml`, with models' names, addresses and prices.
+        device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
+        batch_size: The most inputs in one batch.
+        seed: Seeds the choice of rows.
+        encoding: The file's encoding, where it is not UTF-8.
+        ray: Make the last pass over the table on a Ray cluster.
 
-    A frame gives that frame with the columns `answer`, `model`, `probability` and `error`. Anything else gives a
-    summary, with `rows`, `calls`, `cost`, `large_cost`, `promise` and `to_frame()`. So does `dry_run`, which only
-    estimates the cost of the last model alone.
+    Returns:
+        For a frame, that frame with `answer`, `model`, `probability` and `error`. Otherwise, and for a dry run, a
+            summary with `rows`, `calls`, `cost`, `large_cost`, `promise` and `to_frame()`.
     """
     require_positive(max_new_tokens=max_new_tokens, batch_size=batch_size)
     target = Target.of(keep, None, None, None, confidence).with_floors(floors_of(min_recall, None))

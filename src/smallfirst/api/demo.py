@@ -15,7 +15,7 @@ from smallfirst.data.demo import as_csv, messages
 from smallfirst.report.page import report_at
 
 MODEL = "google/flan-t5-base"
-TEMPLATE = "Message: {message}\nWhat is this message about? Options: payment, delivery, return, account, repair"
+TEMPLATE = "{message}\nWhat is this message about?\nOPTIONS:\n- payment\n- delivery\n- return\n- login\n- repair"
 TRAIN_ROWS = 1200
 TEST_ROWS = 300
 OLDER_TICKETS = "4d2ab1cfa784457cbf51c996fcf0a2c31c7375eb8aa0026cb8f01b8c2c38d52d"  # release 1's tickets.csv

@@ -12,6 +12,7 @@ from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath, starts_like
 from smallfirst.core.frames import items_of
+from smallfirst.core.garbage import collecting_seldom
 from smallfirst.core.when import When, parse_when
 from smallfirst.data.template import Template
 from smallfirst.engines.spec import read_config
@@ -23,6 +24,7 @@ from smallfirst.recording.exporting import exported
 from smallfirst.recording.recording import Reader, Recording, finished_recording
 
 
+@collecting_seldom()
 def import_(
     file: StrPath | Sequence[StrPath] | Iterable[Mapping[str, Any]],
     out: StrPath,
@@ -39,10 +41,23 @@ def import_(
     group: str | None = None,
     encoding: str | None = None,
 ) -> Recording:
-    """Make a recording from logs of past calls, a table with `answer` columns, Batch files or the exchange format.
+    """Make a recording from answers that you already have. It calls no model.
 
-    `task`, `model` and `since` pick among the calls. `metric`, `costs` and the prices in `config` fill in what the
-    files lack. In place of files, it takes a data frame or a list of dicts.
+    Args:
+        file: Logs of past calls, a table, Batch files or the exchange format: one file, several, a folder, a frame or
+            a list of dicts.
+        out: The recording's folder.
+        answer: A table's column of answers, or a dict from each model to its column, cheapest first.
+        template: The prompt that a table's rows got.
+        reference: The column of right answers.
+        task: Where a log mixes tasks: a name, words of its instructions, or "all".
+        model: Take this model's calls. By default, those of the one that cost most.
+        since: Take the calls from a date, or an age such as "14d", on.
+        metric: Scores the outputs that have no quality.
+        costs: The price of one output by model, where the files give none.
+        config: A `models.toml`, with models' names, addresses and prices.
+        group: A column. Rows that share its value stay on one side of each cut.
+        encoding: The file's encoding, where it is not UTF-8.
     """
     for name, cost in (costs or {}).items():
         if not 0 <= cost < math.inf:
@@ -57,7 +72,7 @@ def import_(
         answers=answer_columns(answer or ()),
         template=Template(text=template),
         reference=reference,
-        choice=Choice(tasks, model, None if since is None else parse_when(since)),
+        choice=Choice(tuple(tasks), model, None if since is None else parse_when(since)),
     )
     if metric:
         make_metric(metric, config=options.config)
@@ -76,8 +91,15 @@ def _sources(given: Any) -> list[Source]:
     return [items]
 
 
+@collecting_seldom()
 def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
-    """Write a recording in the exchange format, with or without its prompts and references."""
+    """Write a recording as JSON Lines in the exchange format, which `import_` reads.
+
+    Args:
+        recording: Its folder.
+        out: The file to write.
+        inputs: False leaves out the prompts and the references.
+    """
     reader = Reader(recording)
     if Path(out).resolve().is_relative_to(reader.path.resolve()):
         raise SmallfirstError(f"{out} lies within the recording. Choose an -o outside it.")

@@ -53,9 +53,24 @@ class Proxy(Tabular):
         tune_layers: int | None = None,
         layers: int | None = None,
     ) -> "Proxy":
-        """Imitate the first of `models`. A second is for the target `gain`.
+        """Train a proxy on a recording.
 
-        `tune` also trains the encoder's last layer, and `tune_layers` that many. `layers` keeps only its first ones.
+        Args:
+            recording: A folder from `record` or `import_`.
+            models: The model to imitate, and for the target "gain" a larger one.
+            targets: What to predict, such as "confidence", "quality" or "gain".
+            encoder: One on the hub. By default the model's own, where it has one.
+            pooling: "mean" or "attention".
+            loss: What the head minimises.
+            activation: Of the head's hidden layer.
+            precision: Of the encoder.
+            device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
+            batch_size: The most inputs in one batch.
+            seed: Seeds the cut and the training.
+            group: A column. Rows that share its value stay on one side of the cut.
+            tune: Train the encoder's last layer too.
+            tune_layers: Train that many of its last layers.
+            layers: Keep only its first layers, which is faster.
         """
         hardware = _hardware(device, batch_size)
         from smallfirst.proxies.fit import fit_proxy
@@ -77,12 +92,14 @@ class Proxy(Tabular):
 
     @classmethod
     def load(cls, path: StrPath, *, device: str | None = None, batch_size: int | None = None) -> "Proxy":
+        """Open a saved proxy."""
         hardware = _hardware(device, batch_size)
         from smallfirst.proxies.predictor import Predictor
 
         return cls(Predictor.load(Path(path), hardware))
 
     def save(self, path: StrPath) -> None:
+        """Write it to a folder."""
         self.predictor.save(Path(path))
 
     def __call__(self, input: Item) -> dict[str, float]:

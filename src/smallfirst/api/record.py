@@ -22,6 +22,7 @@ from smallfirst.batch.record import (
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath, is_own_marker
+from smallfirst.core.garbage import collecting_seldom
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
@@ -41,6 +42,7 @@ from smallfirst.recording.recording import Recording, finished_recording
 from smallfirst.recording.writer import Writer, existing_manifest, require_input_elsewhere, writing
 
 
+@collecting_seldom()
 def record(
     data: Data,
     models: Models = (),
@@ -73,15 +75,39 @@ def record(
     segment: bool = False,
     timestamps: bool = False,
 ) -> Recording:
-    """Run each model, cheapest first, over `data`. Calling it again finishes what is missing.
+    """Run each model over some examples once, and keep all that they give. Calling it again finishes what is missing.
 
-    A model is a name, a function or a fitted estimator. The last may be "person", for whom the references stand.
-
-    `data` is a file, `hf:NAME`, a frame, or an iterable of prompts, of dicts or of chats. Where it is a recording,
-    the models are added to that, and get the requests that it holds; with no models, it is only scored again. Each
-    model but the last can also get `samples` further answers to each request, and the verdicts of a `verifier`.
-
-    `segment` cuts long audio at its pauses into examples, and `timestamps` gives each phrase its time.
+    Args:
+        data: A file, "hf:NAME", a frame, or prompts, dicts or chats. Given a recording, it adds the models to that.
+        models: Cheapest first: names, functions or fitted estimators. The last may be "person", for whom the
+            references stand. With none, a recording is only scored again.
+        out: The recording's folder.
+        task: A preset, which sets the template, the reference and the metric.
+        template: The prompt, with columns in braces, such as "Which team? {ticket}".
+        reference: The column of right answers. Without one, quality is agreement with the last model.
+        metric: What scores an output. By default it is picked from the references.
+        shots: How many solved examples go before each prompt.
+        choices: The only answers that a model may give.
+        limit: Record a random sample of this many rows.
+        max_new_tokens: The longest output.
+        beams: Above 1, local models decode by beam search.
+        precision: Of local models, such as "int8" or "float32".
+        language: Of the audio, such as "en". By default it is detected.
+        embeddings: Keep the hidden states that the embedding rules read.
+        teacher_force: Measure the entropy along the reference, for a proxy to learn.
+        ensemble: Further local models, for the mutual information.
+        max_spend: Stop before the calls could cost more than this.
+        ray: Run the models on a Ray cluster.
+        config: A `models.toml`, with models' names, addresses and prices.
+        device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
+        batch_size: The most inputs in one batch.
+        seed: Seeds the sample and the shots.
+        group: A column. Rows that share its value stay on one side of each cut.
+        encoding: The file's encoding, where it is not UTF-8.
+        samples: Further answers to each request from every model but the last, for the rule `consistency`.
+        verifier: A model that says whether those models' answers are right.
+        segment: Cut long audio at its pauses into examples.
+        timestamps: Give each spoken phrase its time.
     """
     require_positive(samples=samples, limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     recording = Path(data) if isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST) else None

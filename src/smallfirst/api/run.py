@@ -32,11 +32,26 @@ def run(
     rules: Collection[str] = (),
     models: Models = (),
 ) -> Any:
-    """Write a line for each input, in order, and with `carry` its columns too. Calling it again finishes the job.
+    """Answer each input of a file with a cascade, in order. Calling it again finishes the job.
 
-    A row that cannot be read or answered gets a line with its `error`, and the job goes on. Where `out` ends in
-    .srt or .vtt, each input gets a file of subtitles, in a folder of that name without the ending.
-    Without `out`, the answers are given back as by `Cascade.batch`, so a frame gives a frame.
+    A row that cannot be read or answered gets a line with its `error`, and the job goes on.
+
+    Args:
+        cascade: One from `fit`, or its folder.
+        data: A file, a folder of audio or of Parquet files, a frame, or a list of inputs.
+        out: A .jsonl, .csv, .tsv, .parquet, .xlsx, .srt or .vtt file. A folder of Parquet files may go to another.
+        carry: Write the input's columns beside the answers.
+        ray: Work on a Ray cluster.
+        config: A `models.toml`, with models' names, addresses and prices.
+        device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
+        batch_size: The most inputs in one batch.
+        encoding: The file's encoding, where it is not UTF-8.
+        rules: Your own rules that the cascade may import, as "package.module:Class".
+        models: Your own functions or estimators that it may run, or their "python:" names.
+
+    Returns:
+        A summary with `rows`, `deferred`, `errors`, `cost` and `to_frame()`. Without `out`, the answers, as from
+            `Cascade.batch`.
     """
     allow(models)
     loaded = cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules)

@@ -52,14 +52,34 @@ def serve(
     redact: str | Callable[[str], str] | None = None,
     webhook: str | None = None,
 ) -> None:
-    """Answer OpenAI's and Anthropic's APIs until the process is told to stop.
+    """Answer OpenAI's and Anthropic's APIs, until the process is told to stop.
 
-    A lone `cascade` takes every request, and every model runs on a random share `audit` of them. With `models`, the
-    last answers, and the others run beside it for `record_to`. A mapping gives each task its cascade. Requests of no
-    known task then go to the last of `models`, or else to the cascades' last model.
-
-    A `home` finds the tasks, keeps their recordings and figures, and falls back when a promise breaks. With `auto` it
-    also finds cascades that `keep` their share of agreement, and switches them on.
+    Args:
+        cascade: One that takes every request, or a dict of them by task.
+        models: The last answers what no cascade takes. The others run beside it on audits.
+        host: Any but loopback needs the key SMALLFIRST_API_KEY.
+        port: Where it listens.
+        audit: The share of requests on which every model runs.
+        record_to: A recording for the audits.
+        metric: What measures agreement. By default it is picked from the answers.
+        timeout: Seconds after which an early stage defers.
+        max_requests: How many may run or wait at once.
+        max_new_tokens: The longest output of `models`.
+        config: A `models.toml`, with models' names, addresses and prices.
+        device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
+        batch_size: The most inputs in one batch.
+        rules: Your own rules that a cascade may import, as "package.module:Class".
+        allow: Your own functions or estimators that it may run, or their "python:" names.
+        pass_through: Further routes that go on to the last model's server, such as "GET /v1/batches".
+        home: A folder for the tasks, recordings and figures. With it, a task falls back when its promise breaks.
+        database: A PostgreSQL address, where several replicas share the home.
+        auto: Train, certify and switch on a cascade for each task.
+        keep: The agreement that `auto` promises, by default 0.95.
+        confidence: The chance that its promise is true, by default 0.9.
+        student: "auto", "none", "ngrams" or an encoder.
+        retain: Delete requests and answers of more than this age, such as "30d".
+        redact: Rewrites each text before it is stored: a function, or "package.module:function".
+        webhook: An address that is told of each change of a task's state.
     """
     require_extra("serve", "The gateway")
     from smallfirst.gateway import access, assembly, server

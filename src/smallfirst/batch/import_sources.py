@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from smallfirst.batch.batch_api import is_batch_line, joined
 from smallfirst.core.errors import SmallfirstError
@@ -15,23 +15,29 @@ from smallfirst.core.output import Output
 from smallfirst.core.prices import output_costs
 from smallfirst.data.examples import BadRow, Ids, group_of
 from smallfirst.data.failures import Failures
+from smallfirst.data.json_values import has_a_value_a_line
 from smallfirst.data.row import Row, as_text, is_blank, listed
 from smallfirst.data.source import item_row
 from smallfirst.data.task import Task
 from smallfirst.data.template import Template
-from smallfirst.data.text_files import Decode, decode_quickly
+from smallfirst.data.text_files import Line, checked_lines, json_rows
 from smallfirst.engines.spec import Config
 from smallfirst.logs.entry import Choice, Entry, Scores, Skips
 from smallfirst.logs.formats import is_log
 from smallfirst.logs.models import common_name
 from smallfirst.logs.reading import log_entries
-from smallfirst.logs.records import read_records
+from smallfirst.logs.records import TABLES, read_records, unwrapped
 from smallfirst.logs.selection import Selection, since
 from smallfirst.logs.table import Table
-from smallfirst.recording.exchange import decode_regular, parse_line
+from smallfirst.recording.exchange import parse_line
 from smallfirst.recording.manifest import SCORING_VERSION, Scoring
+from smallfirst.recording.regular import Block, regular_block
 
 Source = Path | list[Mapping[str, Any]]  # a file, or rows from Python
+Read = Entry | Block | BadRow
+
+BLOCK_LINES = 16_384
+BLOCK_CHARACTERS = 2**22
 
 SNIFFED = 100  # records of each file
 SHOWN_EVERY = 1024
@@ -86,18 +92,22 @@ class Sources:
     def template(self) -> Template:
         return (self._table or self._options).template
 
-    def entries(self, failures: Failures, advance: Callable[[int], None]) -> Iterable[Entry]:
+    def entries(self, failures: Failures, advance: Callable[[int], None]) -> Iterable[Entry | Block]:
         """Rows that cannot be read go to `failures`."""
         options = self._options
         entries, by_task, one_model = self._read()
         if options.choice.model and not one_model:
             raise SmallfirstError("-m picks among the models of a log, and these rows hold each one's answer. Drop it.")
-        recent = since(_readable(entries, failures, advance), options.choice.since, self.skips)
+        readable = _readable(entries, failures, advance)
+        if not by_task and not one_model and options.choice == Choice():
+            return readable
+        # Only where nothing is to be picked are there any blocks.
+        recent = since(cast(Iterator[Entry], readable), options.choice.since, self.skips)
         if not by_task and not one_model and not options.choice.tasks:
             return recent
         return Selection(options.choice, options.cost_of, options.known_models, by_task).of(recent, one_model)
 
-    def _read(self) -> tuple[Iterator[Entry | BadRow], bool, bool]:
+    def _read(self) -> tuple[Iterator[Read], bool, bool]:
         """The entries, whether to tell their tasks apart, and whether each has one output, of whichever model."""
         options = self._options
         if options.answers:
@@ -109,9 +119,9 @@ class Sources:
         first = self._first_records()
         if any(map(is_batch_line, first)):
             self.is_log = self.is_batch = True
-            return self._parsed(joined(self._records(), options.known_models)), bool(options.choice.tasks), False
+            return self._parsed(joined(self._records(), options.known_models), Ids()), bool(options.choice.tasks), False
         if any(row.has("outputs") for row in first) or not first:
-            return self._parsed(self._records(decode_regular)), bool(options.choice.tasks), False
+            return self._exchanged(), bool(options.choice.tasks), False
         if not any(map(is_log, first)):
             raise first[0].error(
                 f"there is no column 'outputs', and this is no known log. {listed(first[0].fields)} "
@@ -123,13 +133,13 @@ class Sources:
         entries = log_entries(self._records(), self._task, options.group, unnamed, self.skips)
         return entries, True, True
 
-    def _records_of(self, source: Source, quickly: Decode = decode_quickly) -> Iterator[Row]:
+    def _records_of(self, source: Source) -> Iterator[Row]:
         if isinstance(source, Path):
-            return read_records(source, self._options.encoding, quickly)
+            return read_records(source, self._options.encoding)
         return (item_row(f"item {number}", item, "prompt") for number, item in enumerate(source, 1))
 
-    def _records(self, quickly: Decode = decode_quickly) -> Iterator[Row]:
-        return (row for source in self._sources for row in self._records_of(source, quickly))
+    def _records(self) -> Iterator[Row]:
+        return (row for source in self._sources for row in self._records_of(source))
 
     def _first_records(self) -> list[Row]:
         first: list[Row] = []
@@ -138,8 +148,34 @@ class Sources:
                 first += islice((row for row in islice(rows, SNIFFED) if not row.problem), SNIFFED // 10)
         return first
 
-    def _parsed(self, rows: Iterable[Row]) -> Iterator[Entry | BadRow]:
+    def _exchanged(self) -> Iterator[Read]:
+        options = self._options
         ids = Ids()
+        reads_rows = options.choice != Choice() or options.group or options.reference
+        for source in self._sources:
+            if reads_rows or not isinstance(source, Path) or not _is_json_lines(source, options.encoding):
+                yield from self._parsed(self._records_of(source), ids)
+                continue
+            for lines in _runs(checked_lines(source, options.encoding)):
+                yield from self._at_once(lines, ids)
+
+    def _at_once(self, lines: list[Line], ids: Ids) -> Iterator[Read]:
+        """The first line is read alone, and tells the importer all that is true of the others."""
+        block = regular_block((text for _, text, _ in lines), ids.rows + 1)
+        rows = (inner for row in json_rows(lines) for inner in unwrapped(row))
+        first = list(self._parsed(islice(rows, 1), ids))
+        yield from first
+        if not block or isinstance(first[0], BadRow):
+            yield from self._parsed(rows, ids)
+            return
+        others = block.examples["id"].to_pylist()[1:]
+        fresh = ids.claim_all(others)
+        yield block.where([False, *fresh])
+        for (where, _, _), id, is_new in zip(lines[1:], others, fresh, strict=True):
+            if not is_new:
+                yield BadRow(id, f"{where}: {ids.duplicate(id)}")
+
+    def _parsed(self, rows: Iterable[Row], ids: Ids) -> Iterator[Entry | BadRow]:
         for row in rows:
             id = ids.of(row)
             try:
@@ -173,14 +209,34 @@ class Sources:
         return Entry(row.where, example, outputs, scores, input_hash)
 
 
-def _readable(entries: Iterable[Entry | BadRow], failures: Failures, advance: Callable[[int], None]) -> Iterator[Entry]:
+def _is_json_lines(path: Path, encoding: str | None) -> bool:
+    return path.suffix.lower() not in TABLES and has_a_value_a_line(path, encoding)
+
+
+def _runs(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    run: list[Line] = []
+    characters = 0
+    for line in lines:
+        run.append(line)
+        characters += len(line[1])
+        if len(run) == BLOCK_LINES or characters > BLOCK_CHARACTERS:
+            yield run
+            run = []
+            characters = 0
+    if run:
+        yield run
+
+
+def _readable(entries: Iterable[Read], failures: Failures, advance: Callable[[int], None]) -> Iterator[Entry | Block]:
     for number, entry in enumerate(entries, 1):
         if isinstance(entry, BadRow):
             failures.add(entry.id, entry.error)
         else:
             failures.any_good = True
             yield entry
-        if number % SHOWN_EVERY == 0:
+        if isinstance(entry, Block):
+            advance(len(entry.examples))
+        elif number % SHOWN_EVERY == 0:
             advance(SHOWN_EVERY)
 
 

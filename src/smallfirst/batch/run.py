@@ -16,6 +16,7 @@ from smallfirst.cascade.cascade import WINDOW, Cascade
 from smallfirst.cascade.storage import fingerprint
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
+from smallfirst.core.garbage import collecting_seldom
 from smallfirst.core.hashing import digest
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.text import count
@@ -82,6 +83,7 @@ def _fields(answer: Answer) -> OutputLine:
     return fields if answer.cues is None else fields | {"cues": answer.cues}
 
 
+@collecting_seldom()
 def run_cascade(
     cascade: Cascade, inputs: Iterator[Input], total: int | None, out: Path, carry: bool, lone_file: bool
 ) -> RunSummary:

@@ -48,12 +48,22 @@ class Cascade(Tabular):
         rules: Collection[str] = (),
         models: Models = (),
     ) -> "Cascade":
-        """A user's own rule is imported only if `rules` names it, and their classifier only if `models` gives it."""
+        """Open a saved cascade. It never imports code unasked.
+
+        Args:
+            path: Its folder.
+            config: A `models.toml`, with models' names, addresses and prices.
+            device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
+            batch_size: The most inputs in one batch.
+            rules: Your own rules that it may import, as "package.module:Class".
+            models: Your own functions or estimators that it may run, or their "python:" names.
+        """
         allow(models)
         fitted = storage.load(Path(path), [rules] if isinstance(rules, str) else rules)
         return cls(fitted, Loader().changed(config, device, batch_size))
 
     def save(self, path: StrPath) -> None:
+        """Write it to a folder. Others may be loading the one that it replaces."""
         storage.save(self.fitted, Path(path))
 
     def __call__(self, input: Item) -> Answer:
@@ -126,6 +136,7 @@ class Cascade(Tabular):
 
     @property
     def verdict(self) -> str:
+        """One of cascade, single-model, does-not-pay, too-few-rows, needs-review and out-of-reach."""
         return self.fitted.summary.verdict
 
     @property

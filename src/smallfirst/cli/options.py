@@ -9,7 +9,7 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, audio or a folder of it, hf:NAME or -.",
+        help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt file, audio, a folder, hf:NAME or -.",
     ),
 ]
 RecordingPath = Annotated[Path, Argument(metavar="RECORDING", help="A folder from record or import.")]

@@ -14,7 +14,8 @@ def run(
     cascade: o.CascadePath,
     data: o.Data,
     out: Annotated[
-        Path, Option("-o", "--out", metavar="OUT", help="A .jsonl, .csv, .tsv, .parquet, .xlsx, .srt or .vtt, or -.")
+        Path,
+        Option("-o", "--out", metavar="OUT", help="A .jsonl, .csv, .tsv, .parquet, .xlsx, .srt, .vtt, folder or -."),
     ],
     carry: Annotated[bool, Option("--carry", help="Carry the input's columns along.")] = False,
     ray: o.Ray = False,

@@ -9,12 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-def table_of(columns: Mapping[str, Sequence[Any]], schema: pa.Schema) -> pa.Table:
+def table_of(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:
+    """From lists or Arrow's own arrays. A column that is left out is empty."""
+    size = len(next(iter(columns.values())))
     arrays = []
     for name, kind in zip(schema.names, schema.types, strict=True):
-        values = columns[name]
-        empty = values and values[0] is None and set(map(type, values)) == {type(None)}
-        arrays.append(pa.nulls(len(values), kind) if empty else pa.array(values, kind))
+        values = columns.get(name)
+        if values is None or (size and values[0] is None and set(map(type, values)) == {type(None)}):
+            values = pa.nulls(size, kind)
+        arrays.append(values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, kind))
     return pa.Table.from_arrays(arrays, schema=schema)
 
 

@@ -24,11 +24,12 @@ class Example(Request):
         return cls(**{name: getattr(request, name) for name in (*INPUT_KEYS, "settings")}, **known)
 
     @classmethod
-    def quickly(cls, **given: Any) -> "Example":
-        """As `Example(**given)`. A frozen class sets every field through a call, and here the defaults stay shared."""
+    def adopting(cls, fields: Json) -> "Example":
+        """As `Example(**fields)`, where a frozen class would set every field through a call. It keeps the dict."""
         example = object.__new__(cls)
-        given.setdefault("settings", {})
-        object.__setattr__(example, "__dict__", given)
+        if "settings" not in fields:
+            fields["settings"] = {}
+        object.__setattr__(example, "__dict__", fields)
         return example
 
     @property
@@ -44,9 +45,9 @@ class Example(Request):
 
     @classmethod
     def from_dict(cls, stored: Json) -> "Example":
-        given = stored if stored.keys().isdisjoint(_STRUCTURED) else stored | read_input(stored)
-        return cls.quickly(**given | {"references": tuple(stored.get("references") or ())})
+        given = stored if stored.keys().isdisjoint(STRUCTURED) else stored | read_input(stored)
+        return cls.adopting(given | {"references": tuple(stored.get("references") or ())})
 
 
 _PLAIN = {entry.name for entry in fields(Example) if entry.name not in (*INPUT_KEYS, "original")}
-_STRUCTURED = ("messages", "tools", "response_format")
+STRUCTURED = ("messages", "tools", "response_format")

@@ -15,21 +15,23 @@ _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))  # `json.dump
 
 def digest(*parts: object) -> str:
     """32 hex digits for any JSON values."""
-    return _hashed(f"[{','.join([_quoted(part) if type(part) is str else _written(part) for part in parts])}]")
+    written = ",".join([_quoted(part) if type(part) is str else _written(part) for part in parts])
+    return hashlib.sha256(f"[{written}]".encode()).hexdigest()[:32]
+
+
+def text_digest(text: str) -> str:
+    """`digest(text)`, in half the time."""
+    return hashlib.sha256(f"[{_quoted(text)}]".encode()).hexdigest()[:32]
 
 
 def prompt_digest(prompt: str) -> str:
     """`digest({"prompt": prompt})`, which every row of a job needs."""
-    return _hashed(f'[{{"prompt":{_quoted(prompt)}}}]')
+    return hashlib.sha256(f'[{{"prompt":{_quoted(prompt)}}}]'.encode()).hexdigest()[:32]
 
 
 def _written(value: object) -> str:
     """The encoder takes microseconds to start, which the commonest values are spared."""
     return "{}" if value == {} else "[]" if value == () else _ENCODER.encode(value)
-
-
-def _hashed(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def file_hash(path: Path) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from smallfirst.core import settings
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.hashing import digest
+from smallfirst.core.hashing import digest, text_digest
 from smallfirst.core.messages import Json
 from smallfirst.core.request import read_input
 from smallfirst.core.scratch import Seen
@@ -42,7 +42,16 @@ class Ids:
 
     def claim(self, row: Row, id: str) -> None:
         if not self._seen.add(id):
-            raise row.error(f"duplicate id {id!r}. Give each row an id of its own, or remove the id column.")
+            raise row.error(self.duplicate(id))
+
+    def claim_all(self, ids: list[str]) -> list[bool]:
+        """For as many further rows: whether each is new."""
+        self.rows += len(ids)
+        return list(map(self._seen.add, ids))
+
+    @staticmethod
+    def duplicate(id: str) -> str:
+        return f"duplicate id {id!r}. Give each row an id of its own, or remove the id column."
 
 
 def split_of(value: object) -> str | None:
@@ -58,7 +67,7 @@ def group_of(row: Row, column: str | None) -> str | None:
 def hashed_columns(row: Row) -> dict[str, str]:
     """Enough to tell which rows share a value, without keeping data that the user did not name."""
     return {
-        name: digest(as_text(value))[:16]
+        name: text_digest(as_text(value))[:16]
         for name, value in row.fields.items()
         if not isinstance(value, (list, dict)) and not is_blank(value) and name not in row.repeated
     }
@@ -112,7 +121,8 @@ def to_example(
         known["split"] = split_of(row.get("split"))
     if group:
         known["group"] = group_of(row, group)
-    return Example.quickly(id=id, **known)
+    known["id"] = id
+    return Example.adopting(known)
 
 
 def stream_rows(

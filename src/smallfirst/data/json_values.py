@@ -9,22 +9,22 @@ from typing import IO
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.data.row import MAX_NESTING, Row, WrittenFloat
-from smallfirst.data.text_files import MAX_JSON_FILE_BYTES, Decode, decode_quickly, json_row, open_text, read_json_lines
+from smallfirst.data.text_files import MAX_JSON_FILE_BYTES, json_row, open_text, read_json_lines
 
 BLOCK = 2**16  # characters
 _DECODER = json.JSONDecoder(parse_float=WrittenFloat)
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff]*")  # so the items of a list come one by one
 
 
-def read_json_values(path: Path, encoding: str | None, quickly: Decode = decode_quickly) -> Iterator[Row]:
-    if _has_a_value_a_line(path, encoding):
-        yield from read_json_lines(path, encoding, quickly)
+def read_json_values(path: Path, encoding: str | None) -> Iterator[Row]:
+    if has_a_value_a_line(path, encoding):
+        yield from read_json_lines(path, encoding)
         return
     with open_text(path, encoding) as file:
         yield from _values(path, file)
 
 
-def _has_a_value_a_line(path: Path, encoding: str | None) -> bool:
+def has_a_value_a_line(path: Path, encoding: str | None) -> bool:
     """Then a broken line costs only itself."""
     with open_text(path, encoding) as file:
         top = file.read(BLOCK)

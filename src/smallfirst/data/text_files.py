@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -16,8 +16,8 @@ from smallfirst.data.row import MAX_NESTING, MAX_ROW_SIZE, Row, WrittenFloat
 
 MAX_JSON_FILE_BYTES = 2**30
 _DECODER = json.JSONDecoder(parse_float=WrittenFloat)
-Decode = Callable[[Any], Any]
-decode_quickly: Decode = msgspec.json.Decoder(float_hook=WrittenFloat).decode
+_QUICK_DECODER = msgspec.json.Decoder(float_hook=WrittenFloat)
+Line = tuple[str, str, str | None]  # its place and text, and what is wrong with it
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _NUL = (
     "it has a NUL character, so this is not plain text. Save it as UTF-8, or name its encoding with --encoding "
@@ -46,8 +46,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
         ) from None
 
 
-def checked_lines(path: Path, encoding: str | None) -> Iterator[tuple[str, str, str | None]]:
-    """Each line's place and text, and what is wrong with it."""
+def checked_lines(path: Path, encoding: str | None) -> Iterator[Line]:
     with open_text(path, encoding) as file:
         read = iter(lambda: file.readline(MAX_ROW_SIZE + 1), "")
         name = str(path)
@@ -79,9 +78,13 @@ def read_lines(path: Path, encoding: str | None, column: str) -> Iterator[Row]:
             yield Row(where, {} if problem else {column: line.strip()}, problem)
 
 
-def read_json_lines(path: Path, encoding: str | None, quickly: Decode = decode_quickly) -> Iterator[Row]:
-    """A line that `quickly` refuses is read by Python's own parser, which takes NaN and says what is wrong."""
-    for where, line, problem in checked_lines(path, encoding):
+def read_json_lines(path: Path, encoding: str | None) -> Iterator[Row]:
+    return json_rows(checked_lines(path, encoding))
+
+
+def json_rows(lines: Iterable[Line]) -> Iterator[Row]:
+    """A line that msgspec refuses is read by Python's own parser, which takes NaN and says what is wrong."""
+    for where, line, problem in lines:
         if problem:
             yield Row(where, {}, problem)
         # Files that were joined keep their byte-order marks.
@@ -89,7 +92,7 @@ def read_json_lines(path: Path, encoding: str | None, quickly: Decode = decode_q
             continue
         try:
             try:
-                value = quickly(line)
+                value = _QUICK_DECODER.decode(line)
             except ValueError:
                 value = _DECODER.decode(line)
             yield json_row(where, value, line)

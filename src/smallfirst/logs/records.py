@@ -8,7 +8,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.data.json_values import read_json_values
 from smallfirst.data.row import Row
 from smallfirst.data.source import read_rows, require_file
-from smallfirst.data.text_files import Decode, decode_quickly, json_row
+from smallfirst.data.text_files import json_row
 from smallfirst.logs.formats import is_log
 from smallfirst.logs.spans import spans_in
 
@@ -29,10 +29,10 @@ def files_at(path: Path) -> list[Path]:
     return files
 
 
-def read_records(path: Path, encoding: str | None, quickly: Decode = decode_quickly) -> Iterator[Row]:
+def read_records(path: Path, encoding: str | None) -> Iterator[Row]:
     if path.suffix.lower() not in TABLES:
-        for row in read_json_values(path, encoding, quickly):
-            yield from _unwrapped(row)
+        for row in read_json_values(path, encoding):
+            yield from unwrapped(row)
         return
     try:
         yield from read_rows(path, HEADERS, "prompt", encoding)
@@ -44,7 +44,7 @@ def read_records(path: Path, encoding: str | None, quickly: Decode = decode_quic
         raise SmallfirstError(f"{path} is no known log. {columns} Name the answers' column with --answer.") from None
 
 
-def _unwrapped(row: Row) -> Iterator[Row]:
+def unwrapped(row: Row) -> Iterator[Row]:
     """The records within an envelope of spans, a page of an API, or a trace with its observations."""
     try:
         inner = _inner_records(row)
@@ -54,7 +54,7 @@ def _unwrapped(row: Row) -> Iterator[Row]:
     if inner is None:
         yield row
     for number, record in enumerate(inner or (), 1):
-        yield from _unwrapped(json_row(f"{row.where}, item {number}", record, ""))
+        yield from unwrapped(json_row(f"{row.where}, item {number}", record, ""))
 
 
 def _inner_records(row: Row) -> list[Any] | None:

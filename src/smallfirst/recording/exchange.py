@@ -4,8 +4,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import msgspec
-from msgspec import Meta
 from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 from typing_extensions import TypedDict
 
@@ -17,10 +15,10 @@ from smallfirst.data.examples import hashed_columns, settings_of, split_of
 from smallfirst.data.row import Row, as_number, as_text, is_blank, plain
 from smallfirst.data.task import Task
 from smallfirst.data.template import checked_messages, structured
-from smallfirst.data.text_files import decode_quickly
 
 _MOMENT = TypeAdapter(datetime)
 _SELDOM = {"messages", "audio", "tools", "response_format", "settings", "time", "served_by", "random"}
+PER_TOKEN_KEYS = ("tokens", "runner_up_logprobs", "entropies")
 SCORED = ("quality", "value", "weight")
 
 
@@ -77,66 +75,20 @@ class Exchanged(BaseModel):
 
     @model_validator(mode="after")
     def _one_value_a_token(self) -> Self:
-        _require_one_value_a_token(self)
+        for name in PER_TOKEN_KEYS:
+            values = getattr(self, name)
+            if values and self.logprobs and len(values) != len(self.logprobs):
+                raise ValueError(f"it has {len(values)} {name} and {len(self.logprobs)} logprobs. Give one a token")
         return self
 
     def output(self) -> Output:
         return Output(**{name: getattr(self, name) for name in OUTPUT_KEYS})
 
 
-def _require_one_value_a_token(output: "Exchanged | Regular") -> None:
-    for name in ("tokens", "runner_up_logprobs", "entropies"):
-        values = getattr(output, name)
-        if values and output.logprobs and len(values) != len(output.logprobs):
-            raise ValueError(f"it has {len(values)} {name} and {len(output.logprobs)} logprobs. Give one a token")
-
-
 OUTPUT_KEYS = [name for name in Exchanged.model_fields if name not in SCORED]
 
 
-_LogProbs = list[Annotated[float, Meta(ge=FLOOR, le=0)]]
-_Count = Annotated[int, Meta(ge=0, lt=2**53)]
-_Amount = Annotated[float, Meta(ge=0)]
-
-
-class Regular(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """An output with the usual keys only, whose values need no mending. It is checked while its line is parsed."""
-
-    text: str | None = None
-    logprobs: _LogProbs | None = None
-    tokens: list[str] | None = None
-    runner_up_logprobs: _LogProbs | None = None
-    entropies: list[_Amount] | None = None
-    input_tokens: _Count | None = None
-    output_tokens: _Count | None = None
-    seconds: _Amount | None = None
-    cost: _Amount | None = None
-    finish_reason: str | None = None
-    quality: Annotated[float, Meta(ge=0, le=1)] | None = None
-    value: float | None = None
-    weight: Annotated[float, Meta(gt=0)] | None = None
-
-    def __post_init__(self) -> None:
-        if self.tokens or self.runner_up_logprobs or self.entropies:
-            _require_one_value_a_token(self)
-
-    def output(self) -> Output:
-        return Output(*msgspec.structs.astuple(self)[: -len(SCORED)])
-
-
-_RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_REGULAR_OUTPUTS = msgspec.json.Decoder(dict[str, Regular])
-
-
-def decode_regular(line: str) -> dict[str, Any]:
-    """Raises ValueError where an output is not regular."""
-    raw = _RAW_FIELDS.decode(line).items()
-    return {name: (_REGULAR_OUTPUTS.decode if name == "outputs" else decode_quickly)(text) for name, text in raw}
-
-
-def parse_line(
-    row: Row, id: str, group: str | None, folder: Path, task: Task
-) -> tuple[Example, dict[str, Exchanged | Regular]]:
+def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -> tuple[Example, dict[str, Exchanged]]:
     if row.problem:
         raise row.error(row.problem)
     shape = 'Write it as "outputs": {"MODEL": {"text": "...", "logprobs": [...]}}.'
@@ -157,13 +109,11 @@ def parse_line(
         known["random"] = drawn if isinstance(drawn := row.get("random"), bool) else None
     if "split" in names:
         known["split"] = split_of(row.get("split"))
-    references = task.references(row)
-    return Example.quickly(**known, id=id, references=references, group=group, columns=hashed_columns(row)), outputs
+    known |= {"id": id, "references": task.references(row), "group": group, "columns": hashed_columns(row)}
+    return Example.adopting(known), outputs
 
 
-def _checked(row: Row, model: str, fields: Any) -> Exchanged | Regular:
-    if isinstance(fields, Regular):
-        return fields
+def _checked(row: Row, model: str, fields: Any) -> Exchanged:
     try:
         named = {plain(key): value for key, value in fields.items()} if isinstance(fields, dict) else fields
         return Exchanged.model_validate(named)

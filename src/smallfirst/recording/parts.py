@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from smallfirst.core.columns import filled_columns, records_of, table_of
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.core.example import Example
+from smallfirst.core.example import STRUCTURED, Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.json_lines import dumped
 from smallfirst.core.output import Output
@@ -94,8 +94,8 @@ def aligned(table: pa.Table, column: str, keys: pa.ChunkedArray) -> pa.Table:
     return table.take(pc.subtract(table.num_rows - 1, from_end))
 
 
-def case_of(key: str, example: Example) -> str:
-    return digest(key, example.references)
+def case_of(key: str, references: Sequence[str]) -> str:
+    return digest(key, references)
 
 
 def examples_table(
@@ -113,7 +113,7 @@ def examples_table(
         columns[name] = [None if value is None else written(value) for value in columns[name]]
     columns |= {
         "key": keys,
-        "case": list(map(case_of, keys, examples)),
+        "case": list(map(case_of, keys, columns["references"])),
         "input_hash": input_hashes or [example.input_hash for example in examples],
         "time": [None if example.time is None else round(example.time * 1e6) for example in examples],
     }
@@ -127,7 +127,10 @@ def examples_of(table: pa.Table) -> Iterator[Example]:
         columns = filled_columns(batch)
         for name in columns.keys() & set(JSON_COLUMNS):
             columns[name] = [text and json.loads(text) for text in columns[name]]
-        yield from map(Example.from_dict, records_of(columns, len(batch)))
+        columns["references"] = [tuple(several or ()) for several in columns.get("references") or [()] * len(batch)]
+        columns["settings"] = [given or {} for given in columns.get("settings") or [None] * len(batch)]
+        structured = not columns.keys().isdisjoint(STRUCTURED)
+        yield from map(Example.from_dict if structured else Example.adopting, records_of(columns, len(batch)))
 
 
 def outputs_table(keys: Sequence[str], outputs: Sequence[Output]) -> pa.Table:

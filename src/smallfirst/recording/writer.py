@@ -22,7 +22,7 @@ from smallfirst.recording.recording import Reader
 
 LOCK = ".lock"
 ROW_GROUP = 4096
-TIERS = (4096, 131_072)  # rows; parts are joined in steps, so that they stay few and no row is copied often
+TIERS = (4096, 16_000)  # rows; parts are joined in steps, so that they stay few and no row is copied often
 MERGE_AT = 32  # small parts
 
 
@@ -125,7 +125,10 @@ def _write_part(path: Path, name: str, tables: Iterable[pa.Table]) -> int:
     rows, held = 0, [schema_of(name).empty_table()]
     with (
         replacing(path) as file,
-        pq.ParquetWriter(file, schema_of(name), compression="zstd", write_page_checksum=True) as writer,
+        # Dictionaries take longer to build than all the rest, and zstd finds the same repeats.
+        pq.ParquetWriter(
+            file, schema_of(name), compression="zstd", use_dictionary=False, write_page_checksum=True
+        ) as writer,
     ):
         for table in tables:
             rows += len(table)
