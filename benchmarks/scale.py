@@ -1,21 +1,28 @@
-"""Time and memory at 100,000 and 1,000,000 rows, kills, and Ray. Run it on an idle machine."""
+"""Time and memory at 100,000 and 1,000,000 rows beside release 1, kills, and Ray. Run it on an idle machine."""
 
+import io
 import json
+import os
+import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import arguments, hardware, markdown, parser, timed
+from benchmarks.common import ROOT, arguments, hardware, markdown, parser, timed
 from benchmarks.tasks import MNLI, MODELS
 from smallfirst.engines.cluster import connected
 from tests.support.clusters import two_nodes
 from tests.support.jobs import INSTANT, PAIR, instant_cascade, killed_runs, write_prompts
 
 SIZES = (100_000, 1_000_000)
+STREAMING = ("import", "export", "run", "record")
+RELEASE_1 = "80792b9"
 KILLS = 20
 # A process's peak starts at its parent's, so a small parent stands between.
 PEAK = """import resource, subprocess, sys
@@ -23,10 +30,19 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subpr
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
-def measured(*command):
+def measured(*command, program=INSTANT, **options):
     """Seconds and peak megabytes."""
-    seconds, peak = timed(subprocess.check_output, [sys.executable, "-c", PEAK, *INSTANT, *map(str, command)])
+    whole = [sys.executable, "-c", PEAK, *program, *map(str, command)]
+    seconds, peak = timed(subprocess.check_output, whole, **options)
     return seconds, int(peak) / 1024
+
+
+def release_1(folder):
+    """`measured`, for that release's code."""
+    archive = subprocess.check_output(["git", "archive", RELEASE_1], cwd=ROOT)
+    tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+    environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+    return partial(measured, program=[sys.executable, "-m", "benchmarks.instant"], cwd=folder, env=environment)
 
 
 def write_outputs(path, rows):
@@ -49,33 +65,43 @@ def write_outputs(path, rows):
 
 
 def sizes(given, folder):
-    cascade, found = instant_cascade(folder), {}
-    for rows in SIZES:
-        prompts, here = write_prompts(folder / "prompts.jsonl", rows), folder / str(rows)
-        commands = [
-            ["import", write_outputs(folder / "outputs.jsonl", rows), "-o", here / "imported"],
-            ["compare", here / "imported"],
-            ["fit", here / "imported", "-o", here / "cascade"],
-            ["export", here / "imported", "-o", here / "exported.jsonl"],
-            ["run", cascade, prompts, "-o", here / "answers.jsonl"],
-            ["record", prompts, *PAIR, "-o", here / "recorded"],
-        ]
-        for command in (one for one in commands if one[0] in (given.commands or [one[0]])):
-            found.setdefault(command[0], []).append(measured(*command))
-            print(rows, command[0], found[command[0]][-1], file=sys.stderr)
+    def one_pass(measure, rows, names):
+        here = Path(tempfile.mkdtemp(dir=folder))
+        prompts = write_prompts(here / "prompts.jsonl", rows)
+        measure("record", write_prompts(here / "few.jsonl", 2000), *PAIR, "-o", here / "few")
+        measure("fit", here / "few", "-o", here / "instant")
+        commands = {
+            "import": [write_outputs(here / "outputs.jsonl", rows), "-o", here / "imported"],
+            "export": [here / "imported", "-o", here / "exported.jsonl"],
+            "run": [here / "instant", prompts, "-o", here / "answers.jsonl"],
+            "record": [prompts, *PAIR, "-o", here / "recorded"],
+            "compare": [here / "imported"],
+            "fit": [here / "imported", "-o", here / "cascade"],
+        }
+        figures = {name: measure(name, *commands[name]) for name in names}
+        print(rows, figures, file=sys.stderr, flush=True)
+        shutil.rmtree(here)
+        return figures
+
+    small, large = (one_pass(measured, rows, given.commands) for rows in SIZES)
+    old = one_pass(release_1(folder / "release-1"), SIZES[-1], [name for name in given.commands if name in STREAMING])
     table = [
         [
             f"`{name}`",
-            f"{a[0]:.1f} s",
-            f"{b[0]:.0f} s",
-            f"{b[0] / a[0]:.1f}×",
-            f"{a[1]:,.0f} MB",
-            f"{b[1]:,.0f} MB",
-            f"{b[1] / a[1]:.2f}×",
+            *(f"{figures[name][0]:.1f} s" for figures in (small, large)),
+            f"{old[name][0] / large[name][0]:.1f}×" if name in old else "",
+            *(f"{figures[name][1]:,.0f} MB" for figures in (small, large)),
         ]
-        for name, (a, b) in found.items()
+        for name in given.commands
     ]
-    return markdown(["", "100,000 rows", "1,000,000", "growth", "peak memory", "at 1,000,000", "growth"], table)
+    return markdown(["", "100,000 rows", "1,000,000", "speed over release 1", "peak memory", "at 1,000,000"], table)
+
+
+def start(given, folder):
+    commands = [[sys.executable, "-m", "smallfirst", "--help"], [sys.executable, "-c", "import typer"]]
+    turns = [[timed(subprocess.check_output, command)[0] for command in commands] for _ in range(15)]
+    ours, bare = np.median(turns, axis=0)
+    return f"`smallfirst --help` takes {ours:.2f} s, which is {ours / bare:.1f} times as long as importing Typer."
 
 
 def kills(given, folder):
@@ -100,25 +126,25 @@ def ray(given, folder):
 
     alone, lines = run("alone", rows)
     few = [row for row, line in zip(rows, lines, strict=True) if line["model"] == cascade.expected.stages[-1].model][:2]
-    start = run("alone-few", few)[0]
+    alone_start = run("alone-few", few)[0]
     with two_nodes(), connected(True):
         pooled_start, (pooled, theirs) = run("ray-few", few, ray=True)[0], run("ray", rows, ray=True)
     equal = sum(
         (a["id"], a["text"], a["model"]) == (b["id"], b["text"], b["model"]) for a, b in zip(lines, theirs, strict=True)
     )
     return (
-        f"{len(rows)} MNLI rows took {alone:.0f} s on one machine, of which {start:.0f} s were start-up, and "
+        f"{len(rows)} MNLI rows took {alone:.0f} s on one machine, of which {alone_start:.0f} s were start-up, and "
         f"{pooled:.0f} s on two nodes of one core, of which {pooled_start:.0f} s. "
-        f"After start-up Ray has {(alone - start) / (pooled - pooled_start):.2f} of "
+        f"After start-up Ray has {(alone - alone_start) / (pooled - pooled_start):.2f} of "
         f"the speed. {equal} lines have the same text and model."
     )
 
 
 def main():
-    parts = {part.__name__: part for part in (sizes, kills, ray)}
+    parts = {part.__name__: part for part in (sizes, start, kills, ray)}
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
-    options.add_argument("--commands", nargs="*", help="only these, in sizes")
+    options.add_argument("--commands", nargs="*", default=[*STREAMING, "compare", "fit"], help="in sizes")
     given = arguments(options)
     print(hardware())
     for name in given.parts or parts:

@@ -8,7 +8,7 @@ from smallfirst.core.output import Output
 
 pytest.register_assert_rewrite("tests.support")
 
-SLOWEST = {"test_cluster", "test_install", "test_llama_server", "test_package", "test_speech"}
+SLOWEST = {"test_cluster", "test_home", "test_install", "test_llama_server", "test_package", "test_speech"}
 
 
 def pytest_ignore_collect(collection_path, config):

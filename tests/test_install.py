@@ -35,7 +35,8 @@ def test_the_main_job_runs_without_the_checkout_or_torch(programs, source, tmp_p
     if source == "wheel":
         call(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path / "dist", ROOT)
         [package] = (tmp_path / "dist").iterdir()
-        assert "smallfirst/py.typed" in zipfile.ZipFile(package).namelist()
+        files = (path for path in (ROOT / "src").rglob("*") if path.is_file() and path.suffix != ".pyc")
+        assert {path.relative_to(ROOT / "src").as_posix() for path in files} <= set(zipfile.ZipFile(package).namelist())
     elif (ROOT / ".git").exists():
         package = f"git+{ROOT.as_uri()}"
     else:

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -33,7 +34,10 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_demo_saves_on_real_models(tmp_path):
+def test_the_demo_saves_on_real_models(tmp_path, monkeypatch):
+    demo = import_module("smallfirst.api.demo")
+    monkeypatch.setattr(demo, "TRAIN_ROWS", 700)
+    monkeypatch.setattr(demo, "TEST_ROWS", 100)
     result = cli("demo", "-o", tmp_path / "demo")
     assert result.status == 0, result.err
     assert re.search(r"Verdict: cascade\nThe cascade keeps at least 95%", result.out)

@@ -1,6 +1,5 @@
 """Reading a recording a chunk at a time."""
 
-
 import numpy as np
 import pytest
 

@@ -1,5 +1,6 @@
 """Scoring live outputs and inputs, in batches that mix all callers' rows."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ def scorer(rule: Rule, policy: Policy, model: Model) -> Batcher[Observed, Judged
         outputs = rule.with_signals(outputs, LiveEvidence(rows))
         row_scores = scores(rule, outputs).tolist()
         for at, (row, score) in enumerate(zip(rows, row_scores, strict=True)):
-            if score > -np.inf:
+            if score > -math.inf:
                 model.note_signals(row.output, None)
             elif not outputs.unacceptable()[at]:
                 lacking = (name for name in rule.needs if not outputs.take(np.array([at])).has(name)[0])

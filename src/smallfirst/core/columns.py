@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 def table_of(columns: Mapping[str, Any], schema: pa.Schema) -> pa.Table:
     """From lists or Arrow's own arrays. A column that is left out is empty."""
-    size = len(next(iter(columns.values())))
+    size = next(len(values) for values in columns.values() if values is not None)
     arrays = []
     for name, kind in zip(schema.names, schema.types, strict=True):
         values = columns.get(name)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 CACHE_KIB = 8192
 LOOKUPS = 500  # in one query
-SEEN_BYTES = 2**23
+SEEN_BYTES = 2**24
 WAITING = 4096
 
 
@@ -65,7 +65,7 @@ class Seen:
     def __init__(self) -> None:
         self._bits = bytearray(SEEN_BYTES)
         self._stored = Database("seen (text TEXT PRIMARY KEY) WITHOUT ROWID")
-        self._waiting: list[tuple[str]] = []
+        self._waiting: list[str] = []
 
     def add(self, text: str) -> bool:
         """Whether it is new."""
@@ -75,11 +75,11 @@ class Seen:
         doubtful = self._bits[byte] & bit
         self._bits[byte] |= bit
         if doubtful or len(self._waiting) == WAITING:
-            self._stored.execute("INSERT INTO seen VALUES (?)", self._waiting, many=True)
+            self._stored.execute("INSERT INTO seen SELECT value FROM json_each(?)", (json.dumps(self._waiting),))
             self._waiting.clear()
         if doubtful:
             return self._stored.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
-        self._waiting.append((ascii(text),))
+        self._waiting.append(ascii(text))
         return True
 
 

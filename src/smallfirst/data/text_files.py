@@ -129,7 +129,7 @@ def read_json(path: Path, encoding: str | None) -> Iterator[Row]:
 def json_row(where: str, value: Any, source: str) -> Row:
     if not isinstance(value, dict):
         return Row(where, {}, 'this is not a JSON object. Write each example as {"prompt": "..."}.')
-    if source.count("{") + source.count("[") > MAX_NESTING and too_deep(value):
+    if len(source) > MAX_NESTING and source.count("{") + source.count("[") > MAX_NESTING and too_deep(value):
         return Row(where, {}, _TOO_DEEP)
     if _SURROGATE_ESCAPE.search(source) and re.search(
         "[\ud800-\udfff]", json.dumps(value, ensure_ascii=False, default=str)

@@ -5,7 +5,6 @@ Any other line goes through `exchange.py`, which also says what is wrong with it
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -97,14 +96,19 @@ def regular_block(texts: Iterable[str], first_number: int) -> Block | None:
 
 
 def _columns(rows: Sequence[msgspec.Struct]) -> dict[str, Any]:
-    return {name: list(map(attrgetter(name), rows)) for name in rows[0].__struct_fields__}
+    """None for a column that is empty."""
+    columns = zip(rows[0].__struct_fields__, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=True)
+    return {name: None if values.count(None) == len(rows) else values for name, values in columns}
 
 
 def _examples(lines: list[RegularLine], first_number: int) -> pa.Table | None:
     columns = _columns(lines)
-    ids = [(id or "").strip() or str(number) for number, id in enumerate(columns["id"], first_number)]
-    filled = [name for name in _HASHED if any(columns[name])]
-    if not all(all(columns[name]) for name in filled) or ("id" in filled and ids != columns["id"]):
+    ids = [
+        (id or "").strip() or str(number)
+        for number, id in enumerate(columns["id"] or [None] * len(lines), first_number)
+    ]
+    filled = [name for name in _HASHED if columns[name]]
+    if not all(all(columns[name]) for name in filled) or ("id" in filled and tuple(ids) != columns["id"]):
         return None
     if "input_hash" in filled:
         hashes = columns["input_hash"]
