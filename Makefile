@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so Python must be free to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test quick clients format
+.PHONY: install demo docs test quick clients format
 
 install: .venv/installed
 
@@ -17,7 +17,10 @@ install: .venv/installed
 demo: install
 	$(BIN)/smallfirst demo
 
-test: install
+docs: install
+	$(BIN)/mkdocs build
+
+test: install docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -40,7 +40,8 @@ def measured(*command, program=INSTANT, **options):
 def release_1(folder):
     """`measured`, for that release's code."""
     archive = subprocess.check_output(["git", "archive", RELEASE_1], cwd=ROOT)
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
     environment = os.environ | {"PYTHONPATH": str(folder / "src")}
     return partial(measured, program=[sys.executable, "-m", "benchmarks.instant"], cwd=folder, env=environment)
 

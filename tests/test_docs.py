@@ -1,5 +1,6 @@
 """The manual's commands, settings and links."""
 
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -7,12 +8,13 @@ from pathlib import Path
 import pytest
 import typer
 
+import smallfirst as sf
 from smallfirst.cli.main import app
 from smallfirst.engines.spec import read_config
 
 ROOT = Path(__file__).parents[1]
 pages = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))], ids=lambda page: page.name
 )
 
 
@@ -42,3 +44,13 @@ def test_links_lead_somewhere(page):
             r"^#+ (.*)", (page.parent / (file or page.name)).read_text(encoding="utf-8"), re.MULTILINE
         )
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+def test_the_reference_has_every_public_name_and_argument():
+    listed = re.findall(
+        r"^::: smallfirst\.(\w+)", (ROOT / "docs" / "reference" / "python.md").read_text(), re.MULTILINE
+    )
+    assert sorted(listed) == sorted(sf.__all__)
+    for call in (sf.answer, sf.check, sf.compare, sf.fit, sf.import_, sf.record, sf.run, sf.serve, sf.Proxy.fit):
+        described = re.findall(r"^    (\w+): ", inspect.getdoc(call), re.MULTILINE)
+        assert described == list(inspect.signature(call).parameters)

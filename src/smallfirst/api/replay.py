@@ -48,7 +48,7 @@ def compare(
 ) -> Comparison:
     """Judge deferral rules between two models of a recording.
 
-    Print the result for the table. Its `rules[NAME]` have `auc_df`, `apgr` and `curve`.
+    Print the result for the table. It has `models[NAME]`, `left_out`, and `rules[NAME]` with `apgr` and `curve`.
 
     Args:
         recording: A folder from `record` or `import_`.
@@ -234,6 +234,9 @@ def check(
         recording: It has the cascade's models, under the same settings.
         split: "train", "test" or "all". By default the test rows, if there are any.
         rules: Your own rules that the cascade may import, as "package.module:Class".
+
+    Returns:
+        `quality`, `cost`, `deferral_rate`, `large_quality`, `large_cost`, `labels`, and the `deferred` ids.
     """
     return check_cascade(
         cascade if isinstance(cascade, Cascade) else Cascade.load(cascade, rules=rules), recording, split

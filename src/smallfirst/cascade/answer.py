@@ -14,10 +14,18 @@ COLUMNS = ("answer", "model", "probability", "deferred", "score", "cost", "error
 
 @dataclass(frozen=True)
 class Answer:
-    """`score` is the last rule's, and None where no rule had a signal. `cost` counts every stage that ran.
+    """A cascade's answer to one input.
 
-    `probability` is the calibrated chance that it is right, or agrees, and None where nothing is known of that.
-    Speech has `cues` where the cascade knows its times: each phrase's `start` and `end` in seconds, `text` and `model`.
+    Attributes:
+        text: The answer.
+        model: The one that gave it.
+        deferred: Whether the first stage passed the input on.
+        score: The last rule's, and None where no rule had a signal.
+        cost: Of every stage that ran.
+        error: In a batch, why there is no answer.
+        tool_calls: Those that the model made.
+        probability: The calibrated chance that it is right, or agrees, and None where nothing is known of that.
+        cues: For speech with times, each phrase's `start` and `end` in seconds, `text` and `model`.
     """
 
     text: str
