@@ -40,22 +40,27 @@ def long_files(given):
     return files
 
 
+def wer_of(replay, texts, files):
+    wer = make_metric("wer")
+    joined = defaultdict(list)
+    for example, text in zip(replay.whole_examples, texts, strict=True):
+        joined[file_and_span(example.audio)[0]].append(text)
+    references = [[text] for text, _ in files.values()]
+    return np.average(
+        wer.score([" ".join(joined[path]) for path in files], references), weights=wer.weights(references)
+    )
+
+
 def curve(recording, files):
     """Cost and WER against the references, as ever more examples defer in the order of their mean log-prob."""
     replay = load_replay(recording)
-    wer = make_metric("wer")
     texts = [outputs.values("text") for outputs in replay.outputs]
     order = np.argsort([np.mean(output.logprobs) for output in replay.outputs[0]])
-    references = [[text] for text, _ in files.values()]
     points = []
     for count in range(len(order) + 1):
         deferred = np.isin(np.arange(len(order)), order[:count])
-        joined = defaultdict(list)
-        for row, example in enumerate(replay.whole_examples):
-            joined[file_and_span(example.audio)[0]].append(texts[int(deferred[row])][row])
-        errors = wer.score([" ".join(joined[path]) for path in files], references)
-        cost = replay.cost[0].sum() + replay.cost[1][deferred].sum()
-        points.append((cost, np.average(errors, weights=wer.weights(references))))
+        chosen = [texts[int(is_deferred)][row] for row, is_deferred in enumerate(deferred)]
+        points.append((replay.cost[0].sum() + replay.cost[1][deferred].sum(), wer_of(replay, chosen, files)))
     return np.array(points), replay.cost[1].sum()
 
 
@@ -69,7 +74,7 @@ def cost_at(points, wer):
 
 def segments(given):
     files = long_files(given)
-    options = {"language": "en", "timestamps": True}
+    options = {"language": "en"}
     by_segment = sf.record(given.out / "long", MODELS, given.out / "by-segment", segment=True, **options)
     by_file = sf.record(given.out / "long", MODELS, given.out / "by-file", **options)
     (ours, small_by_segment), (theirs, small) = curve(by_segment, files), curve(by_file, files)
@@ -90,6 +95,16 @@ def segments(given):
     spans = [file_and_span(example.audio) for example in load_replay(by_segment).whole_examples]
     silent = sum(within({"start": span.start, "end": span.end}, files[path][1]) for path, span in spans)
     print(f"{silent} of the {len(spans)} segments reach into a silence.")
+
+
+def timestamps(given):
+    files = long_files(given)
+    for timed in (False, True):
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"language": "en", "segment": True, "timestamps": timed}
+            replay = load_replay(sf.record(given.out / "long", MODELS[:1], folder, **options))
+            wer = wer_of(replay, replay.outputs[0].values("text"), files)
+        print(f"timestamps={timed}: Tiny has a WER of {wer:.2%}, and takes {replay.cost[0].sum():.0f} s.", flush=True)
 
 
 def within(cue, quiet):
@@ -115,7 +130,7 @@ def summaries(given):
 
 
 def main():
-    parts = {part.__name__: part for part in (segments, summaries)}
+    parts = {part.__name__: part for part in (segments, timestamps, summaries)}
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--files", type=int, default=4)

@@ -1,5 +1,6 @@
 """`run` from a folder of Parquet files."""
 
+import pyarrow.parquet as pq
 import pytest
 
 import smallfirst as sf
@@ -13,6 +14,7 @@ def test_each_file_gets_its_answers_once_and_they_are_those_of_one_file(tmp_path
     data = write_parquet_folder(tmp_path / "in", [*(f"{number} + 2" for number in range(29)), ""])
     (data / "_temporary").mkdir()
     (data / "_temporary" / "half.parquet").write_bytes(b"PAR1")
+    pq.write_table(pq.read_table(data / "day=0" / "part.parquet").slice(0, 0), data / "day=0" / "rowless.parquet")
     whole = sf.run(cascade, data, tmp_path / "whole.jsonl")
     upstream.requests.clear()
     for _ in range(2):
@@ -25,5 +27,6 @@ def test_each_file_gets_its_answers_once_and_they_are_those_of_one_file(tmp_path
         tmp_path / f"out/day={day}/part.parquet" for day in range(3)
     ]
     assert parts.to_frame()["text"].tolist()[:29] == [line["text"] for line in read_lines(whole.path)[:29]]
-    with pytest.raises(sf.SmallfirstError, match="would be read as inputs"):
-        sf.run(cascade, data, data / "answers")
+    for name in ("answers", "answers.parquet"):
+        with pytest.raises(sf.SmallfirstError, match="would be read as inputs"):
+            sf.run(cascade, data, data / name)

@@ -7,6 +7,7 @@ import torch
 import transformers
 
 import smallfirst as sf
+from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding
 from smallfirst.data import audio
@@ -97,6 +98,22 @@ def test_speech_after_a_minute_of_silence_is_transcribed_with_its_times(tmp_path
     assert make_metric("wer").score([output.text], [[clips()[0]["text"] + " " + clips()[1]["text"]]])[0] < 0.35
     assert output.tokens.count("<|endoftext|>") == 2
     assert len(output.logprobs) == len(output.entropies) == output.output_tokens
+
+
+@needs_shared_data
+@engines
+def test_whisper_is_asked_again_from_where_its_timestamps_stop(tmp_path, engine):
+    rows = clips()
+    path = saved(tmp_path / "two.wav", np.concatenate([audio.decode(row["audio"]) for row in rows[:2]]))
+    loaded = load(engine, language="en", timestamps=True)
+    [window] = loaded.speech.read(Request(audio=path))
+    end = len(audio.decode(rows[0]["audio"])) / audio.RATE
+    cues = [{"start": 0, "end": end, "text": "First."}]
+    stopped = Output("First.", tokens=[f"<|{end:.2f}|>"] * 2 + ["<|endoftext|>"], finish_reason="stop", cues=cues)
+    stopped.input_tokens = stopped.output_tokens = 3
+    [whole] = loaded.speech.completed([window], [stopped], loaded._transcribe)
+    assert whole.cues[1]["start"] >= round(end, 3)
+    assert make_metric("wer").score([whole.text], [["First. " + rows[1]["text"]]])[0] < 0.35
 
 
 @engines

@@ -8,6 +8,7 @@ import stat
 from html import unescape
 
 import httpx2
+import openai
 import pytest
 from aiohttp import web
 
@@ -208,6 +209,21 @@ def test_a_cascade_that_a_replica_cannot_load_is_withdrawn(tmp_path, upstream, m
         assert gateway.get("/status")["tasks"]["sums"]["cascade"] is None
     other = write_config(tmp_path / "other.toml", upstream.url, large="larger")
     assert "made for other models" in cli("serve", "-m", "large", "-c", other, "--home", home, "--port", 0).err
+
+
+def test_a_paused_task_still_asks_with_its_cascades_template(tmp_path, upstream):
+    config = write_config(tmp_path / "m.toml", upstream.url, "concurrency = 64")
+    rows = [str(number) for number in range(400)]
+    recording = sf.record(rows, ["small", "large"], tmp_path / "r", template="Add up: {text} + 7", config=config)
+    sf.fit(recording).save(tmp_path / "c")
+    with serving(f"Sums={tmp_path / 'c'}", "--home", tmp_path / "home") as gateway:
+        create = gateway.client().chat.completions.create
+        sf.Home(tmp_path / "home").pause("sums")
+        eventually(lambda: "paused" in gateway.log)
+        reply = create(model="Sums", messages=chat("3"))
+        assert (reply.model, reply.choices[0].message.content) == ("large", "It is 10")
+        with pytest.raises(openai.BadRequestError, match="cannot name a task"):
+            create(model="large", messages=chat("3"), extra_headers={"x-smallfirst-task": "a/b"})
 
 
 def test_texts_are_redacted_before_they_are_stored_and_deleted_when_old(tmp_path):

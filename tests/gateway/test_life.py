@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from smallfirst.cascade import breaker
+from smallfirst.core.request import Request
+from smallfirst.data.patterns import Pattern
 from smallfirst.gateway.home.life import Found, Goal, Life, Serving
 from smallfirst.gateway.home.training import certified
 from smallfirst.recording.replay import load_replay
@@ -130,3 +132,31 @@ def test_the_breaker_lets_one_call_through_after_each_rest(monkeypatch):
     assert [switch.allows(), switch.allows()] == [True, False]
     switch.note(failed=False)
     assert [switch.allows(), switch.allows()] == [True, True]
+
+
+def test_a_rollback_restores_all_that_a_promotion_changed_and_never_passes_a_fall_back():
+    life = Life()
+    life.switch(FIRST)
+    for version in "12":
+        life.meets(version, 0)
+    before = life.model_copy(deep=True)
+    life.promote(SECOND, (Pattern.of([Request(prompt="a")]),))
+    assert (life.doubted, life.promoted, len(life.patterns)) == (False, "b", 1)
+    life.roll_back()
+    assert life == before
+    assert life.doubted
+    life.switch(SECOND)
+    life.fall_back(0)
+    assert not life.cascades
+
+
+def test_neither_a_promotion_is_overwritten_nor_a_crash_taken_for_a_verdict():
+    life = Life(rows=20_000, fresh=20_000)
+    attempt = life.begin_attempt(GOAL)
+    life.promote(FIRST.model_copy(update={"relative_cost": 0.3}), ())
+    dearer = Found(serving=SECOND, relative_cost=0.5)
+    assert life.end_attempt(attempt, dearer, GOAL, 0) == "outdated"
+    assert attempted(life, dearer)[1] == "kept"
+    life = Life(rows=20_000, fresh=20_000)
+    attempted(life, Found(crashed=True))
+    assert life.learns(GOAL)

@@ -60,7 +60,10 @@ def run(
         if isinstance(data, str | os.PathLike) or ray:
             raise SmallfirstError("A file or a job on Ray needs `out`, where its answers are written as they come.")
         return loaded.batch(data)
-    if (Path(out).is_dir() or not Path(out).suffix) and not is_pipe(Path(out)) and (files := parquet_files(data)):
+    files = [] if is_pipe(Path(out)) else parquet_files(data)
+    if files and Path(out).resolve().is_relative_to(Path(describe(data)).resolve()):
+        raise SmallfirstError(f"{out} lies within {data}, so its answers would be read as inputs. Choose another -o.")
+    if files and (Path(out).is_dir() or not Path(out).suffix):
         with connected(ray):
             return run_folder(_placed(loaded, ray), Path(describe(data)), files, Path(out), carry)
     require_another_file(data, Path(out))

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from smallfirst.batch.inputs import read_inputs
 from smallfirst.batch.run import COLUMNS, RunSummary, run_cascade
 from smallfirst.cascade.cascade import Cascade
@@ -32,8 +35,7 @@ class FileJob:
 
 def run_folder(cascade: Cascade, folder: Path, files: list[Path], out: Path, carry: bool) -> RunSummary:
     """Each file's answers get its name and place below `out`."""
-    if out.resolve().is_relative_to(folder.resolve()):
-        raise SmallfirstError(f"{out} lies within {folder}, so its answers would be read as inputs. Choose another -o.")
+    files = [file for file in files if not _is_empty(file)] or files[:1]
     if out.is_file():
         raise SmallfirstError(f"{out} is a file. Name a folder for -o, or a file with an ending such as .parquet.")
     jobs = [FileJob(file.resolve(), out.resolve() / file.relative_to(folder), carry) for file in files]
@@ -48,6 +50,14 @@ def run_folder(cascade: Cascade, folder: Path, files: list[Path], out: Path, car
     for number, file in enumerate(files):
         whole.absorb(summaries[number], file.relative_to(folder))
     return whole
+
+
+def _is_empty(file: Path) -> bool:
+    """Spark writes such parts. A file that cannot be read gets its message from the job."""
+    try:
+        return not pq.read_metadata(file).num_rows
+    except (pa.ArrowException, OSError):
+        return False
 
 
 def _finished(cascade: Cascade, jobs: list[FileJob]) -> Iterator[tuple[int, RunSummary]]:

@@ -1,7 +1,7 @@
 """What a task's requests have in common, so that a cascade knows its own among an application's traffic."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -73,9 +73,8 @@ class Pattern(Stored):
         return cls.model_validate(known | {"end": Edge.of([words[::-1] for words in texts]), "pairs": always})
 
     @property
-    def words(self) -> int:
-        """Of several patterns that match, the one that says most wins."""
-        return self.start.words + self.opening.words + (self.end.words if self.end else 1)
+    def detail(self) -> tuple[int, int]:
+        return self.start.words + self.opening.words + (self.end.words if self.end else 1), len(self.pairs)
 
     def matches(self, request: Request) -> bool:
         words = wording_of(instructions_of(request))
@@ -86,6 +85,13 @@ class Pattern(Stored):
         if self.end is None:
             return len(words) == self.start.words
         return self.end.starts(words[::-1]) and _pairs(words).issuperset(self.pairs)
+
+
+def best_match(request: Request, tasks: Mapping[str, Sequence[Pattern]]) -> str | None:
+    """The task whose matching pattern says most. Where two tie, neither's promise is known to cover the request."""
+    matches = [(pattern.detail, name) for name, own in tasks.items() for pattern in own if pattern.matches(request)]
+    best = {name for detail, name in matches if detail == max(matches)[0] and detail[0]}
+    return best.pop() if len(best) == 1 else None
 
 
 def patterns_of(requests: Sequence[Request]) -> tuple[Pattern, ...]:

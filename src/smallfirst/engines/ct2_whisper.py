@@ -36,7 +36,11 @@ class CTranslate2Whisper(CTranslate2Engine):
                 clips = [self.speech.read(requests[position]) for position in batch]
                 pieces = [segment for clip in clips if isinstance(clip, list) for segment in clip]
                 groups = (pieces[first : first + self.max_rows] for first in range(0, len(pieces), self.max_rows))
-                parts = [part for group in groups for part in self._transcribe(group)]
+                parts = [
+                    part
+                    for group in groups
+                    for part in self.speech.completed(group, self._transcribe(group), self._transcribe)
+                ]
             # The padded window is most of the work, so each segment costs the same.
             silent = [clip for clip in clips if isinstance(clip, Output)]
             spare = elapsed.seconds - sum(clip.seconds or 0.0 for clip in silent)

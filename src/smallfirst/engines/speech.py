@@ -1,8 +1,9 @@
 """What Whisper needs on either engine: features, prompts, and one output from a clip's windows."""
 
 import math
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -21,6 +22,10 @@ from smallfirst.engines.checkpoint import Checkpoint, loading
 
 SAMPLES_PER_TOKEN = 320  # one encoder position, and one step of the timestamps
 NO_SPEECH = "<|nospeech|>"
+TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
+LEAST_HEARD = 1.0  # seconds, so that asking again always gets further
+LEAST_REST = 0.8
+SURE_REST = 3.0
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,18 @@ class Speech:
         windows = [Window(piece, start) for piece, start, chance in heard if chance >= voice.SPEECH]
         return windows or _silence(max(chances), time.perf_counter() - began)
 
+    def completed(
+        self, windows: Sequence[Window], outputs: Sequence[Output], transcribe: Callable[[list[Window]], list[Output]]
+    ) -> list[Output]:
+        """With timestamps, Whisper often stops at a phrase's end, and expects to be asked again from there."""
+        whole = list(outputs)
+        rests = {at: rest for at, rest in enumerate(map(_unheard, windows, outputs)) if rest}
+        if rests:
+            more = self.completed([*rests.values()], transcribe([*rests.values()]), transcribe)
+            for at, output in zip(rests, more, strict=True):
+                whole[at] = joined([whole[at], output])
+        return whole
+
     def features(self, windows: Sequence[Window]) -> Floats:
         samples = [window.samples for window in windows]
         return np.asarray(self.extractor(samples, sampling_rate=audio.RATE).input_features, dtype=np.float32)
@@ -112,6 +129,18 @@ class Speech:
             for (opened, start), (closed, end) in pairwise([(-1, 0.0), *marks, (len(ids), length)])
             if (text := self._text(ids[opened + 1 : closed]))
         ]
+
+
+def _unheard(window: Window, output: Output) -> Window | None:
+    if not output.cues or not output.tokens or output.finish_reason != "stop":
+        return None
+    heard = output.cues[-1]["end"] - window.start
+    rest = window.samples[round(heard * audio.RATE) :]
+    # A timestamp that opens no phrase is its sign. Without that, a little may be left only since the times are rough.
+    goes_on = all(TIMESTAMP.fullmatch(token) for token in output.tokens[-3:-1])
+    if heard < LEAST_HEARD or len(rest) < (LEAST_REST if goes_on else SURE_REST) * audio.RATE:
+        return None
+    return Window(rest, window.start + heard) if voice.chance_of_speech(rest) >= voice.SPEECH else None
 
 
 def _silence(chance: float, seconds: float) -> Output:

@@ -80,7 +80,8 @@ class Gateway:
     def _answering(self, call: Call, keep: Callable[[Json], None] | None = None) -> Work:
         if call.bypass:
             self.queue.meters.bypassed.inc()
-        return lambda connection: Replying(self.tasks.of(call), call, connection, keep).run()
+        task = self.tasks.of(call)
+        return lambda connection: Replying(task, call, connection, keep).run()
 
     async def count_tokens(self, request: Request, _: ExitStack) -> Work:
         body = await read_json(request)

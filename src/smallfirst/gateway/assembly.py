@@ -47,6 +47,7 @@ class Plan:
     config: Config = field(default_factory=dict)
     hardware: Hardware = field(default_factory=Hardware)
     beside: Sequence[Stage] = ()
+    template: Template = field(default_factory=Template)  # of bare stages
 
 
 class Assembly:
@@ -80,7 +81,7 @@ class Assembly:
         """A cascade that serves `alone` may do without its large model."""
         fitted = plan.served if isinstance(plan.served, Fitted) else None
         summary = fitted.summary if fitted else None
-        template = fitted.template if fitted else Template()
+        template = fitted.template if fitted else plan.template
         writer = self.stack.enter_context(writing(plan.record_to)) if plan.record_to else None
         if isinstance(plan.served, Fitted):
             stages = [placed(stage, plan.config, plan.hardware) for stage in plan.served.stages]

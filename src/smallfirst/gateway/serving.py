@@ -43,10 +43,6 @@ class Served:
     def last(self) -> Model:
         return self.runner.models[self.runner.safest]
 
-    def likeness(self, request: Request) -> int:
-        """How many words of the fitted traffic's instructions it shares. 0 for a request of another task."""
-        return max((pattern.words for pattern in self.patterns if pattern.matches(request)), default=0)
-
 
 class Attempt:
     """One request on its way. Its figures are those so far, and long audio has an answering for each segment.
@@ -96,7 +92,8 @@ class Attempt:
         """An upload's file lives as long as `files`, which the audits take over."""
         served = self.served
         if not self._bypass:
-            served.monitor.asked(unlike=bool(served.patterns) and not served.likeness(self._as_stored or self.request))
+            alike = (pattern.matches(self._as_stored or self.request) for pattern in served.patterns)
+            served.monitor.asked(unlike=bool(served.patterns) and not any(alike))
         if self._as_stored is None:
             served.auditor.drop("redaction")
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from smallfirst.core.request import Request
+from smallfirst.data.patterns import best_match
 from smallfirst.gateway.calls import Call
 from smallfirst.gateway.serving import Served
 
@@ -37,10 +38,6 @@ class Tasks:
         return False
 
     def _recognised(self, request: Request) -> Served | None:
-        """Where two tasks match equally well, neither's promise is known to cover the request."""
         redaction = self._others[0].redaction
         request = (redaction and redaction.of_request(request)) or request
-        matches = [(task.likeness(request), task) for task in list(self.named.values())]
-        most = max(words for words, _ in matches)
-        best = [task for words, task in matches if words == most]
-        return best[0] if most and len(best) == 1 else None
+        return self.named.get(best_match(request, {task.name: task.patterns for task in [*self.named.values()]}) or "")

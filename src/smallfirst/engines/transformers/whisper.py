@@ -117,15 +117,22 @@ class TransformersWhisper(TransformersEngine):
         for group in self._groups([pair for start in starts for pair in start.state or ()]):
             began = time.perf_counter()
             segments = [segment for segment, _ in group]
-            decoded = self._search(WhisperBatch(self.model, self.speech, segments), [begun for _, begun in group])
-            seconds = (time.perf_counter() - began) / len(group)
-            for segment, row in zip(segments, decoded, strict=True):
-                parts.append(self.speech.output(segment, row.ids, row.logprobs, **row.signals(embedding=True)))
-                parts[-1].seconds = seconds
+            outputs = self._transcribe(segments, [begun for _, begun in group])
+            parts += self.speech.completed(segments, outputs, self._transcribe)
+            for output in parts[-len(group) :]:
+                output.seconds = (time.perf_counter() - began) / len(group)
         made = iter(parts)
         return [
             start.continued(joined([next(made) for _ in start.state])) if start.state else start.output
             for start in starts
+        ]
+
+    def _transcribe(self, windows: list[Window], begun: list[Begun] | None = None) -> list[Output]:
+        begun = begun or WhisperBatch(self.model, self.speech, windows).begin()[0]
+        decoded = self._search(WhisperBatch(self.model, self.speech, windows), begun)
+        return [
+            self.speech.output(window, row.ids, row.logprobs, **row.signals(embedding=True))
+            for window, row in zip(windows, decoded, strict=True)
         ]
 
     def forcing(self, requests: Sequence[Request], answers: Sequence[str]) -> dict[int, tuple[Any, list[int]]]:

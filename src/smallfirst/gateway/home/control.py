@@ -32,15 +32,14 @@ def promote(home: Home, task: str, fitted: Fitted, unless_known: bool = False) -
     with home.database.transaction() as transaction:
         transaction.create(name, Life())
         with transaction.changing(name) as life:
-            life.patterns = life.patterns or fitted.form.patterns
             if life.serving != serving:
-                life.switch(serving)
+                life.promote(serving, fitted.form.patterns)
         transaction.note(name, "promoted", "The operator promoted this cascade.", serving.cascade)
 
 
 def roll_back(home: Home, task: str) -> None:
     with _changing(home, task) as (transaction, name, life):
-        if not life.serving and not any(life.earlier):
+        if not life.cascades:
             raise SmallfirstError(f"{name} has no cascade to roll back, and none to return to.")
         life.roll_back()
         to = "the cascade before" if life.serving else "the last model alone"

@@ -33,6 +33,8 @@ def parse_url(url: str) -> sa.URL:
         parsed = None
     if parsed is None or parsed.get_backend_name() not in ("postgres", "postgresql"):
         raise SmallfirstError("--database must be like postgresql://user@host/name. Without it, the home uses SQLite.")
+    if "@" in (parsed.host or ""):  # which is then a part of the password, and would be quoted in errors
+        raise SmallfirstError("--database has more than one @. In a password, write it as %40.")
     return parsed.set(drivername="postgresql")
 
 

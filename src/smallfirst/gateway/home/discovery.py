@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from smallfirst.data.patterns import Pattern, tasks_among
+from smallfirst.data.patterns import Pattern, best_match, tasks_among
 from smallfirst.data.recognition import FREQUENT_CALLS
 from smallfirst.gateway.home.database import HOUR, Transaction
 from smallfirst.gateway.home.folder import MAX_TASKS, task_name
@@ -60,16 +60,11 @@ class Discovery:
 
     def _place(self, transaction: Transaction, lives: dict[str, Life], id: int, row: Captured) -> bool:
         """Its figures move with it."""
-        matches = {
-            name: max((p.words for p in life.patterns if p.matches(row.request)), default=0)
-            for name, life in lives.items()
-        }
-        best = [name for name, words in matches.items() if words and words == max(matches.values())]
-        if len(best) != 1:
+        if not (best := best_match(row.request, {name: life.patterns for name, life in lives.items()})):
             return False
-        transaction.execute(INBOX.update().where(INBOX.c.id == id).values(task=best[0]))
+        transaction.execute(INBOX.update().where(INBOX.c.id == id).values(task=best))
         figures = {"requests": 1.0, "large_calls": 1.0, "spent": row.cost or 0.0, "large_cost": row.large_cost or 0.0}
         hour = int(row.time // HOUR)
-        moves = ((OTHER, -1), (best[0], 1))
+        moves = ((OTHER, -1), (best, 1))
         transaction.add({(task, hour, name): sign * value for task, sign in moves for name, value in figures.items()})
         return True

@@ -99,7 +99,11 @@ class Home:
         for path in (*folder.iterdir(), folder, *folder.parents[:3]):
             path.chmod(0o700 if path.is_dir() else 0o600)
         return Serving(
-            cascade=checksum, floor=summary.promised_agreement, metric=summary.expected.metric, by_operator=by_operator
+            cascade=checksum,
+            floor=summary.promised_agreement,
+            metric=summary.expected.metric,
+            by_operator=by_operator,
+            relative_cost=summary.expected.relative_cost or 1.0,
         )
 
 

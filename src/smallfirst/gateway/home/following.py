@@ -8,9 +8,12 @@ from prometheus_client import Gauge
 
 from smallfirst.cascade import storage
 from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.placing import placed
 from smallfirst.cascade.stage import Stage
+from smallfirst.data.template import Template
 from smallfirst.gateway.assembly import Assembly, Plan
 from smallfirst.gateway.calls import Call
+from smallfirst.gateway.errors import Refusal
 from smallfirst.gateway.home.folder import MAX_TASKS, Home, task_name
 from smallfirst.gateway.home.life import Life, State
 from smallfirst.gateway.home.outbox import Outbox, TaskSink
@@ -40,6 +43,7 @@ class HomeTasks(Tasks):
         self._outbox = outbox
         self._redaction = redaction
         self._rules = rules
+        self._promoted: dict[str, str | None] = {}
         self._meters: dict[str, TaskMeters] = {}
         registry = assembly.meters.registry
         self._states = Gauge("smallfirst_task_state", "1 for each task's state.", ["task", "state"], registry=registry)
@@ -52,14 +56,16 @@ class HomeTasks(Tasks):
     def of(self, call: Call) -> Served:
         """A name that is new makes a task, while there is room."""
         if call.task is None:
-            return super().of(call)
+            return self.named.get(task_name(call.model or "") or "") or super().of(call)
         name = task_name(call.task)
+        if not name and call.task.strip().lower() != OTHER:
+            raise Refusal(400, "x-smallfirst-task cannot name a task. Use up to 64 letters, digits, dots, _ and -.")
         if name and name not in self.named and len(self.named) < MAX_TASKS and not call.bypass:
             self.named.setdefault(name, self._loaded(name, self._plan))
         return self.named.get(name or "") or self.other()
 
     def is_for_another_model(self, model: object) -> bool:
-        is_ours = not isinstance(model, str) or model in self._our_names or model in self.named
+        is_ours = not isinstance(model, str) or model in self._our_names or task_name(model) in self.named
         return not is_ours and bool(self.other().last.signature.server)
 
     def follow(self, name: str, life: Life) -> None:
@@ -67,8 +73,9 @@ class HomeTasks(Tasks):
         goal = self._home.about.goal
         wanted = life.serving.cascade if life.serving and not life.paused else None
         task = self.named.get(name)
-        if task is None or task.cascade != wanted:
-            task = self._loaded(name, self._plan_of(name, wanted) if wanted else self._plan)
+        if task is None or (task.cascade, self._promoted.get(name)) != (wanted, life.promoted):
+            task = self._loaded(name, self._plan_of(name, wanted, life.promoted))
+            self._promoted[name] = life.promoted
             task.auditor.cascade = wanted
         task.monitor.take_the_gauges()
         task.auditor.share = life.audit_share(goal)
@@ -78,19 +85,29 @@ class HomeTasks(Tasks):
         for state in get_args(State):
             self._states.labels(name, state).set(state == life.state(goal))
 
-    def _plan_of(self, name: str, checksum: str) -> Plan:
-        """A cascade that was fitted on imported logs takes its models from the home."""
-        fitted = storage.load(self._home.cascade(name, checksum), self._rules)
+    def _plan_of(self, name: str, wanted: str | None, promoted: str | None) -> Plan:
+        """Whatever serves after a promoted cascade asks the last model as that did: with its template and settings."""
+        template = Template()
         last = self._stages[-1]
-        large = fitted.summary.large_stage
-        if not large.signature:
-            located = {"large_signature": last.signature, "large_prices": last.prices}
-            stages = (
-                replace(s, signature=last.signature, prices=last.prices) if s.model == large.model else s
-                for s in fitted.stages
-            )
-            fitted = replace(fitted, stages=tuple(stages), summary=fitted.summary.model_copy(update=located))
-        return replace(self._plan, served=fitted, beside=self._stages[:-1])
+        if promoted:
+            framing = storage.load(self._home.cascade(name, promoted), self._rules)
+            template = framing.template
+            # One that was fitted on imported logs takes the model from the home.
+            if (large := framing.summary.large_stage).signature:
+                large = placed(large, self._plan.config, self._plan.hardware)
+                last = replace(last, signature=large.signature, prices=large.prices)
+        if not wanted:
+            return replace(self._plan, served=[*self._stages[:-1], last], template=template)
+        fitted = storage.load(self._home.cascade(name, wanted), self._rules)
+        summary = fitted.summary.model_copy(update={"large_signature": last.signature, "large_prices": last.prices})
+        stages = tuple(
+            replace(stage, signature=last.signature, prices=last.prices)
+            if stage.model == summary.expected.large_model
+            else stage
+            for stage in fitted.stages
+        )
+        served = replace(fitted, stages=stages, summary=summary, template=template)
+        return replace(self._plan, served=served, beside=self._stages[:-1])
 
     def _loaded(self, name: str, plan: Plan) -> Served:
         meters = self._meters.setdefault(name, TaskMeters(self._assembly.meters, name, self._outbox.add_figures))

@@ -46,7 +46,7 @@ OUTCOMES = {
     "fallen-back": "The last model answers.",
     "too-few-rows": "It is tried again with twice the rows.",
     "does-not-pay": "Nothing more is spent on it for a week, or until `gateway resume`.",
-    "outdated": "The traffic changed meanwhile, so that no longer counts.",
+    "outdated": "The task changed meanwhile, so that no longer counts.",
 }
 
 log = logging.getLogger("smallfirst_keeper")
@@ -123,6 +123,7 @@ class Keeper:
                     transaction.note(task, "found", "A request named it in x-smallfirst-task.")
                 with transaction.changing(task) as life:
                     watch(transaction, task, life, rows, self.goal)
+                    life.has_only(max(life.rows - lost, 0))
                 transaction.add({(task, int(time.time() // HOUR), "unrecorded"): lost} if lost else {})
         return behind
 
@@ -176,12 +177,14 @@ class Keeper:
 
     def _end_attempt(self, task: str, attempt: Attempt, future: Future[Found]) -> None:
         error = future.exception()
-        found = Found(detail=f"Training failed with {type(error).__name__}.") if error else future.result()
+        found = (
+            Found(crashed=True, detail=f"Training failed with {type(error).__name__}.") if error else future.result()
+        )
         with self.home.database.transaction() as transaction, transaction.changing(task) as life:
             outcome = life.end_attempt(attempt, found, self.goal, time.time())
             cascade = found.serving.cascade if found.serving and outcome == "switched" else None
             transaction.note(task, outcome, f"{found.detail} {OUTCOMES[outcome]}".strip(), cascade)
-        if found.serving and not cascade and found.serving not in (life.serving, *life.earlier):
+        if found.serving and not cascade and found.serving.cascade not in life.cascades:
             shutil.rmtree(self.home.cascade(task, found.serving.cascade), ignore_errors=True)
 
     def _delete_old(self) -> None:
@@ -197,7 +200,9 @@ class Keeper:
             tasks = list(transaction.stored_lives())
         self.home.database.erase_deleted()
         for task in tasks:
-            self._recordings.delete_before(task, limit)
+            left = self._recordings.delete_before(task, limit)
+            with self.home.database.transaction() as transaction, transaction.changing(task) as life:
+                life.has_only(left)
 
     def _tell(self) -> None:
         with self.home.database.transaction(writes=False) as transaction:

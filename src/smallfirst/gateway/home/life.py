@@ -62,15 +62,32 @@ class Serving(Stored):
     floor: float | None
     metric: str | None
     by_operator: bool = False
+    relative_cost: float = 1.0  # as it was fitted
 
 
-class Life(BaseModel, extra="forbid"):
-    patterns: tuple[Pattern, ...] = ()
+class Standing(BaseModel, extra="forbid"):
+    """All that a switch changes, and a rollback restores."""
+
     serving: Serving | None = None
-    earlier: tuple[Serving | None, ...] = ()  # what a rollback returns to, the latest last
-    paused: bool = False
+    patterns: tuple[Pattern, ...] = ()
+    promoted: str | None = None  # the operator's latest cascade, which says how the last model is asked
     fallen: bool = False
+    doubted: bool = False  # the cascade has to be certified again
     resting_until: float = 0.0
+    # Of the audits since the cascade was switched on:
+    audits: int = 0
+    agreed: float = 0.0
+    cost: float = 0.0
+    large_cost: float = 0.0
+    wealth: tuple[float, ...] = change.START
+
+
+_STANDING = tuple(Standing.model_fields)
+
+
+class Life(Standing):
+    earlier: tuple[Standing, ...] = ()  # what a rollback returns to, the latest last
+    paused: bool = False
     since: float = 0.0
     fresh_since: float = 0.0
     latest: float = 0.0
@@ -79,14 +96,12 @@ class Life(BaseModel, extra="forbid"):
     tried_rows: int = 0
     attempts: int = 0
     training: bool = False
-    doubted: bool = False  # the cascade has to be certified again
     versions: tuple[str, ...] = ()  # of the last model
-    # Of the audits since the cascade was switched on:
-    audits: int = 0
-    agreed: float = 0.0
-    cost: float = 0.0
-    large_cost: float = 0.0
-    wealth: tuple[float, ...] = change.START
+
+    @property
+    def cascades(self) -> set[str]:
+        """Those that it serves, or may return to."""
+        return {standing.serving.cascade for standing in (self, *self.earlier) if standing.serving}
 
     def wanted_rows(self, goal: Goal) -> int:
         """For the next attempt. They double, so that attempts cost ever less of the traffic."""
@@ -129,6 +144,11 @@ class Life(BaseModel, extra="forbid"):
             self.fresh += random and time > self.fresh_since
             self.latest = max(self.latest, time)
 
+    def has_only(self, rows: int) -> None:
+        """Since some were deleted, or could not be written."""
+        self.rows = min(self.rows, rows)
+        self.fresh = min(self.fresh, rows)
+
     def audited(self, agreement: float, cost: float | None, large_cost: float | None) -> bool:
         """Whether the promise is now seen to be broken."""
         self.audits += 1
@@ -149,29 +169,36 @@ class Life(BaseModel, extra="forbid"):
             return False
         self.fresh_since = max(self.fresh_since, self.latest, time)
         self.fresh = 0
-        self.doubted = self.serving is not None
+        for standing in (self, *self.earlier):
+            standing.doubted = standing.serving is not None
         self.training = False  # its tests are of the old version
         return True
 
     def switch(self, serving: Serving | None) -> None:
-        self.earlier = (*self.earlier, self.serving)[-MAX_EARLIER:]
+        self.earlier = (*self.earlier, Standing(**{name: getattr(self, name) for name in _STANDING}))[-MAX_EARLIER:]
         self._serve(serving)
 
+    def promote(self, serving: Serving, patterns: tuple[Pattern, ...]) -> None:
+        self.switch(serving)
+        self.promoted = serving.cascade
+        self.patterns = patterns or self.patterns
+
     def roll_back(self) -> None:
-        serving = self.earlier[-1] if self.earlier else None
+        self._serve(None)
+        for name in _STANDING if self.earlier else ():
+            setattr(self, name, getattr(self.earlier[-1], name))
         self.earlier = self.earlier[:-1]
-        self._serve(serving)
 
     def fall_back(self, time: float) -> None:
         self._serve(None)
+        self.earlier = ()  # which were certified on the old traffic too
         self.fallen = True
-        self.training = False
         self.since = self.fresh_since = max(self.latest, time)
         self.rows = self.fresh = self.tried_rows = 0
 
     def _serve(self, serving: Serving | None) -> None:
         self.serving = serving
-        self.fallen = self.doubted = False
+        self.fallen = self.doubted = self.training = False
         self.resting_until = self.agreed = self.cost = self.large_cost = 0.0
         self.audits = 0
         self.wealth = change.START
@@ -199,7 +226,9 @@ class Life(BaseModel, extra="forbid"):
         self.tried_rows = attempt.rows
         self.fresh_since = attempt.until
         self.fresh -= attempt.fresh
-        present = self.cost / self.large_cost if self.serving and self.large_cost and not self.doubted else 1.0
+        present = 1.0
+        if self.serving and not self.doubted:
+            present = self.cost / self.large_cost if self.large_cost else self.serving.relative_cost
         # A first cascade has to pay for its audits too.
         to_beat = min(present, 1 - goal.serving_share) - LEAST_GAIN
         if found.serving and found.relative_cost <= to_beat:
@@ -210,7 +239,7 @@ class Life(BaseModel, extra="forbid"):
             return "fallen-back"
         if self.serving:
             return "kept"
-        if not found.hopeless and attempt.rows < ENOUGH_TO_TELL * goal.first_rows:
+        if found.crashed or (not found.hopeless and attempt.rows < ENOUGH_TO_TELL * goal.first_rows):
             return "too-few-rows"
         self.resting_until = time + REST_SECONDS
         return "does-not-pay"
@@ -240,4 +269,5 @@ class Found(Stored):
     serving: Serving | None = None
     relative_cost: float = 1.0
     hopeless: bool = False
+    crashed: bool = False
     detail: str = ""

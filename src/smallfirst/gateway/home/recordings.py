@@ -42,10 +42,10 @@ class Recordings:
         return self._recorders[task]
 
     def add(self, task: str, rows: Sequence[Captured]) -> None:
-        """After a failure the same rows come again, and are not written twice."""
+        """Rows that are `whole`. After a failure the same rows come again, and are not written twice."""
         recorder = self._recorder(task)
         written = set(self._latest_ids[task])
-        if new := [self.whole(row) for row in rows if row.id not in written]:
+        if new := [row for row in rows if row.id not in written]:
             before = recorder.rows
             try:
                 recorder.write(new)
@@ -60,15 +60,16 @@ class Recordings:
         outputs = {name: row.outputs.get(name, UNASKED) for name in names}
         return replace(row, outputs=outputs, random=row.random and row.outputs.keys() >= set(names))
 
-    def delete_before(self, task: str, time: float) -> None:
-        """The examples go last, so that a kill leaves what tells the next try which rows are old."""
+    def delete_before(self, task: str, time: float) -> int:
+        """Gives how many are left. The examples go last, since they tell the next try which rows are old."""
         writer = self._recorder(task).writer
         limit = pa.scalar(datetime.fromtimestamp(time, UTC), pa.timestamp("us", "UTC"))
         listed = writer.table("examples", ["key", "case", "time"])
         old = listed.filter(pc.less(listed["time"], limit))
         if not len(old):
-            return
+            return len(listed)
         for name in sorted(writer.manifest.tables, key=lambda name: name == "examples"):
             column = "case" if name.startswith("quality/") else "key"
             gone = old[column].combine_chunks()
             writer.replace(name, (part.filter(pc.invert(pc.is_in(part[column], gone))) for part in writer.chunks(name)))
+        return len(listed) - len(old)
