@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so Python must be free to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs test quick clients format
+.PHONY: install demo docs types style test quick clients format
 
 install: .venv/installed
 
@@ -18,13 +18,18 @@ demo: install
 	$(BIN)/smallfirst demo
 
 docs: install
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
-test: install docs
+types: install
+	$(BIN)/mypy
+
+style: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test: install
+	$(MAKE) -j2 types style docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 quick: install

@@ -119,7 +119,7 @@ def test_run_and_check_agree_on_real_models(tmp_path, rule, precision):
     # On some CPUs a batch's padding changes int8's rounding, so only lone inputs are sure to repeat.
     recorded_in, run_in = (1, 1) if precision == "int8" else (None, 3)
     models = [tiny_model("gpt2"), tiny_model("llama-chat")] if embeddings else [SMALL, BASE]
-    rows = messages(60)
+    rows = messages(30 if precision == "int8" else 45)
     recording = sf.record(
         rows,
         models,

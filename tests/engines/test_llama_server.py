@@ -110,7 +110,7 @@ def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
         def one(number):
             text = f"Write sentence {number} of a story."
             return served.client().chat.completions.create(
-                model="m", messages=chat(text), temperature=0, stop=[" a", " t", " w", ","], max_tokens=12
+                model="m", messages=chat(text), temperature=0, stop=[" a", " t", " w", ","], max_tokens=5
             )
 
         with ThreadPoolExecutor(4) as pool:

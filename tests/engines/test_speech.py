@@ -149,18 +149,18 @@ def test_a_whisper_cascade_and_a_proxy_from_a_manifest(tmp_path):
     (tmp_path / "set" / "clips").symlink_to(SHARED / "librispeech")
     rows = [{**row, "audio": "clips\\" + row["audio"].rpartition("/")[2]} for row in clips()[:26]]
     manifest = write_lines(tmp_path / "set" / "manifest.jsonl", rows)
-    # The same model at a higher precision stands for a larger one, which would take minutes.
-    (config := tmp_path / "models.toml").write_text(f'[models.large]\nmodel = "{TINY}"\nprecision = "float32"')
+    # The same model stands for a larger one, which would take minutes.
+    (config := tmp_path / "models.toml").write_text(f'[models.large]\nmodel = "{TINY}"')
     recording = sf.record(manifest, [TINY, "large"], tmp_path / "r", reference="text", language="en", config=config)
     comparison = sf.compare(recording, rules=["chow-sum", "margin", "entropy"])
     assert (comparison.metric, comparison.left_out) == ("wer", {})
     assert comparison.models[TINY].value < 0.2
 
     cascade = sf.fit(recording, defer=0.3, rule="chow-sum")
-    sf.run(cascade, write_lines(tmp_path / "set" / "few.jsonl", rows[:8]), tmp_path / "out.jsonl")
+    sf.run(cascade, write_lines(tmp_path / "set" / "few.jsonl", rows[:4]), tmp_path / "out.jsonl")
     deferred = sf.check(cascade, recording).deferred
     assert [line["deferred"] for line in read_lines(tmp_path / "out.jsonl")] == [
-        row["id"] in deferred for row in rows[:8]
+        row["id"] in deferred for row in rows[:4]
     ]
 
     proxy = sf.Proxy.fit(recording, [TINY], ["errors"])

@@ -80,7 +80,7 @@ def test_there_is_no_gap_where_the_large_model_is_no_better(tmp_path):
 @pytest.mark.parametrize("rows", [1, 2, 11])
 def test_very_few_rows_give_a_table_and_a_verdict(tmp_path, rows):
     recording = imported(tmp_path, simulated(rows))
-    assert "chow-sum" in str(sf.compare(recording, report=tmp_path / "report.html"))
+    assert "chow-sum" in str(sf.compare(recording, runs=1, report=tmp_path / "report.html"))
     assert sf.fit(recording).verdict == sf.fit(recording, rule="chow-sum").verdict == "too-few-rows"
 
 

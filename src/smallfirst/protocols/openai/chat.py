@@ -153,6 +153,7 @@ def _events(request: Request, held: Json) -> Iterator[Json]:
             if calls := content["delta"].get("tool_calls"):
                 content["delta"]["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
         yield {"choices": [content]}
-        ending: Json = {"delta": {}} if "message" in choice else {"text": ""}
+        closing = {"content": ""} if choice.get("message", {}).get("content") is not None else {}
+        ending: Json = {"delta": closing} if "message" in choice else {"text": ""}
         ending |= {"index": choice.get("index", 0), "finish_reason": choice.get("finish_reason") or "stop"}
         yield {"choices": [ending]}

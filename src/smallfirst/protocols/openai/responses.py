@@ -159,6 +159,7 @@ class _Events(Streaming):
         super().__init__(request, model)
         self._id = new_id("resp")
         self._number = -1
+        self._items = self._parts = 0  # that the server has opened
         self._sent: int | None = None  # characters of the message, once that is open
         self._as_it_came = False
 
@@ -166,12 +167,24 @@ class _Events(Streaming):
         if event := delta.original:
             self._as_it_came = True
             self._number = event["sequence_number"] if type(event.get("sequence_number")) is int else self._number + 1
-            named = (
-                {"response": event["response"] | {"model": self.model}} if type(event.get("response")) is dict else {}
-            )
-            yield event | named
+            yield self._completed(event)
         elif delta.text:
             yield from self._text(delta.text)
+
+    def _completed(self, event: Json) -> Json:
+        """llama.cpp leaves out the places of its items and parts, without which the SDK's stream helper fails."""
+        if event.get("type") == "response.output_item.added":
+            self._items += 1
+            self._parts = 0
+        self._parts += event.get("type") == "response.content_part.added"
+        known: Json = {"sequence_number": self._number}
+        if self._items and ("item" in event or "item_id" in event):
+            known["output_index"] = self._items - 1
+        if self._parts and "item_id" in event:
+            known["content_index"] = self._parts - 1
+        if type(event.get("response")) is dict:
+            event = event | {"response": {"output": []} | event["response"] | {"model": self.model}}
+        return known | event
 
     def rest(self, output: Output, cost: float | None) -> Iterator[Json]:
         whole = output.reply if self._as_it_came else _response(self.request, output, self._id)
