@@ -236,7 +236,7 @@ def test_the_other_routes(client, served):
     assert client.models.retrieve("org/any").id == "org/any"
     assert served.get("/healthz") == {"status": "ok"}
     assert "smallfirst_saving_share " in served.get("/metrics")
-    with pytest.raises(openai.NotFoundError, match="The gateway has"):
+    with pytest.raises(openai.NotFoundError, match="--pass-through"):
         client.files.list()
     for header in ({"host": "pages.test"}, {"origin": "http://pages.test"}):
         assert httpx2.get(f"{served.url}/models", headers=header).status_code == 403

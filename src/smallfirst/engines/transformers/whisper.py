@@ -127,6 +127,7 @@ class TransformersWhisper(TransformersEngine):
             for start in starts
         ]
 
+    @torch.inference_mode()
     def _transcribe(self, windows: list[Window], begun: list[Begun] | None = None) -> list[Output]:
         begun = begun or WhisperBatch(self.model, self.speech, windows).begin()[0]
         decoded = self._search(WhisperBatch(self.model, self.speech, windows), begun)
