@@ -15,7 +15,7 @@ from smallfirst.evaluation.check import replayed
 from smallfirst.students.answers import meaning
 from smallfirst.students.training import train_student
 from tests.fitting.test_labels import spam
-from tests.support.helpers import imported, read_lines, write_lines
+from tests.support.helpers import imported, read_lines
 from tests.support.homes import Recorded
 from tests.support.topics import tickets
 
@@ -127,21 +127,25 @@ def calibration_error(cascade, recording):
 
 
 def calibration(given):
+    def recording(task, folder, seed):
+        if task in MODELS:
+            return recording_of(pairs_of(given, task, seed)[:4500], folder, 2000)
+        lines = np.random.default_rng(seed).permutation(read_lines(given.data / "recorded" / f"{task}.jsonl"))
+        costs = dict(zip(lines[0]["outputs"], (0.055, 0.13, 0.2, 0.4, 2.2), strict=False))
+        split = [line | {"split": "test" if row >= 1000 else "train"} for row, line in enumerate(lines)]
+        return imported(folder, split, costs=costs if task == "mmlu_pro" else None)
+
     rows = []
-    with tempfile.TemporaryDirectory() as name, remembering_vectors(given):
-        recordings = {}
-        for task in MODELS:
-            (folder := Path(name) / task).mkdir()
-            recordings[task] = recording_of(pairs_of(given, task)[:4500], folder, 2000)
-        for task in ("mmlu_nine_models", "mmlu_pro"):
-            lines = np.random.default_rng(0).permutation(read_lines(given.data / "recorded" / f"{task}.jsonl"))
-            costs = dict(zip(lines[0]["outputs"], (0.055, 0.13, 0.2, 0.4, 2.2), strict=False))
-            split = [line | {"split": "test" if row >= 1000 else "train"} for row, line in enumerate(lines)]
-            file = write_lines(Path(name) / f"{task}.jsonl", split)
-            recordings[task] = sf.import_(file, Path(name) / task, costs=costs if task == "mmlu_pro" else None)
-        for task, recording in recordings.items():
-            error, answers = calibration_error(sf.fit(recording), recording)
-            rows.append([f"`{task}`", f"{answers:,}", f"{error:.3f}"])
+    with remembering_vectors(given):
+        for task in (*MODELS, "mmlu_nine_models", "mmlu_pro"):
+            results = []
+            for seed in range(10, 10 + given.seeds):
+                with tempfile.TemporaryDirectory() as folder:
+                    recorded = recording(task, Path(folder), seed)
+                    results.append(calibration_error(sf.fit(recorded), recorded))
+            errors, answers = np.array(results).T
+            error = f"{errors.mean():.3f} ({errors.min():.3f} to {errors.max():.3f})"
+            rows.append([f"`{task}`", f"{answers.mean():,.0f}", error])
     return markdown(["", "unseen answers", "calibration error"], rows)
 
 

@@ -3,14 +3,12 @@
 import transformers
 
 from benchmarks.common import arguments, hardware, markdown, parser
-from benchmarks.speed.cascades import cascades, decision, start
+from benchmarks.speed.cascades import cascades, decision
 from benchmarks.speed.engines import embeddings, memory, shots, t5, whisper
 from benchmarks.speed.limits import encoder, phases
 from benchmarks.speed.turns import HEADER
 
-PARTS = {
-    part.__name__: part for part in (t5, embeddings, memory, shots, whisper, cascades, decision, start, encoder, phases)
-}
+PARTS = {part.__name__: part for part in (t5, embeddings, memory, shots, whisper, cascades, decision, encoder, phases)}
 
 
 def main():

@@ -1,11 +1,8 @@
 """Fitted cascades end to end, and what the product itself adds to the models' time."""
 
 import statistics
-import subprocess
-import sys
 import tempfile
 import timeit
-from pathlib import Path
 
 import smallfirst as sf
 from benchmarks.common import spread, timed
@@ -71,11 +68,3 @@ def decision(given):
             f"{batch / replay.cost.mean():.2%} of the model's time, and {1000 * lone:.2f} ms alone, "
             f"which is {lone / own:.2%}."
         )
-
-
-def start(given):
-    commands = [[Path(sys.executable).with_name("smallfirst"), "--help"], [sys.executable, "-c", "pass"]]
-    times = [[timed(subprocess.run, one, check=True, capture_output=True)[0] for one in commands] for _ in range(15)]
-    extra = [ours - bare for ours, bare in times]
-    span = f"{min(extra):.3f} to {max(extra):.3f}"
-    yield f"`smallfirst --help` takes {statistics.median(extra):.3f} s ({span}) more than bare Python."
