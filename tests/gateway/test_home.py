@@ -94,6 +94,8 @@ def test_it_collects_switches_on_falls_back_and_serves_again(tmp_path):
         assert task["saving"]["spent"] + task["saving"]["audits"] == pytest.approx(
             task["large_calls"] * 0.026, rel=1e-3
         )
+        [served] = home.glob("tasks/*/cascades/" + first[:16])
+        assert f"already belong to the task {name}" in cli("gateway", "promote", "twin", served, "--home", home).err
         assert re.search(rf"{name} +serving", cli("gateway", "status", "--home", home).out)
 
         answers |= {text: HOSTILE for text, topic in answers.items() if topic == "delivery"}

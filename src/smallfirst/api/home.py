@@ -42,11 +42,10 @@ class HomeStatus(Tabular):
 
         status = self._status
         unit = status["saving"]["unit"]
-        return (
-            f"After audits, {amount(saved(status['saving']), unit)} was saved on "
-            f"{count(status['requests'], 'request')}, which is {amount(status['monthly_saving'], unit)} a month "
-            f"at the recent rate. Replicas running: {status['replicas']}."
-        )
+        saving = f"After audits, {amount(saved(status['saving']), unit)} was saved"
+        monthly = status["monthly_saving"]
+        rate = "" if monthly is None else f", which is {amount(monthly, unit)} a month at the recent rate"
+        return f"{saving} on {count(status['requests'], 'request')}{rate}. Replicas running: {status['replicas']}."
 
     def _rows(self) -> list[Json]:
         return [

@@ -23,6 +23,7 @@ from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count
 from smallfirst.data.examples import BadRow
 from smallfirst.data.source import read_rows
+from smallfirst.data.table_output import TABLES
 from smallfirst.protocols.subtitles import WRITERS
 
 OutputLine = dict[str, Any]
@@ -132,7 +133,10 @@ def _append(file: IO[bytes], content: bytes) -> None:
 
 def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], tally: Tally) -> Spool:
     """Take the written rows off `inputs`, and cut a half-written line off both files. Gives those that had failed."""
-    shown, afresh = tally.path, f"To start afresh, delete {out} or choose another -o."
+    shown = tally.path
+    # Deleting a table also drops the hidden lines that it was made from.
+    start = shown if shown.exists() and shown.suffix.lower() in TABLES else out
+    afresh = f"To start afresh, delete {start} or choose another -o."
     if not journal_path.exists():
         raise SmallfirstError(f"{shown} exists, and no earlier run left a journal for it. {afresh}")
     failed = Spool()

@@ -22,6 +22,7 @@ from smallfirst.core.prices import CostUnit
 from smallfirst.core.text import count
 from smallfirst.engines.person import PERSON
 from smallfirst.protocols.subtitles import WRITERS
+from smallfirst.students.engine import STUDENT
 
 FAILURES_IN_A_ROW = 256
 LONG_FILES = 4  # that are answered together, which is the most work that a kill loses
@@ -69,7 +70,8 @@ class RunSummary(Tally):
         failed = [f"{self.errors:,} failed"] if self.errors else []
         cost = f"{self.cost:,.1f} s of model time" if self.cost_unit == "seconds" else f"{self.cost:,.4g}"
         cost += f", without {count(self.uncosted, 'row')} for which a server gave no usage" if self.uncosted else ""
-        blind = f" {self.missing_signals:,} deferred for want of a signal." if self.missing_signals else ""
+        why = "as unfamiliar, or for want" if STUDENT in self.answered_by else "for want"
+        blind = f" {self.missing_signals:,} deferred {why} of a signal." if self.missing_signals else ""
         where = "The output" if is_pipe(self.path) else self.path
         return f"{where} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}.{blind}"
 

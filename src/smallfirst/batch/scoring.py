@@ -93,6 +93,7 @@ def score_recording(writer: Writer, metric: str | None, means: Means, imported: 
         if metric == "choice" and writer.manifest.traffic is not None:
             metric = "exact"  # the next request may bring a new label
         if metric != writer.manifest.scoring.metric:
+            reason = reason.replace("the references", "the last model's answers") if agreement_with else reason
             log.info(f"Scoring with the metric {metric}, because {reason}. Choose another with --metric.")
     # Another model's free text is no list of labels, so it is used only where there is no other.
     if metric == "choice" and not (labels and agreement_with):

@@ -15,7 +15,7 @@ from smallfirst.core.files import UNLESS_UNSET, Stored
 from smallfirst.core.prices import CostUnit, Prices, format_cost, format_total
 from smallfirst.core.signature import Signature
 from smallfirst.core.tabular import Tables
-from smallfirst.core.text import count, percent, shown, table
+from smallfirst.core.text import count, percent, rounded_share, shown, table
 from smallfirst.metrics.labels import labelled
 from smallfirst.recording.left_out import LeftOut
 from smallfirst.recording.replay import Replay
@@ -233,7 +233,7 @@ class Summary(Stored):
         expected, target = self.expected, self.target
         large, first = expected.large_model, expected.stages[0].model
         relative = expected.relative_cost or 0.0
-        price = f"saves {1 - relative:.0%} of" if relative <= 1 else f"adds {relative - 1:.0%} to"
+        price = f"saves {rounded_share(1 - relative)} of" if relative <= 1 else f"adds {relative - 1:.0%} to"
         who = "The cascade" if self.verdict == "cascade" else f"{first} alone"
         if target.confidence is None:
             limit = f"{percent(target.value)} " + ("deferred" if target.kind == "defer" else f"of the cost of {large}")
@@ -251,7 +251,7 @@ class Summary(Stored):
         if self.verdict == "out-of-reach":
             return f"Nothing found here keeps {promise}: {large} itself falls short of that. It alone was written."
         if self.verdict == "does-not-pay":
-            return f"No cascade found here keeps {promise} and costs less. {large} alone was written."
+            return f"No cascade found here keeps {promise} and costs less. {large} alone was written.{self._scarce()}"
         if self.verdict == "too-few-rows":
             return (
                 f"{count(self.rows, 'row')} cannot show, with {sure} confidence, that "
@@ -259,10 +259,19 @@ class Summary(Stored):
             )
         learned = f", apart from the {self.learning_rows:,} that it learned from" if self.learning_rows else ""
         measure = "agreement" if agreement_with else "quality"
+        spare = f" It does without {large}." if self.verdict == "cascade" and expected.stages[-1].model != large else ""
         return (
             f"{who} keeps {promise}, and {price} its cost. That {measure} is promised with {sure} confidence, "
-            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}"
+            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}{spare}"
         )
+
+    def _scarce(self) -> str:
+        labels = self.expected.labels or {}
+        rows = {floor.label: labels[floor.label].rows for floor in self.target.floors if floor.label in labels}
+        if not rows:
+            return ""
+        label = min(rows, key=rows.__getitem__)
+        return f" Only {count(rows[label], 'test row')} can show that for {label!r}, so more rows may help."
 
     def _outside(self) -> str:
         if not self.left_out.total:

@@ -85,6 +85,12 @@ class Request:
         stop = self.settings.get("stop") or []
         return [text for text in ([stop] if isinstance(stop, str) else stop) if text]
 
+    def without_instructions(self) -> str:
+        """For someone to read among many that share a system prompt."""
+        turns = tuple(message for message in self.messages or () if not message.is_instruction)
+        request = Request(messages=turns) if turns else self
+        return request.lone_text or request.as_text()
+
     @property
     def is_bare(self) -> bool:
         """Whether the input is a prompt and no more."""

@@ -16,6 +16,11 @@ def percent(share: float) -> str:
     return f"{share * 100:.6g}%"
 
 
+def rounded_share(share: float) -> str:
+    """Nearly all is not shown as all."""
+    return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """Plain text that no terminal's width cuts. The first `left` columns are words, and the rest numbers."""
     from tabulate import tabulate

@@ -86,5 +86,5 @@ def _questions(tested: Replay, differing: dict[int, list[int]], seed: int) -> di
         example = tested.whole_examples[row]
         answers = sorted({_answer(tested, model, row) for model in (*models, len(tested.models) - 1)})
         random.Random(f"{seed} {example.input_hash}").shuffle(answers)
-        questions[row] = Question(example.input_hash, example.lone_text or example.as_text(), tuple(answers))
+        questions[row] = Question(example.input_hash, example.without_instructions(), tuple(answers))
     return questions

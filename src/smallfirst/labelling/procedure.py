@@ -133,7 +133,8 @@ class Procedure:
                 return planned
             if doomed < max(LAST_ROUND * len(pool), 40) or step <= 0:
                 return planned
-            log.info(f"After {asked:,} answers, about {plan.spared / len(pool):.0%} of the calls could be spared.")
+            hoped = plan.spared / len(pool)
+            log.info(f"After {asked:,} answers, about {hoped:.0%} of the calls could be spared, if a test agrees.")
             ranked = sorted(self._typical, key=self._typical.__getitem__)
             self._typical = dict.fromkeys(ranked[round(len(ranked) * step / len(rest)) :], 1.0)
             self.large.ask([rest[row] for row in plan.order[-step:]], "about the least sure rows")

@@ -9,7 +9,7 @@ from smallfirst.cascade.by_label import label_table
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.summary import Monthly, Summary
 from smallfirst.core.prices import format_cost, format_total
-from smallfirst.core.text import count, percent, shown
+from smallfirst.core.text import count, percent, rounded_share, shown
 from smallfirst.fitting.fit import Fit
 from smallfirst.report.examples import Worse, worse_answers
 
@@ -49,7 +49,7 @@ class Decision:
     def heading(self) -> str:
         expected = self.summary.expected
         saving = 1 - (expected.relative_cost or 0)
-        change = f"saves {saving:.0%}" if saving >= 0 else f"costs {-saving:.0%} more"
+        change = f"saves {rounded_share(saving)}" if saving >= 0 else f"costs {-saving:.0%} more"
         return {
             "cascade": f"A cascade {change}",
             "single-model": f"{expected.stages[0].model} alone is enough, and {change}",

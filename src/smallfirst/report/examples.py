@@ -8,7 +8,6 @@ import numpy as np
 from smallfirst.core.arrays import Ints
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
-from smallfirst.core.request import Request
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.diagnostics import deferral_order
 from smallfirst.fitting.fit import Fit
@@ -91,9 +90,7 @@ def _examples(replay: Replay, rows: Ints) -> list[Example]:
 
 def _input(replay: Replay, example: Example) -> str:
     """Without the shots and the system prompt, which all inputs share."""
-    turns = tuple(message for message in example.messages or () if not message.is_instruction)
-    request = Request(messages=turns) if turns else example
-    return _short((request.lone_text or request.as_text()).removeprefix(replay.manifest.template.with_shots("")))
+    return _short(example.without_instructions().removeprefix(replay.manifest.template.with_shots("")))
 
 
 def _short(text: str) -> str:

@@ -126,4 +126,5 @@ def _require_same_models(path: Path, before: About, now: About) -> None:
     for model in (model for model in now.models if model.name in known):
         problems += [f"for {model.name}, {change}" for change in known[model.name].differences(model.signature)]
     if problems:
-        raise SmallfirstError(f"{path} was made for other models: {'; '.join(problems)}. Choose another --home.")
+        cure = f"Start it as before, with -m {before.models[-1].name} and any -c, or choose another --home."
+        raise SmallfirstError(f"{path} was made for other models: {'; '.join(problems)}. {cure}")

@@ -18,6 +18,7 @@ from smallfirst.stats.sequence import ConfidenceSequence
 
 ALIVE_SECONDS = 5
 RECENT_HOURS = 7 * 24  # from which the rate of saving is taken
+LEAST_SECONDS = 600  # of traffic, before its rate says anything of a month
 MONTH_SECONDS = 30 * 86_400
 SHOWN_EVENTS = 20
 POINTS = 30
@@ -46,7 +47,7 @@ def overview(home: Home) -> Json:
         "requests": sum(task["requests"] for task in tasks.values()),
         "large_calls": sum(task["large_calls"] for task in tasks.values()),
         "saving": whole_saving(savings),
-        "monthly_saving": saved / seconds * MONTH_SECONDS if seconds > 0 else None,
+        "monthly_saving": saved / seconds * MONTH_SECONDS if seconds >= LEAST_SECONDS else None,
         "monthly_saving_from_hours": seconds / HOUR,
         "tasks": tasks,
     }
