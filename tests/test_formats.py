@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -50,3 +52,19 @@ def test_a_damaged_proxy_gets_a_message(tmp_path):
     arrays.write_bytes(arrays.read_bytes()[:-9])
     with pytest.raises(sf.SmallfirstError, match="missing or damaged"):
         sf.Proxy.load(copy)
+
+
+@pytest.mark.slow
+def test_a_stored_home_has_its_figures_recording_and_cascade(tmp_path):
+    copy = shutil.copytree(Path(__file__).parent / "gateway" / "home-1", tmp_path / "home")
+    with closing(sqlite3.connect(copy / "home.sqlite")) as database:
+        database.executescript((copy / "home.sql").read_text())
+    task = sf.Home(copy).status().tasks["sums"]
+    assert (task["state"], task["requests"], task["large_calls"]) == ("serving", 12, 12)
+    cascade = copy / "tasks" / "sums" / "cascades" / task["cascade"][:16]
+    assert (sf.Cascade.load(cascade).verdict, len(sf.Recording(copy / "tasks" / "sums" / "recording"))) == (
+        "cascade",
+        12,
+    )
+    sf.Home(copy).rollback("sums")
+    assert sf.Home(copy).status().tasks["sums"]["cascade"] is None

@@ -7,7 +7,7 @@ from smallfirst.cli.main import app
 
 def sections(command, context):
     for name, inner in getattr(command, "commands", {}).items():
-        inside = inner.context_class(inner, context, name, terminal_width=100)
+        inside = inner.context_class(inner, context, name, terminal_width=80)
         if not hasattr(inner, "commands"):
             yield f"## `{inside.command_path}`\n\n```text\n{inner.get_help(inside)}\n```"
         yield from sections(inner, inside)

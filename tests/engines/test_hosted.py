@@ -49,6 +49,7 @@ def part(name=None, arguments="", **more):
 def test_streamed_calls_stay_apart(parts):
     gathered = Gathered()
     passed_on = [gathered.add({"choices": [{"delta": {"tool_calls": [given]}}]}, True).original for given in parts]
+    gathered.add({"choices": [{"delta": {}, "finish_reason": "tool_calls"}]}, True)
     calls = [call["function"] for call in gathered.reply()["choices"][0]["message"]["tool_calls"]]
     assert calls == [{"name": "a", "arguments": "{}"}, {"name": "b", "arguments": '{"x": 1}'}]
     assert [event["choices"][0]["delta"]["tool_calls"][0]["index"] for event in passed_on[:2]] == [0, 1]
