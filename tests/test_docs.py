@@ -40,9 +40,9 @@ def test_links_lead_somewhere(page):
     for file, _, anchor in (
         link.partition("#") for link in re.findall(r"\]\((\S+?)\)", page.read_text(encoding="utf-8"))
     ):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / (file or page.name)).read_text(encoding="utf-8"), re.MULTILINE
-        )
+        target = page.parent / (file or page.name)
+        assert target.is_file()
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
 
 
