@@ -32,8 +32,7 @@ def demo(out: StrPath = "smallfirst-demo", *, device: str | None = None, say: Ca
     folder = Path(out)
     if (folder / "tickets.csv").is_file() and file_hash(folder / "tickets.csv") == OLDER_TICKETS:
         folder /= "student"
-    tickets, unseen = _write_tables(folder)
-    answers = Destination(folder / "answers.jsonl", "file of the demo", recognise=_holds_answers)
+    tickets, unseen, answers = _write_tables(folder)
 
     say(f"1. record: {MODEL} gives the topic of each made-up support message in {tickets}.")
     recording = record(tickets, [MODEL], folder / "recording", template=TEMPLATE, max_new_tokens=4, device=device)
@@ -53,8 +52,8 @@ def demo(out: StrPath = "smallfirst-demo", *, device: str | None = None, say: Ca
     return cascade
 
 
-def _write_tables(folder: Path) -> list[Path]:
-    """Only once it is clear that no file of the demo would replace one of the user's."""
+def _write_tables(folder: Path) -> tuple[Path, Path, Destination]:
+    """Only once it is clear that no file of the demo would replace one of the user's. The answers come later."""
     rows = [[f"t{number:04d}", text] for number, text in enumerate(messages(TRAIN_ROWS + TEST_ROWS), 1)]
     split = [[*row, "train" if number < TRAIN_ROWS else "test"] for number, row in enumerate(rows)]
     contents = {
@@ -74,7 +73,7 @@ def _write_tables(folder: Path) -> list[Path]:
     for table in tables:
         with table.replacing() as file:
             file.write(contents[table.path])
-    return list(contents)
+    return tables[0].path, tables[1].path, answers
 
 
 def _holds_answers(path: Path) -> bool:

@@ -6,7 +6,7 @@ before its line, so every whole line of the output can be checked against the in
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import replacing, require_own_file, starts_like
 from smallfirst.core.hashing import digest
-from smallfirst.core.json_lines import dumped
+from smallfirst.core.json_lines import encoded
 from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Spool, chunks
 from smallfirst.core.tabular import Tables, Tabular
@@ -81,10 +81,6 @@ class Work:
         while window := list(islice(inputs, self.window if 0 < left < 2 * size else size)):
             yield window
             size, left = min(2 * size, self.window), left - len(window)
-
-
-def encoded(lines: Iterable[OutputLine]) -> bytes:
-    return b"\n".join([*map(dumped, lines), b""])
 
 
 def _hash(given: Input) -> bytes:

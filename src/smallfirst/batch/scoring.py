@@ -89,11 +89,11 @@ def score_recording(writer: Writer, metric: str | None, means: Means, imported: 
     if not (known := list(islice(references.known(), PICKED_FROM))):
         return
     if metric is None:
-        metric, reason = pick_metric([one for one in known if not isinstance(one[0], Calls)] or known)
+        called = "the last model's answers" if agreement_with else "the references"
+        metric, reason = pick_metric([one for one in known if not isinstance(one[0], Calls)] or known, called)
         if metric == "choice" and writer.manifest.traffic is not None:
             metric = "exact"  # the next request may bring a new label
         if metric != writer.manifest.scoring.metric:
-            reason = reason.replace("the references", "the last model's answers") if agreement_with else reason
             log.info(f"Scoring with the metric {metric}, because {reason}. Choose another with --metric.")
     # Another model's free text is no list of labels, so it is used only where there is no other.
     if metric == "choice" and not (labels and agreement_with):

@@ -10,11 +10,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from smallfirst.batch.lines import Input, OutputLine, Tally, Work, encoded, has_journal, write_lines
+from smallfirst.batch.lines import Input, OutputLine, Tally, Work, has_journal, write_lines
 from smallfirst.core.destination import Destination, require_not_an_input
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import only_writer, starts_like
 from smallfirst.core.hashing import file_hash
+from smallfirst.core.json_lines import encoded
 from smallfirst.data.row import as_text
 from smallfirst.data.source import PIPE, Data
 from smallfirst.data.table_output import SHEET_ROWS, TABLES, Columns

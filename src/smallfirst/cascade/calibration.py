@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import expit, ndtri
 
 from smallfirst.core.arrays import Floats
@@ -28,6 +27,8 @@ class Calibration(Stored):
 
         The curve may bend, since the surest answers are often wrong about as often as the fairly sure ones.
         """
+        from scipy.optimize import isotonic_regression  # slow to import, and running a cascade does not need it
+
         if len(scores) < MIN_ROWS:
             return None
         ranks = ndtri(midranks(scores).clip(0.005, 0.995))

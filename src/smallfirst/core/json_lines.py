@@ -1,6 +1,7 @@
 """JSON as `json.dumps` spaces and escapes it, several times as fast."""
 
 import json
+from collections.abc import Iterable
 
 import msgspec
 
@@ -14,3 +15,8 @@ def dumped(value: object) -> bytes:
     except (TypeError, ValueError, OverflowError):  # a subclass of float, or half of a character
         return json.dumps(value).encode()
     return msgspec.json.format(compact, indent=0) if compact.isascii() else json.dumps(value).encode()
+
+
+def encoded(values: Iterable[object]) -> bytes:
+    """A line for each."""
+    return b"\n".join([*map(dumped, values), b""])

@@ -92,6 +92,8 @@ def format_cost(cost: float, unit: CostUnit) -> str:
 
 def format_total(cost: float, unit: CostUnit | None) -> str:
     """The cost of many examples."""
-    amount = cost / 3600 if unit == "seconds" else cost
-    digits = f"{amount:,.0f}" if amount >= 100 else f"{amount:.2f}" if amount >= 0.1 else f"{amount:.2g}"
-    return f"{digits} hours" if unit == "seconds" else digits
+    return f"{format_amount(cost / 3600)} hours" if unit == "seconds" else format_amount(cost)
+
+
+def format_amount(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"

@@ -90,7 +90,8 @@ class Pattern(Stored):
 def best_match(request: Request, tasks: Mapping[str, Sequence[Pattern]]) -> str | None:
     """The task whose matching pattern says most. Where two tie, neither's promise is known to cover the request."""
     matches = [(pattern.detail, name) for name, own in tasks.items() for pattern in own if pattern.matches(request)]
-    best = {name for detail, name in matches if detail == max(matches)[0] and detail[0]}
+    most = max((detail for detail, _ in matches), default=None)
+    best = {name for detail, name in matches if detail == most and detail[0]}
     return best.pop() if len(best) == 1 else None
 
 

@@ -131,9 +131,7 @@ def json_row(where: str, value: Any, source: str) -> Row:
         return Row(where, {}, 'this is not a JSON object. Write each example as {"prompt": "..."}.')
     if len(source) > MAX_NESTING and source.count("{") + source.count("[") > MAX_NESTING and too_deep(value):
         return Row(where, {}, _TOO_DEEP)
-    if _SURROGATE_ESCAPE.search(source) and re.search(
-        "[\ud800-\udfff]", json.dumps(value, ensure_ascii=False, default=str)
-    ):
+    if _SURROGATE_ESCAPE.search(source) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
         return Row(where, {}, "a text has half of a character (a lone \\ud800 to \\udfff escape). Remove it.")
     return Row(where, value)
 

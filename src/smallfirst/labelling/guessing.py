@@ -1,7 +1,7 @@
 """Cheap answers, each with its chance of being the large model's: a student's, and those of cheaper models."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -105,15 +105,12 @@ class Learner:
         trained = train_student([texts[row] or "" for row in rows], labels, encoder=self._encoder, seed=self._seed)
         _fill(guesses, [rows[at] for at in trained.rows], trained.out_of_fold)
         readable = [row for row in range(len(taught), len(texts)) if texts[row] is not None]
-        worker = partial(_predicting, StudentModel.of(trained.student, self._reading))
         blocks = list(chunks(readable, CHUNK))
         work = [[texts[row] or "" for row in block] for block in blocks]
-        hardware = self._hardware
-        made = (
-            each(worker, work, hardware, shape_of(hardware))
-            if on_cluster and work
-            else enumerate(map(worker(hardware), work))
-        )
+        made: Iterator[tuple[int, Predictions]] = enumerate(map(trained.student.predict, work))
+        if on_cluster and work:
+            worker = partial(_predicting, StudentModel.of(trained.student, self._reading))
+            made = each(worker, work, self._hardware, shape_of(self._hardware))
         with progress("Asking the student", len(readable), quiet=True) as advance:
             for number, predictions in made:
                 _fill(guesses, blocks[number], predictions)

@@ -62,12 +62,12 @@ def make_metric(
     return metric
 
 
-def pick_metric(references: Sequence[References]) -> tuple[str, str]:
+def pick_metric(references: Sequence[References], called: str = "the references") -> tuple[str, str]:
     """A metric that suits these references, and the reason."""
     first = [several[0].strip() for several in references]
     distinct = len({text.casefold() for text in first})
     if _are_class_numbers(first):
-        return "choice", f"the references are {distinct} numbered labels"
+        return "choice", f"{called} are {distinct} numbered labels"
     # A leading zero marks a code, which 7 does not match.
     if all(NUMBER.fullmatch(plain_digits(text)) and not re.match(r"0\d", text) for text in first):
         return "number", "every reference is a number"
@@ -75,10 +75,10 @@ def pick_metric(references: Sequence[References]) -> tuple[str, str]:
         return "json", "every reference is JSON"
     length = statistics.median(map(_length, first))
     if distinct <= min(MAX_LABELS, len(first) / 3) and length <= 8:
-        return "choice", f"the references are {distinct} labels"
+        return "choice", f"{called} are {distinct} labels"
     if length <= 3:
-        return "exact", "the references are short answers"
-    return ("f1", "the references are phrases") if length <= 7 else ("chrf", "the references are sentences")
+        return "exact", f"{called} are short answers"
+    return ("f1", f"{called} are phrases") if length <= 7 else ("chrf", f"{called} are sentences")
 
 
 def _are_class_numbers(references: Sequence[str]) -> bool:

@@ -1,7 +1,6 @@
 """A recording's other tables, row by row beside its examples, for jobs that cannot hold them in memory."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
@@ -27,9 +26,8 @@ class Beside:
         self._key = columns[0]
         self._schema = selected_schema(table, columns)
         self._size = reader.rows("examples")
-        self._joined = None if not reader.rows(table) or self._is_in_step else self._join()
+        self._joined = None if not reader.rows(table) or self._is_in_step() else self._join()
 
-    @cached_property
     def _is_in_step(self) -> bool:
         """Whether it has each example's row in that example's place, as after `import`."""
         if self._reader.rows(self._table) != self._size:

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
-from smallfirst.core.output import FLOOR, ROUNDING, Output
+from smallfirst.core.output import FLOOR, PER_TOKEN, ROUNDING, Output
 from smallfirst.core.request import read_input
 from smallfirst.data.examples import hashed_columns, settings_of, split_of
 from smallfirst.data.row import Row, as_number, as_text, is_blank, plain
@@ -18,7 +18,6 @@ from smallfirst.data.template import checked_messages, structured
 
 _MOMENT = TypeAdapter(datetime)
 _SELDOM = {"messages", "audio", "tools", "response_format", "settings", "time", "served_by", "random"}
-PER_TOKEN_KEYS = ("tokens", "runner_up_logprobs", "entropies")
 SCORED = ("quality", "value", "weight")
 
 
@@ -75,7 +74,7 @@ class Exchanged(BaseModel):
 
     @model_validator(mode="after")
     def _one_value_a_token(self) -> Self:
-        for name in PER_TOKEN_KEYS:
+        for name in PER_TOKEN:
             values = getattr(self, name)
             if values and self.logprobs and len(values) != len(self.logprobs):
                 raise ValueError(f"it has {len(values)} {name} and {len(self.logprobs)} logprobs. Give one a token")

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from smallfirst.core.columns import evenly, filled_columns, records_of, values_of
 from smallfirst.core.hashing import prompt_digest
-from smallfirst.core.json_lines import dumped
+from smallfirst.core.json_lines import encoded
 from smallfirst.core.messages import Json
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import INPUT_KEYS
@@ -33,7 +33,7 @@ def exported(reader: Reader, inputs: bool) -> Iterator[bytes]:
         size = len(examples)
         columns = _example_columns(examples, inputs) | {name: value * size for name, value in scoring.items()}
         columns["outputs"] = records_of({model.name: made for model, made in zip(models, outputs, strict=True)}, size)
-        yield b"\n".join([*(dumped(line) for line in records_of(columns, size) if line["outputs"]), b""])
+        yield encoded(line for line in records_of(columns, size) if line["outputs"])
 
 
 def _example_columns(examples: pa.Table, inputs: bool) -> dict[str, list[Any]]:

@@ -105,7 +105,7 @@ def examples_table(
     plain = ("id", "split", "group", "prompt", "audio", "references", "served_by", "random", "columns")
     columns: dict[str, Any] = {name: list(map(attrgetter(name), examples)) for name in plain}
     inputs = [{} if example.is_bare else example.stored_input() for example in examples]
-    columns |= {name: [stored.get(name) for stored in inputs] for name in ("messages", "tools", "response_format")}
+    columns |= {name: [stored.get(name) for stored in inputs] for name in STRUCTURED}
     # Traffic that had no settings says so, since rows of format 1 do not know theirs.
     columns["settings"] = [dict(example.settings) if example.settings or example.time else None for example in examples]
     for name in JSON_COLUMNS:

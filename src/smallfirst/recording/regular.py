@@ -15,8 +15,8 @@ from msgspec import Meta
 from smallfirst.core.columns import table_of
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import prompt_digest, text_digest
-from smallfirst.core.output import FLOOR
-from smallfirst.recording.exchange import PER_TOKEN_KEYS, SCORED
+from smallfirst.core.output import FLOOR, PER_TOKEN
+from smallfirst.recording.exchange import SCORED
 from smallfirst.recording.parts import SCHEMAS, case_of
 
 _LogProbs = list[Annotated[float, Meta(ge=FLOOR, le=0)]]
@@ -126,4 +126,4 @@ def _examples(lines: list[RegularLine], first_number: int) -> pa.Table | None:
 
 def _lengths_differ(outputs: pa.Table) -> bool:
     tokens = pc.list_value_length(outputs["logprobs"])
-    return any(pc.any(pc.not_equal(pc.list_value_length(outputs[name]), tokens)).as_py() for name in PER_TOKEN_KEYS)
+    return any(pc.any(pc.not_equal(pc.list_value_length(outputs[name]), tokens)).as_py() for name in PER_TOKEN)

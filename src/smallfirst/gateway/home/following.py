@@ -87,10 +87,11 @@ class HomeTasks(Tasks):
 
     def _plan_of(self, name: str, wanted: str | None, promoted: str | None) -> Plan:
         """Whatever serves after a promoted cascade asks the last model as that did: with its template and settings."""
+        stored = {key: storage.load(self._home.cascade(name, key), self._rules) for key in {wanted, promoted} if key}
         template = Template()
         last = self._stages[-1]
         if promoted:
-            framing = storage.load(self._home.cascade(name, promoted), self._rules)
+            framing = stored[promoted]
             template = framing.template
             # One that was fitted on imported logs takes the model from the home.
             if (large := framing.summary.large_stage).signature:
@@ -98,7 +99,7 @@ class HomeTasks(Tasks):
                 last = replace(last, signature=large.signature, prices=large.prices)
         if not wanted:
             return replace(self._plan, served=[*self._stages[:-1], last], template=template)
-        fitted = storage.load(self._home.cascade(name, wanted), self._rules)
+        fitted = stored[wanted]
         summary = fitted.summary.model_copy(update={"large_signature": last.signature, "large_prices": last.prices})
         stages = tuple(
             replace(stage, signature=last.signature, prices=last.prices)

@@ -6,6 +6,7 @@ from functools import cache
 import jinja2
 
 from smallfirst.core.messages import Json
+from smallfirst.core.prices import format_amount
 from smallfirst.core.when import format_moment
 
 WIDTH, HEIGHT = 320, 110  # of a plot
@@ -37,9 +38,7 @@ def amount(value: float | None, unit: str) -> str:
     if value is None:
         return "unknown"
     value = round(value, 9) + 0.0  # without a negative zero
-    number = (
-        f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 or not value else f"{value:.2g}"
-    )
+    number = format_amount(value) if value else "0.00"
     return f"{number} s" if unit == "seconds" else number
 
 
