@@ -14,7 +14,7 @@ def test_callers_that_gather_run_as_one_batch_off_the_loop_without_those_that_le
     def work(items, has_left):
         batches.append(list(items))
         gate.wait()  # on the loop, this would never be set
-        return reversed([(position, -item) for position, item in enumerate(items)])
+        return reversed([[(position, -item)] for position, item in enumerate(items)])
 
     async def ask():
         batcher = Batcher(work, ThreadPoolExecutor(1))
@@ -34,7 +34,7 @@ def test_callers_that_gather_run_as_one_batch_off_the_loop_without_those_that_le
 @pytest.mark.parametrize("executor", [None, ThreadPoolExecutor(1)])
 def test_a_result_that_never_comes_is_an_error_and_no_hang(executor):
     async def ask():
-        batcher = Batcher(lambda items, _: [(0, "first")], executor)
+        batcher = Batcher(lambda items, _: [[(0, "first")]], executor)
         return await asyncio.gather(batcher(["a"]), batcher(["b"]), return_exceptions=True)
 
     first, second = asyncio.run(ask())
@@ -45,4 +45,4 @@ def test_a_caller_hears_that_the_process_is_ending():
     executor = ThreadPoolExecutor(1)
     executor.shutdown()
     with pytest.raises(RuntimeError, match="shutdown"):
-        asyncio.run(asyncio.wait_for(Batcher(lambda items, _: enumerate(items), executor)([1]), 10))
+        asyncio.run(asyncio.wait_for(Batcher(lambda items, _: [enumerate(items)], executor)([1]), 10))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from smallfirst.core import disk_sort, scratch
 from smallfirst.core.columns import evenly, values_of
-from smallfirst.core.hashing import digest, prompt_digest
+from smallfirst.core.hashing import digest, digests, prompt_digests, unit_interval
 from smallfirst.core.json_lines import dumped
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -31,7 +31,9 @@ def stored_digest(*parts):
 @given(st.lists(values | st.just(()), max_size=3), texts)
 def test_digests_are_those_that_stored_files_hold(parts, prompt):
     assert digest(*parts) == stored_digest(*parts)
-    assert prompt_digest(prompt) == stored_digest({"prompt": prompt})
+    assert prompt_digests([prompt]) == [stored_digest({"prompt": prompt})]
+    assert digests(parts, [prompt] * len(parts)) == [stored_digest(part, prompt) for part in parts]
+    assert unit_interval([digest(prompt)]).tolist() == [int(stored_digest(prompt)[:13], 16) / 16**13]
 
 
 @quick
@@ -64,4 +66,8 @@ def test_what_was_seen_is_known_although_hashes_collide(monkeypatch):
     monkeypatch.setattr(scratch, "WAITING", 7)
     drawn = [f"\ud800{number}" for number in np.random.default_rng(0).integers(0, 300, 600)]
     seen = scratch.Seen()
-    assert [seen.add(text) for text in drawn] == [text not in drawn[:row] for row, text in enumerate(drawn)]
+    new = [text not in drawn[:row] for row, text in enumerate(drawn)]
+    assert [seen.add(text) for text in drawn] == new
+    monkeypatch.setattr(scratch, "FEW", 3)
+    seen = scratch.Seen()
+    assert [is_new for some in scratch.chunks(drawn, 11) for is_new in seen.add_all(some)] == new

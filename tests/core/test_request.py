@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from smallfirst.core.example import Example
 from smallfirst.core.messages import Message, Part, ResponseFormat, Tool, ToolCall
 from smallfirst.core.request import Request, read_input
+from smallfirst.recording.parts import examples_of, examples_table
 
 texts = st.sampled_from(["", "a", "é\n"])
 anything = st.sampled_from([None, 0, "", "x", [], {}, ["x"], [{}], [{"text": "t"}], {"name": "n"}])
@@ -55,7 +56,7 @@ def test_any_input_comes_back_whole_under_its_old_hash(stored):
     assert request.stored_input() == stored
     assert request.input_hash == format_1_hash(stored)
     example = Example.of(request, id="1", time=1.5, random=False)
-    assert Example.from_dict(json.loads(json.dumps(example.to_dict()))) == example
+    assert list(examples_of(examples_table([example]))) == [example]
 
 
 def test_a_request_that_is_built_by_hand_has_the_exchange_formats_shape():

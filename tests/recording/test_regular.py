@@ -63,7 +63,7 @@ def outcome(file, out):
 
 @pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 200), marks=pytest.mark.slow)])
 def test_both_ways_agree(tmp_path, monkeypatch, seeds):
-    monkeypatch.setattr(import_sources, "BLOCK_LINES", 5)
+    monkeypatch.setattr(import_sources, "BLOCK_CHARACTERS", 600)
     regular_block = import_sources.regular_block
     blocks = []
     for seed in seeds:

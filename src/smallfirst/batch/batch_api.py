@@ -26,22 +26,22 @@ def is_batch_line(row: Row) -> bool:
 def joined(rows: Iterable[Row], known_models: Collection[str]) -> Iterator[Row]:
     """Results name their model. Requests add the input, and other lines the references, split and other columns."""
     join = _Join()
-    bad = Spool()
+    bad = Spool[Row]()
     for row in rows:
         try:
             join.add(row)
         except SmallfirstError as error:
-            bad.append([row.where, str(error).removeprefix(f"{row.where}: ")])
+            bad.append(Row(row.where, {}, str(error).removeprefix(f"{row.where}: ")))
     if join.failures:
         log.warning(f"Some request failed for {count(join.failures, 'example')}, such as {join.first_failure!r}.")
     yield from join.lines(known_models)
-    yield from (Row(where, {}, problem) for where, problem in bad)
+    yield from bad
 
 
 class _Join:
     def __init__(self) -> None:
         self._lines = Scratch()
-        self._places = Spool()
+        self._places = Spool[tuple[str, str]]()
         self._failed = Seen()
         self._faults: dict[str, Faults] = defaultdict(Faults)
         self._rivals: set[str] = set()  # models of which two snapshots answered one request
@@ -64,7 +64,7 @@ class _Join:
             line |= {name: respelled(value) for name, value in row.fields.items() if name != "outputs"}
         self._lines.update([(ascii(id), line)])
         if is_new:
-            self._places.append([id, row.where])
+            self._places.append((id, row.where))
 
     def _add_result(self, row: Row, id: str, line: Json) -> None:
         response: Any = row.fields.get("response")

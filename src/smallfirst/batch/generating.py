@@ -53,8 +53,8 @@ def _generate(
     engine: Engine, account: Account, examples: Iterator[Example], needs: Needs, faults: Faults | None
 ) -> Iterator[Answered]:
     for answered in within_budget(engine, account, examples, needs):
-        for _, output in answered:
-            if needs.logprobs and faults is not None:
+        for _, output in answered if needs.logprobs else ():
+            if output.fault and faults is not None:
                 faults.note(account.model, output)
         yield answered
 
@@ -155,7 +155,11 @@ def _run(writer: Writer, model: Model, job: Job, needs: Needs) -> None:
         for answered in _generate(engine, _account(model, job), iter(missing), needs, Faults()):
             _store(writer, model, answered)
             for example, output in answered:
-                errors, faults = errors + bool(output.error), faults + (output.fault in FAULTS)
+                if not (output.error or output.fault):
+                    in_a_row = 0
+                    continue
+                errors += bool(output.error)
+                faults += output.fault in FAULTS
                 first_error = first_error or (output.error and f"example {example.id}: {output.error}")
                 # An earlier model's failure is an outcome: a cascade defers that input.
                 if output.error and model == writer.manifest.models[-1]:

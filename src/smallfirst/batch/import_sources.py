@@ -20,7 +20,7 @@ from smallfirst.data.row import Row, as_text, is_blank, listed
 from smallfirst.data.source import item_row
 from smallfirst.data.task import Task
 from smallfirst.data.template import Template
-from smallfirst.data.text_files import Line, checked_lines, json_rows
+from smallfirst.data.text_files import Lines, json_rows, runs_of_lines
 from smallfirst.engines.spec import Config
 from smallfirst.logs.entry import Choice, Entry, Scores, Skips
 from smallfirst.logs.formats import is_log
@@ -36,7 +36,6 @@ from smallfirst.recording.regular import Block, regular_block
 Source = Path | list[Mapping[str, Any]]  # a file, or rows from Python
 Read = Entry | Block | BadRow
 
-BLOCK_LINES = 16_384
 BLOCK_CHARACTERS = 2**22
 
 SNIFFED = 100  # records of each file
@@ -156,12 +155,12 @@ class Sources:
             if reads_rows or not isinstance(source, Path) or not _is_json_lines(source, options.encoding):
                 yield from self._parsed(self._records_of(source), ids)
                 continue
-            for lines in _runs(checked_lines(source, options.encoding)):
+            for lines in runs_of_lines(source, options.encoding, BLOCK_CHARACTERS):
                 yield from self._at_once(lines, ids)
 
-    def _at_once(self, lines: list[Line], ids: Ids) -> Iterator[Read]:
+    def _at_once(self, lines: Lines, ids: Ids) -> Iterator[Read]:
         """The first line is read alone, and tells the importer all that is true of the others."""
-        block = regular_block((text for _, text, _ in lines), ids.rows + 1)
+        block = regular_block(lines.texts, ids.rows + 1) if lines.sound else None
         rows = (inner for row in json_rows(lines) for inner in unwrapped(row))
         first = list(self._parsed(islice(rows, 1), ids))
         yield from first
@@ -169,9 +168,10 @@ class Sources:
             yield from self._parsed(rows, ids)
             return
         others = block.examples["id"].to_pylist()[1:]
+        ids.rows += len(others)
         fresh = ids.claim_all(others)
         yield block.where([False, *fresh])
-        for (where, _, _), id, is_new in zip(lines[1:], others, fresh, strict=True):
+        for where, id, is_new in () if all(fresh) else zip(lines.places[1:], others, fresh, strict=True):
             if not is_new:
                 yield BadRow(id, f"{where}: {ids.duplicate(id)}")
 
@@ -211,20 +211,6 @@ class Sources:
 
 def _is_json_lines(path: Path, encoding: str | None) -> bool:
     return path.suffix.lower() not in TABLES and has_a_value_a_line(path, encoding)
-
-
-def _runs(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    run: list[Line] = []
-    characters = 0
-    for line in lines:
-        run.append(line)
-        characters += len(line[1])
-        if len(run) == BLOCK_LINES or characters > BLOCK_CHARACTERS:
-            yield run
-            run = []
-            characters = 0
-    if run:
-        yield run
 
 
 def _readable(entries: Iterable[Read], failures: Failures, advance: Callable[[int], None]) -> Iterator[Entry | Block]:

@@ -12,7 +12,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.data.examples import BadRow, stream_rows
 from smallfirst.data.failures import HOPELESS
 from smallfirst.data.row import Row, as_text
-from smallfirst.data.source import PIPE, Data
+from smallfirst.data.source import Data, is_piped
 from smallfirst.data.template import Template
 
 COUNTED_UP_TO = 4 * 2**20  # bytes; a larger file starts at once, without a time left
@@ -25,7 +25,8 @@ def read_inputs(
 
     With `carried_beside`, each row's columns come along, renamed where they clash with one of those.
     """
-    total, piped = None, isinstance(data, str | os.PathLike) and os.fspath(data) in (PIPE, "/dev/stdin")
+    total = None
+    piped = is_piped(data)
     if (
         isinstance(data, str | os.PathLike)
         and not piped

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.progress import log
-from smallfirst.core.scratch import Spool
-from smallfirst.data.examples import BadRow, add_shots, pick_shots, sample, with_examples
+from smallfirst.core.scratch import Spool, chunks
+from smallfirst.data.examples import TOGETHER, BadRow, add_shots, pick_shots, sample, with_examples
 from smallfirst.data.failures import Failures
 from smallfirst.data.segments import segments_of
 from smallfirst.data.source import Data, describe, read_rows
@@ -32,17 +33,17 @@ class Intake:
     ) -> None:
         template = Template(text=task.template, cut_last_word=task.cut_last_word)
         self.template, rows = template.for_data(partial(read_rows, data, encoding=encoding, limit=limit))
-        self._spool, self._sample = Spool(), list[Example]()
-        self.has_references, audio, chat = False, True, None
-        examples = (example for _, example in with_examples(rows, data, self.template, task, group))
-        for row in _segments(examples) if segment else examples:
-            if isinstance(row, BadRow):
-                failures.add(row.id, row.error)
-                continue
-            failures.any_good = True
-            self._spool.append(row.to_dict())
-            self.has_references |= bool(row.references)
-            audio, chat = audio and bool(row.audio), chat or (None if row.prompt else row)
+        self._spool = Spool[Example]()
+        self._sample: list[Example] = []
+        self.has_references = False
+        audio = True
+        chat = None
+        examples = map(itemgetter(1), with_examples(rows, data, self.template, task, group))
+        for some in chunks(_readable(_segments(examples) if segment else examples, failures), TOGETHER):
+            self._spool.extend(some)
+            self.has_references = self.has_references or any(example.references for example in some)
+            audio = audio and all(example.audio for example in some)
+            chat = chat or next((example for example in some if not example.prompt), None)
         failures.require_a_good_row()
         if not len(self._spool):
             raise SmallfirstError(f"There is no speech in {describe(data)}, so there is nothing to record.")
@@ -52,17 +53,23 @@ class Intake:
     def choose(self, shots: int, recorded: Template, limit: int | None, seed: int) -> None:
         if shots:
             # The shots already recorded are kept, so that the data may grow.
-            chosen = recorded.shots if len(recorded.shots) == shots else pick_shots(self._read(), shots, seed)
+            chosen = recorded.shots if len(recorded.shots) == shots else pick_shots(self._spool, shots, seed)
             self.template = self.template.model_copy(update={"shots": chosen})
             list(add_shots(self._not_prompts, self.template))
         if limit and limit < len(self._spool):
             self._sample = sample(self, limit, seed)
 
-    def _read(self) -> Iterable[Example]:
-        return map(Example.from_dict, self._spool)
-
     def __iter__(self) -> Iterator[Example]:
-        return iter(self._sample or add_shots(self._read(), self.template))
+        return iter(self._sample or add_shots(self._spool, self.template))
+
+
+def _readable(rows: Iterable[Example | BadRow], failures: Failures) -> Iterator[Example]:
+    for row in rows:
+        if isinstance(row, BadRow):
+            failures.add(row.id, row.error)
+        else:
+            failures.any_good = True
+            yield row
 
 
 def _segments(files: Iterable[Example | BadRow]) -> Iterator[Example | BadRow]:

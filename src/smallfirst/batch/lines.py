@@ -7,6 +7,7 @@ before its line, so every whole line of the output can be checked against the in
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import IO, Any
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import replacing, require_own_file, starts_like
-from smallfirst.core.hashing import digest
+from smallfirst.core.hashing import digests
 from smallfirst.core.json_lines import encoded
 from smallfirst.core.progress import log, progress
 from smallfirst.core.scratch import Spool, chunks
@@ -28,6 +29,7 @@ from smallfirst.protocols.subtitles import WRITERS
 
 OutputLine = dict[str, Any]
 Input = tuple[Example | BadRow, OutputLine]  # with the columns that its line carries along
+Failed = Spool[tuple[int, Input]]  # by the number of the line
 
 FIRST_WINDOW = 128  # so that the first lines come soon; windows then double
 JOURNAL_START = rb"[0-9a-f]{32,64}\n"
@@ -50,16 +52,16 @@ class Tally(Tabular):
         is_table = (self.path.is_file() or self.path.is_dir()) and self.path.suffix.lower() not in WRITERS
         return {"rows": lambda: (row.fields for row in read_rows(self.path, [["id"]], "id")) if is_table else ()}
 
-    def add(self, line: OutputLine) -> None:
-        self.rows += 1
-        if "error" in line:
-            self.errors += 1
-            self.first_error = self.first_error or f"id {line['id']}: {line['error']}"
+    def add(self, lines: Sequence[OutputLine]) -> None:
+        self.rows += len(lines)
+        if failed := [line for line in lines if "error" in line]:
+            self.errors += len(failed)
+            self.first_error = self.first_error or f"id {failed[0]['id']}: {failed[0]['error']}"
 
 
 @dataclass(frozen=True)
 class Work:
-    """`do` gives each example's fields, or its `error`. `maker` says what has the fingerprint."""
+    """`do` gives each example's `id` and then its fields, or its `error`. `maker` says what has the fingerprint."""
 
     do: Callable[[Sequence[Example]], list[OutputLine]]
     maker: str
@@ -69,11 +71,14 @@ class Work:
 
     def lines(self, window: Sequence[Input]) -> list[OutputLine]:
         examples = [row for row, _ in window if isinstance(row, Example)]
-        made = iter(self.do(examples) if examples else ())
-        return [
-            {"id": row.id, **({"error": row.error} if isinstance(row, BadRow) else next(made)), **carried}
-            for row, carried in window
-        ]
+        lines = self.do(examples) if examples else []
+        if len(examples) < len(window):
+            made = iter(lines)
+            lines = [{"id": row.id, "error": row.error} if isinstance(row, BadRow) else next(made) for row, _ in window]
+        for line, (_, carried) in zip(lines, window, strict=True):
+            if carried:
+                line.update(carried)
+        return lines
 
     def windows(self, inputs: Iterator[Input], left: int) -> Iterator[list[Input]]:
         size = min(self.first_window, self.window)
@@ -83,9 +88,9 @@ class Work:
             size, left = min(2 * size, self.window), left - len(window)
 
 
-def _hash(given: Input) -> bytes:
-    row, carried = given
-    return digest(row.id, row.key if isinstance(row, Example) else None, carried).encode() + b"\n"
+def _hashes(window: Sequence[Input]) -> list[str]:
+    rows, carried = zip(*window, strict=True)
+    return digests([row.id for row in rows], [row.key if isinstance(row, Example) else None for row in rows], carried)
 
 
 def journal_of(out: Path) -> Path:
@@ -111,23 +116,35 @@ def write_lines(work: Work, inputs: Iterator[Input], total: int | None, out: Pat
         journal_path.write_bytes(work.fingerprint.encode() + b"\n")
     left = None if total is None else total - tally.rows
     # Without a buffer, a write that a full disk refuses is not tried again on closing.
-    with out.open("ab", 0) as file, journal_path.open("ab", 0) as journal, progress("Running", left) as advance:
+    with (
+        out.open("ab", 0) as file,
+        journal_path.open("ab", 0) as journal,
+        ThreadPoolExecutor(1) as disk,
+        progress("Running", left) as advance,
+    ):
+        # The disk catches up while the next window is answered.
         for window in work.windows(inputs, left or 0):
+            _append(journal, "\n".join([*_hashes(window), ""]).encode())
+            synced = disk.submit(_sync, journal, file)
             lines = work.lines(window)
-            _append(journal, b"".join(map(_hash, window)))
+            synced.result()
             _append(file, encoded(lines))
-            for line in lines:
-                tally.add(line)
+            tally.add(lines)
             advance(len(window))
+        _sync(file)
 
 
 def _append(file: IO[bytes], content: bytes) -> None:
     while content:
         content = content[file.write(content) :]
-    os.fsync(file.fileno())
 
 
-def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], tally: Tally) -> Spool:
+def _sync(*files: IO[bytes]) -> None:
+    for file in files:
+        os.fsync(file.fileno())
+
+
+def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], tally: Tally) -> Failed:
     """Take the written rows off `inputs`, and cut a half-written line off both files. Gives those that had failed."""
     shown = tally.path
     # Deleting a table also drops the hidden lines that it was made from.
@@ -135,7 +152,7 @@ def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], 
     afresh = f"To start afresh, delete {start} or choose another -o."
     if not journal_path.exists():
         raise SmallfirstError(f"{shown} exists, and no earlier run left a journal for it. {afresh}")
-    failed = Spool()
+    failed = Failed()
     with out.open("r+b") as file, journal_path.open("r+b") as journal:
         if journal.readline().strip() != work.fingerprint.encode():
             raise SmallfirstError(f"{shown} was written by another {work.maker}, or with other flags. {afresh}")
@@ -149,16 +166,15 @@ def _resume(work: Work, out: Path, journal_path: Path, inputs: Iterator[Input], 
             remembered = journal.readline()
             try:
                 line = json.loads(text)
-                if given is None or ("error" not in line and remembered != _hash(given)):
+                if given is None or ("error" not in line and remembered.decode() != _hashes([given])[0] + "\n"):
                     raise SmallfirstError(
                         f"The input has changed at row {number} since {shown} was written. Undo that: even a row "
                         f"that failed has to keep its place. {afresh}"
                     )
-                row, carried = given
                 if "error" in line:  # the user may have mended it
-                    failed.append([number, row.to_dict() if isinstance(row, Example) else [row.id, row.error], carried])
-                elif line["id"] == row.id:
-                    tally.add(line)
+                    failed.append((number, given))
+                elif line["id"] == given[0].id:
+                    tally.add([line])
                 else:
                     raise KeyError("id")
             except (ValueError, KeyError, TypeError, RecursionError):
@@ -184,21 +200,17 @@ def _is_cut(text: bytes) -> bool:
     return False
 
 
-def _retry(work: Work, failed: Spool, redone: Path, tally: Tally) -> None:
+def _retry(work: Work, failed: Failed, redone: Path, tally: Tally) -> None:
     if not len(failed):
         return
     with redone.open("ab", 0) as file, progress("Trying failed rows again", len(failed), quiet=True) as advance:
         for some in chunks(failed, work.window):
-            window = [
-                (BadRow(*row) if isinstance(row, list) else Example.from_dict(row), more) for _, row, more in some
-            ]
-            retried = list(zip(some, window, work.lines(window), strict=True))
-            _append(
-                file,
-                encoded({"at": row[0], "hash": _hash(given).decode(), "line": line} for row, given, line in retried),
-            )
-            for *_, line in retried:
-                tally.add(line)
+            numbers, window = zip(*some, strict=True)
+            lines = work.lines(window)
+            retried = zip(numbers, _hashes(window), lines, strict=True)
+            _append(file, encoded({"at": at, "hash": f"{hashed}\n", "line": line} for at, hashed, line in retried))
+            _sync(file)
+            tally.add(lines)
             advance(len(some))
 
 

@@ -17,7 +17,7 @@ from smallfirst.core.example import Example
 from smallfirst.core.files import only_writer
 from smallfirst.core.scratch import Database
 from smallfirst.core.text import count
-from smallfirst.data.source import PIPE, Data, folder_of, read_rows
+from smallfirst.data.source import Data, folder_of, is_piped, read_rows
 from smallfirst.data.table_output import TABLES
 from smallfirst.engines.cluster import window_on
 from smallfirst.proxies.predictor import WINDOW, Predictor
@@ -46,10 +46,10 @@ def _work(proxy: Predictor, lengths: bool) -> Work:
         values = {name: column.tolist() for name, column in predictions.values.items()}
         values |= {"length": predictions.lengths.tolist()} if lengths else {}
         return [
-            {"error": predictions.errors[at]}
+            {"id": example.id, "error": predictions.errors[at]}
             if at in predictions.errors
-            else {name: column[at] for name, column in values.items()}
-            for at in range(len(examples))
+            else {"id": example.id} | {name: column[at] for name, column in values.items()}
+            for at, example in enumerate(examples)
         ]
 
     window = window_on(proxy.hardware)
@@ -89,7 +89,7 @@ def filter_rows(
         raise SmallfirstError(f"--keep-best is {keep_best:g}. Give a share between 0 and 1, such as 0.8.")
     if by not in ("count", "duration") or (by == "duration" and not template.audio):
         raise SmallfirstError(f"Cannot filter these inputs --by {by}. Choose count, or duration for audio.")
-    if is_pipe(out) or (isinstance(data, str | os.PathLike) and os.fspath(data) in (PIPE, "/dev/stdin")):
+    if is_pipe(out) or is_piped(data):
         raise SmallfirstError("filter ranks all the rows before it writes one, so it takes no pipe. Name files.")
     if out.suffix.lower() in TABLES:
         raise SmallfirstError(f"filter writes JSON Lines, which {out} would not be. Name it .jsonl.")

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from pathlib import Path
 
 import pyarrow as pa
@@ -35,7 +34,6 @@ COLUMNS = {
     "tool_calls": pa.string(),  # JSON, in a table
     "probability": pa.float64(),
 }
-_VALUES = attrgetter(*COLUMNS)
 
 
 @dataclass
@@ -47,14 +45,16 @@ class RunSummary(Tally):
     uncosted: int = 0
     answered_by: Counter[str] = field(default_factory=Counter)
 
-    def add(self, line: OutputLine) -> None:
-        super().add(line)
-        if "error" not in line:
-            self.deferred += line["deferred"]
-            self.missing_signals += line["deferred"] and line["score"] is None
-            self.cost += line["cost"] or 0.0
-            self.uncosted += line["cost"] is None
-            self.answered_by[line["model"]] += 1
+    def add(self, lines: Sequence[OutputLine]) -> None:
+        super().add(lines)
+        answered = [line for line in lines if "error" not in line]
+        scores_of_deferred = [line["score"] for line in answered if line["deferred"]]
+        costs = [line["cost"] for line in answered]
+        self.deferred += len(scores_of_deferred)
+        self.missing_signals += scores_of_deferred.count(None)
+        self.cost = sum(filter(None, costs), self.cost)
+        self.uncosted += costs.count(None)
+        self.answered_by.update([line["model"] for line in answered])
 
     def absorb(self, part: "RunSummary", name: Path) -> None:
         for total in ("rows", "errors", "deferred", "missing_signals", "cost", "uncosted", "answered_by"):
@@ -76,13 +76,20 @@ class RunSummary(Tally):
         return f"{where} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}.{blind}"
 
 
-def _fields(answer: Answer) -> OutputLine:
+def _line(example: Example, answer: Answer) -> OutputLine:
     if answer.error is not None:
-        return {"error": answer.error}
-    fields = dict(zip(COLUMNS, _VALUES(answer), strict=True))
-    if not answer.cost >= 0:
-        fields["cost"] = None
-    return fields if answer.cues is None else fields | {"cues": answer.cues}
+        return {"id": example.id, "error": answer.error}
+    line = {
+        "id": example.id,
+        "text": answer.text,
+        "model": answer.model,
+        "deferred": answer.deferred,
+        "score": answer.score,
+        "cost": answer.cost if answer.cost >= 0 else None,
+        "tool_calls": answer.tool_calls,
+        "probability": answer.probability,
+    }
+    return line if answer.cues is None else line | {"cues": answer.cues}
 
 
 @collecting_seldom()
@@ -101,7 +108,7 @@ def run_cascade(
                 raise SmallfirstError(
                     f"Stopped after {troubles:,} failures in a row: {model.latest_trouble} Then repeat the command."
                 )
-        return list(map(_fields, cascade.answer_requests(examples)))
+        return list(map(_line, examples, cascade.answer_requests(examples)))
 
     summary = RunSummary(out, cost_unit=runner.unit)
     window = max(model.backend.engine.window or 0 for model in runner.models.values())

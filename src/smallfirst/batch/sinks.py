@@ -48,8 +48,7 @@ def deliver(work: Work, inputs: Iterator[Input], total: int | None, columns: Col
             lines = work.lines(window)
             sys.stdout.write(encoded(lines).decode())
             sys.stdout.flush()
-            for line in lines:
-                tally.add(line)
+            tally.add(lines)
         return
     with only_writer(hidden(out, "lock"), out):
         if out.suffix.lower() in TABLES:

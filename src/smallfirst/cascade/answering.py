@@ -1,15 +1,17 @@
 """From requests to answers, for the library, `run`, and the gateway's long audio."""
 
 import asyncio
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+
 from smallfirst.cascade.answer import Answer, joined
 from smallfirst.cascade.runner import Answering, Runner
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.frozen import adopting
 from smallfirst.core.request import Request
 from smallfirst.core.spans import Span
 from smallfirst.data.segments import segments_of
@@ -21,9 +23,9 @@ async def answers(runner: Runner, requests: Sequence[Request]) -> list[Answer]:
     distinct = dict(zip(keys, requests, strict=True))
     answering = Answering(runner, list(distinct.values()))
     await answering.run()
-    by_key = dict(zip(distinct, answers_of(answering), strict=True))
     if len(distinct) == len(keys):
-        return list(by_key.values())
+        return answers_of(answering)
+    by_key = dict(zip(distinct, answers_of(answering), strict=True))
     repeated = []
     for key in keys:
         repeated.append(by_key[key])
@@ -34,14 +36,23 @@ async def answers(runner: Runner, requests: Sequence[Request]) -> list[Answer]:
 def answers_of(answering: Answering) -> list[Answer]:
     decisions = answering.decisions
     figures = (decisions.score, decisions.probability(answering.runner.stages))
-    scores, probabilities = ([None if math.isnan(value) else value for value in row.tolist()] for row in figures)
+    scores, probabilities = (np.where(np.isnan(row), None, row).tolist() for row in figures)  # type: ignore[call-overload]
     made = []
     for row, (stage, cost) in enumerate(zip(decisions.stage.tolist(), decisions.cost.tolist(), strict=True)):
         model = decisions.models[stage]
         output = answering.answer_of(model, row)
-        cues = output.cues and [cue | {"model": model} for cue in output.cues]
-        known = (output.error, output.tool_calls, probabilities[row], cues)
-        made.append(Answer(output.text or "", model, stage > 0, scores[row], cost, *known))
+        fields = {
+            "text": output.text or "",
+            "model": model,
+            "deferred": stage > 0,
+            "score": scores[row],
+            "cost": cost,
+            "error": output.error,
+            "tool_calls": output.tool_calls,
+            "probability": probabilities[row],
+            "cues": output.cues and [cue | {"model": model} for cue in output.cues],
+        }
+        made.append(adopting(Answer, fields))
     return made
 
 

@@ -11,7 +11,7 @@ from smallfirst.core.output import Delta, Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
 from smallfirst.engines import asking
-from smallfirst.engines.base import AsyncEngine, Engine, Needs, Start, Stream, Unsupported
+from smallfirst.engines.base import AsyncEngine, Engine, Finished, Needs, Start, Stream, Unsupported
 
 SHARED_CONCURRENCY = 256  # of all callers' requests to one server
 
@@ -83,10 +83,8 @@ class Batched(Backend):
         self._generate = Batcher[_Asked, Output](
             lambda batch, left: _generated(engine, signature, batch, left), self._thread
         )
-        self._start = Batcher[Request, Start](lambda batch, _: enumerate(engine.start(batch)), self._thread)
-        self._finish = Batcher[Start, Output](
-            lambda batch, _: (pair for finished in engine.finish(batch) for pair in finished), self._thread
-        )
+        self._start = Batcher[Request, Start](lambda batch, _: [enumerate(engine.start(batch))], self._thread)
+        self._finish = Batcher[Start, Output](lambda batch, _: engine.finish(batch), self._thread)
 
     async def generate(self, requests: Sequence[Request], needs: Needs) -> list[Output]:
         if needs.stream and not requests[0].audio:
@@ -123,7 +121,7 @@ class Batched(Backend):
 
 def _generated(
     engine: Engine, signature: Signature, batch: Sequence[_Asked], has_left: Callable[[int], bool]
-) -> Iterator[tuple[int, Output]]:
+) -> Iterator[Finished]:
     def watch(position: int, logprobs: Sequence[float], text: Callable[[], str]) -> bool:
         if on_text := batch[position].on_text:
             on_text(text())
@@ -134,8 +132,7 @@ def _generated(
         embeddings=any(asked.needs.embeddings for asked in batch),
         watch=watch if len(batch) <= MAX_BATCH else None,  # a job's window is not worth a call for each token
     )
-    for finished in asking.generate(engine, signature, [asked.request for asked in batch], needs):
-        yield from finished
+    return asking.generate(engine, signature, [asked.request for asked in batch], needs)
 
 
 def _settled(text: str, stops: Sequence[str]) -> str:

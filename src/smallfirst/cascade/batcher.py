@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -11,8 +12,9 @@ Result = TypeVar("Result")
 
 MAX_BATCH = 64  # items, unless one caller brings more
 
-# Takes the items, and a function that says whether an item's caller has left. Gives each result with its position.
-Work = Callable[[Sequence[Item], Callable[[int], bool]], Iterable[tuple[int, Result]]]
+# Takes the items, and a function that says whether an item's caller has left. Gives the results
+# as they are made, each with its position.
+Work = Callable[[Sequence[Item], Callable[[int], bool]], Iterable[Iterable[tuple[int, Result]]]]
 
 
 @dataclass(eq=False)
@@ -20,6 +22,10 @@ class _Caller(Generic[Item, Result]):
     items: Sequence[Item]
     future: "asyncio.Future[list[Result]]"
     results: dict[int, Result] = field(default_factory=dict)
+
+    @property
+    def is_served(self) -> bool:
+        return len(self.results) == len(self.items)
 
     def settle(self) -> None:
         if not self.future.done():
@@ -73,21 +79,28 @@ class Batcher(Generic[Item, Result]):
             except RuntimeError as shut_down:  # the process is ending, as after Ctrl-C
                 error = shut_down
             for caller in callers:
-                if not caller.future.done() and len(caller.results) < len(caller.items):
+                if not caller.future.done() and not caller.is_served:
                     caller.future.set_exception(error or RuntimeError("The engine gave no output for some request."))
 
     def _run(
         self, callers: list[_Caller[Item, Result]], on_loop: Callable[[Callable[[], None]], object]
     ) -> BaseException | None:
-        places = [(caller, index) for caller in callers for index in range(len(caller.items))]
         items = [item for caller in callers for item in caller.items]
+        owners = [caller for caller in callers for _ in caller.items]
+        firsts = dict(zip(callers, accumulate((len(caller.items) for caller in callers), initial=0), strict=False))
+        waiting = callers
         try:
-            for position, result in self._work(items, lambda position: places[position][0].future.cancelled()):
-                caller, index = places[position]
-                caller.results[index] = result
-                if len(caller.results) == len(caller.items):
-                    on_loop(caller.settle)
-                if caller.future.cancelled() and all(other.future.done() for other in callers):
+            for finished in self._work(items, lambda position: owners[position].future.cancelled()):
+                if len(callers) == 1:
+                    callers[0].results.update(finished)
+                else:
+                    for position, result in finished:
+                        owners[position].results[position - firsts[owners[position]]] = result
+                for caller in waiting:
+                    if caller.is_served:
+                        on_loop(caller.settle)
+                waiting = [caller for caller in waiting if not caller.is_served]
+                if waiting and all(caller.future.done() for caller in waiting):
                     break
         except BaseException as error:  # an interrupt too belongs to the callers, and not to the loop
             return error

@@ -129,7 +129,7 @@ class Cascade(Tabular):
             self._warned = True
             sent = "after the latest of those system prompts" if form.opening else "alone"
             log.warning(f"This cascade was fitted on chats that open in different ways, and a text is sent {sent}.")
-        asked = [form.applied(request) for request in requests]
+        asked = list(map(form.applied, requests) if form.chat or form.settings else requests)
         for request in asked:
             _ = request.input_hash
         return asked, self.loader.runner(self.fitted, asked)

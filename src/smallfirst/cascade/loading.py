@@ -46,7 +46,7 @@ class Loader:
             if os.getpid() not in self._runners:
                 self._runners[os.getpid()] = self._load(fitted)
             runner = self._runners[os.getpid()]
-            if runner.large not in runner.models and not all(map(runner.covers, requests)):
+            if runner.large not in runner.models and runner.uncovered(requests).any():
                 large = placed(fitted.summary.large_stage, self.config, self.hardware)
                 runner.models[runner.large] = self._model(large, runner.unit)
             return runner

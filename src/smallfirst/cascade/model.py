@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from smallfirst.cascade.backends import Backend, backend_of
 from smallfirst.cascade.breaker import Breaker
 from smallfirst.cascade.stage import Stage
@@ -53,9 +55,10 @@ class Model:
         """NaN where a server gave no usage."""
         return output_costs(outputs, self.unit, self.stage.prices)
 
-    def limit(self, request: Request) -> float:
-        """On the tokens of an early stage's output."""
-        return min(filter(None, (request.max_tokens, self.signature.decoding.max_new_tokens)), default=float("inf"))
+    def limits(self, requests: Sequence[Request]) -> Floats:
+        """On the tokens of an early stage's outputs."""
+        asked = [(request.settings and request.max_tokens) or np.inf for request in requests]
+        return np.asarray(np.minimum(asked, self.signature.decoding.max_new_tokens or np.inf), dtype=np.float64)
 
     async def generate(
         self, requests: Sequence[Request], needs: Needs, final: bool, starts: Sequence[Start] | None = None

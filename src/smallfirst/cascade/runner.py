@@ -15,7 +15,7 @@ from smallfirst.cascade.policy import Policy, is_fitted_for
 from smallfirst.cascade.scoring import Observed, router_scorer, scorer
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.steps import Done, Fetch, Generate, Route, Score, Step
-from smallfirst.core.arrays import Ints
+from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.hashing import unit_interval
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
@@ -66,6 +66,11 @@ class Runner:
             return True
         return is_fitted_for(request.settings, self._settings, first.signature)
 
+    def uncovered(self, requests: Sequence[Request]) -> Mask:
+        if any(request.settings or request.original for request in requests):
+            return ~np.array(list(map(self.covers, requests)))
+        return np.full(len(requests), not self.covers(Request()))
+
     def final_needs(self, model: Model, covered: bool = True) -> Needs:
         """A client gets a whole answer, unless being cut short is part of what was fitted."""
         by_design = covered and bool(self.policy.accepts_cut_off(np.array(model.signature.decoding.max_new_tokens)))
@@ -104,16 +109,17 @@ class Answering:
         self.requests = requests
         self.as_stored = as_stored or requests
         self.outputs: dict[str, dict[int, Output]] = {name: {} for name in runner.models}  # by model and row
-        self.unfitted = np.array([direct or not runner.covers(request) for request in requests])
+        self.unfitted = np.ones(len(requests), dtype=bool) if direct else runner.uncovered(requests)
         self._stream = stream
         self._for_fitting = for_fitting
         self._majorities: dict[tuple[str, int], str] = {}
         self._starts: dict[str, dict[int, Start]] = {}
         self._ahead: dict[str, asyncio.Task[Done]] = {}
-        # Only a threshold reads the hashes.
-        hashes = (request.input_hash if len(runner.stages) > 1 else "0" for request in requests)
+        ties: Floats = np.zeros(len(requests))
+        if len(runner.stages) > 1:  # only a threshold reads them
+            ties = unit_interval([request.input_hash for request in requests])
         bypass = Bypass(self.unfitted, runner.safest) if self.unfitted.any() else None
-        self._deciding = Deciding(runner.stages, unit_interval(hashes), bypass)
+        self._deciding = Deciding(runner.stages, ties, bypass)
 
     @property
     def decisions(self) -> Decisions:
@@ -128,7 +134,7 @@ class Answering:
 
     def answer_of(self, name: str, row: int) -> Output:
         output = self.outputs[name][row]
-        if (name, row) not in self._majorities:
+        if not self._majorities or (name, row) not in self._majorities:
             return output
         # The server's reply and the log-probs are those of another answer.
         return replace(output, text=self._majorities[name, row], reply=None, tokens=None, logprobs=None)
@@ -217,7 +223,7 @@ class Answering:
             Observed(
                 self.as_stored[row],
                 outputs[row],
-                {model: self.outputs[model][row] for model in step.earlier},
+                {model: self.outputs[model][row] for model in step.earlier} if step.earlier else {},
                 starts[row].output if starts else None,
             )
             for row in step.rows.tolist()

@@ -1,7 +1,6 @@
 """Scoring live outputs and inputs, in batches that mix all callers' rows."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import numpy as np
 from smallfirst.cascade.batcher import Batcher
 from smallfirst.cascade.model import Model
 from smallfirst.cascade.policy import Policy
+from smallfirst.core.arrays import Mask
 from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import Request
@@ -20,6 +20,7 @@ from smallfirst.rules.custom import Custom
 from smallfirst.rules.router import Router
 
 Judged = tuple[float, str | None]  # a score, and the majority's answer where that replaces the model's own
+Routed = tuple[float, float]  # an input's score, and the seconds that it took
 
 
 @dataclass(slots=True)
@@ -47,33 +48,39 @@ class LiveEvidence:
 
 
 def scorer(rule: Rule, policy: Policy, model: Model) -> Batcher[Observed, Judged]:
-    def work(rows: Sequence[Observed], _: Callable[[int], bool]) -> Iterator[tuple[int, Judged]]:
-        limits = np.array([model.limit(row.request) for row in rows])
-        wants_json = np.array([row.request.wants_json for row in rows])
-        outputs = policy.judged(Outputs.of([row.output for row in rows]), limits, wants_json)
+    def work(rows: Sequence[Observed], _: Callable[[int], bool]) -> Iterator[Iterable[tuple[int, Judged]]]:
+        requests = [row.request for row in rows]
+        wants_json = np.array([request.wants_json for request in requests])
+        outputs = policy.judged(Outputs.of([row.output for row in rows]), model.limits(requests), wants_json)
         outputs = rule.with_signals(outputs, LiveEvidence(rows))
-        row_scores = scores(rule, outputs).tolist()
-        for at, (row, score) in enumerate(zip(rows, row_scores, strict=True)):
-            if score > -math.inf:
-                model.note_signals(row.output, None)
-            elif not outputs.unacceptable()[at]:
-                lacking = (name for name in rule.needs if not outputs.take(np.array([at])).has(name)[0])
-                model.note_signals(row.output, next(lacking, None))
-            elif row.output.finish_reason == "length" and not row.output.fault:
-                model.note("truncated", f"{CUT_OFF}. Such outputs defer.")
-        majorities = voted(rule, outputs)
-        return enumerate((score, majorities.get(at)) for at, score in enumerate(row_scores))
+        row_scores = scores(rule, outputs)
+        _note_signals(rule, model, rows, outputs, row_scores > -np.inf)
+        majorities = map(voted(rule, outputs).get, range(len(rows)))
+        yield enumerate(zip(row_scores.tolist(), majorities, strict=True))
 
     # The built-in rules take microseconds a row. A user's own might hold up every other request.
     return Batcher(work, ThreadPoolExecutor(1) if isinstance(rule, Custom) else None)
 
 
-def router_scorer(router: Router, hardware: Hardware) -> Batcher[Request, tuple[float, float]]:
-    """Gives each input's score and seconds."""
+def _note_signals(rule: Rule, model: Model, rows: Sequence[Observed], outputs: Outputs, scored: Mask) -> None:
+    """The model counts its troubles in a row, so of the scored rows it need only hear the last of each run."""
+    unacceptable = outputs.unacceptable()
+    for at in np.flatnonzero(~(scored & np.append(scored[1:], False))).tolist():
+        output = rows[at].output
+        if scored[at]:
+            model.note_signals(output, None)
+        elif not unacceptable[at]:
+            lacking = (name for name in rule.needs if not outputs.take(np.array([at])).has(name)[0])
+            model.note_signals(output, next(lacking, None))
+        elif output.finish_reason == "length" and not output.fault:
+            model.note("truncated", f"{CUT_OFF}. Such outputs defer.")
+
+
+def router_scorer(router: Router, hardware: Hardware) -> Batcher[Request, Routed]:
     if not hardware.pool:
         _ = router.load(hardware).encoder  # so that a mistake shows before the first input
 
-    def work(requests: Sequence[Request], _: Callable[[int], bool]) -> Iterator[tuple[int, tuple[float, float]]]:
-        return enumerate(zip(*router.scores(requests, hardware), strict=True))
+    def work(requests: Sequence[Request], _: Callable[[int], bool]) -> Iterator[Iterable[tuple[int, Routed]]]:
+        yield enumerate(zip(*router.scores(requests, hardware), strict=True))
 
     return Batcher(work, ThreadPoolExecutor(1))

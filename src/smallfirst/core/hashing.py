@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from json.encoder import encode_basestring_ascii as _quoted
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +20,19 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(f"[{written}]".encode()).hexdigest()[:32]
 
 
-def text_digest(text: str) -> str:
-    """`digest(text)`, in half the time."""
-    return hashlib.sha256(f"[{_quoted(text)}]".encode()).hexdigest()[:32]
+def digests(*columns: Sequence[Any]) -> list[str]:
+    """`digest` of each row, in a third of the time."""
+    written = [map(_quoted if set(map(type, column)) == {str} else _written, column) for column in columns]
+    return _hashed(f"[{','.join(['%s'] * len(columns))}]", zip(*written, strict=True))
 
 
-def prompt_digest(prompt: str) -> str:
-    """`digest({"prompt": prompt})`, which every row of a job needs."""
-    return hashlib.sha256(f'[{{"prompt":{_quoted(prompt)}}}]'.encode()).hexdigest()[:32]
+def prompt_digests(prompts: Iterable[str]) -> list[str]:
+    """`digest({"prompt": prompt})` for each."""
+    return _hashed('[{"prompt":%s}]', map(_quoted, prompts))
+
+
+def _hashed(layout: str, rows: Iterable[object]) -> list[str]:
+    return [hashlib.sha256((layout % row).encode()).hexdigest()[:32] for row in rows]
 
 
 def _written(value: object) -> str:
@@ -39,6 +45,7 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def unit_interval(digests: Iterable[str]) -> Floats:
-    """Each digest as a number spread evenly over [0, 1)."""
-    return np.fromiter((int(value[:13], 16) / 16**13 for value in digests), dtype=np.float64)
+def unit_interval(hashes: Iterable[str]) -> Floats:
+    """The first 13 digits of each digest, as a number spread evenly over [0, 1)."""
+    halves = np.frombuffer(bytes.fromhex("".join(hashes)), ">u8")
+    return np.asarray((halves[::2] >> 12) / 16**13)

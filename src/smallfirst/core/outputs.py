@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
@@ -44,7 +45,15 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("verdict", "verdict_cost", "verdict_seconds"), pa.float64()),
     }
 )
-_GETTERS = {name: attrgetter(name) for name in SCHEMA.names}
+
+
+def _filled(outputs: Sequence[Output]) -> list[str]:
+    """The fields that may hold something. What the first output lacks, mostly all do, and one pass can tell."""
+    lacked = [name for name in SCHEMA.names[1:] if outputs and getattr(outputs[0], name) is None]
+    with suppress(ValueError):  # from comparing an array
+        if lacked and list(map(attrgetter(*lacked), outputs)).count((None,) * len(lacked)) == len(outputs):
+            return [name for name in SCHEMA.names if name not in lacked]
+    return list(SCHEMA.names)
 
 
 @dataclass(frozen=True)
@@ -92,8 +101,9 @@ class Outputs:
 
     @classmethod
     def of(cls, outputs: Sequence[Output]) -> "Outputs":
-        columns = {name: list(map(getter, outputs)) for name, getter in _GETTERS.items()}
-        columns["tool_calls"] = [(calls and json.dumps(calls)) or None for calls in columns["tool_calls"]]
+        columns = {name: list(map(attrgetter(name), outputs)) for name in _filled(outputs)}
+        if "tool_calls" in columns:
+            columns["tool_calls"] = [(calls and json.dumps(calls)) or None for calls in columns["tool_calls"]]
         return cls(table_of(columns, SCHEMA))
 
     def __len__(self) -> int:

@@ -6,7 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from smallfirst.core.hashing import digest, file_hash, prompt_digest
+from smallfirst.core.frozen import cached
+from smallfirst.core.hashing import digest, file_hash, prompt_digests
 from smallfirst.core.messages import Json, Message, ResponseFormat, Tool
 from smallfirst.core.spans import file_and_span
 
@@ -97,15 +98,11 @@ class Request:
         others = (self.messages, self.audio, self.tools, self.response_format)
         return self.prompt is not None and others == (None, None, None, None)
 
-    @property
+    @cached
     def input_hash(self) -> str:
         """Equal for equal inputs, whatever their settings."""
-        known = self.__dict__  # `cached_property` takes a lock, which costs more than a prompt's hash
-        if "input_hash" not in known:
-            known["input_hash"] = prompt_digest(self.prompt or "") if self.is_bare else self._hash()
-        return str(known["input_hash"])
-
-    def _hash(self) -> str:
+        if self.is_bare:
+            return prompt_digests([self.prompt or ""])[0]
         if self.audio:
             return digest({"audio": _content_hash(self.audio)})
         stored = self.stored_input()

@@ -1,12 +1,15 @@
 """Working data in temporary files, so that a job's memory does not grow with its input."""
 
 import json
+import pickle
 import sqlite3
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+from itertools import chain, compress, islice, repeat
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 T = TypeVar("T")
 
@@ -14,6 +17,7 @@ CACHE_KIB = 8192
 LOOKUPS = 500  # in one query
 SEEN_BYTES = 2**24
 WAITING = 4096
+FEW = 32  # texts, which are quicker one by one than as an array
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -74,29 +78,56 @@ class Seen:
         bit = 1 << (hashed >> 32 & 7)
         doubtful = self._bits[byte] & bit
         self._bits[byte] |= bit
-        if doubtful or len(self._waiting) == WAITING:
-            self._stored.execute("INSERT INTO seen SELECT value FROM json_each(?)", (json.dumps(self._waiting),))
-            self._waiting.clear()
-        if doubtful:
-            return self._stored.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
-        self._waiting.append(ascii(text))
-        return True
+        if not doubtful:
+            self._keep([text])
+            return True
+        self._flush()
+        return self._stored.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
+
+    def add_all(self, texts: Sequence[str]) -> list[bool]:
+        """`add` for each in turn."""
+        if len(texts) < FEW or len(set(texts)) < len(texts):
+            return list(map(self.add, texts))
+        hashes = np.fromiter(map(hash, texts), np.int64, len(texts))
+        places = hashes % SEEN_BYTES
+        bits = (1 << (hashes >> 32 & 7)).astype(np.uint8)
+        known = np.frombuffer(self._bits, np.uint8)
+        new: list[bool] = (known[places] & bits == 0).tolist()
+        np.bitwise_or.at(known, places, bits)
+        self._keep(compress(texts, new))
+        return [surely or self.add(text) for text, surely in zip(texts, new, strict=True)]
+
+    def _keep(self, texts: Iterable[str]) -> None:
+        self._waiting += map(ascii, texts)
+        if len(self._waiting) >= WAITING:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._stored.execute("INSERT INTO seen SELECT value FROM json_each(?)", (json.dumps(self._waiting),))
+        self._waiting.clear()
 
 
-class Spool:
-    """JSON values in order. Write them all, then read them any number of times, one pass after another."""
+class Spool(Generic[T]):
+    """Values in order. Write them all, then read them any number of times, one pass after another."""
 
     def __init__(self) -> None:
-        self._file, self._size = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.raw.close)
+        self._size = 0
+        self._pickles = 0  # the file has no name, so none but these can be in it
 
-    def append(self, value: Any) -> None:
-        self._file.write(json.dumps(value).encode() + b"\n")
-        self._size += 1
+    def append(self, value: T) -> None:
+        self.extend([value])
+
+    def extend(self, values: Sequence[T]) -> None:
+        """They come back into memory together."""
+        pickle.dump(values, self._file, pickle.HIGHEST_PROTOCOL)
+        self._size += len(values)
+        self._pickles += 1
 
     def __len__(self) -> int:
         return self._size
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[T]:
         self._file.seek(0)
-        return map(json.loads, self._file)
+        return chain.from_iterable(map(pickle.load, repeat(self._file, self._pickles)))

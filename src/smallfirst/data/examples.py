@@ -2,23 +2,27 @@
 
 import heapq
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from smallfirst.core import settings
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.hashing import digest, text_digest
+from smallfirst.core.frozen import adopting
+from smallfirst.core.hashing import digest, digests, prompt_digests
 from smallfirst.core.messages import Json
 from smallfirst.core.request import read_input
-from smallfirst.core.scratch import Seen
+from smallfirst.core.scratch import Seen, chunks
 from smallfirst.data.chats import take_answer
-from smallfirst.data.row import Row, as_text, is_blank
-from smallfirst.data.source import Data, describe, folder_of, read_rows
+from smallfirst.data.row import Row, as_text, is_blank, names_in
+from smallfirst.data.source import Data, describe, folder_of, is_piped, read_rows
 from smallfirst.data.task import Task
 from smallfirst.data.template import Shot, Template, structured
+
+TOGETHER = 512  # rows that are read a column at a time
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,9 @@ class Ids:
         if not self._seen.add(id):
             raise row.error(self.duplicate(id))
 
-    def claim_all(self, ids: list[str]) -> list[bool]:
-        """For as many further rows: whether each is new."""
-        self.rows += len(ids)
-        return list(map(self._seen.add, ids))
+    def claim_all(self, ids: Sequence[str]) -> list[bool]:
+        """Whether each is new."""
+        return self._seen.add_all(ids)
 
     @staticmethod
     def duplicate(id: str) -> str:
@@ -64,13 +67,18 @@ def group_of(row: Row, column: str | None) -> str | None:
     return None if is_blank(value) else as_text(value)
 
 
-def hashed_columns(row: Row) -> dict[str, str]:
+def hashed_columns(rows: Sequence[Row]) -> list[dict[str, str]]:
     """Enough to tell which rows share a value, without keeping data that the user did not name."""
-    return {
-        name: text_digest(as_text(value))[:16]
+    kept: list[dict[str, str]] = [{} for _ in rows]
+    cells = [
+        (hashes, name, text)
+        for hashes, row in zip(kept, rows, strict=True)
         for name, value in row.fields.items()
-        if not isinstance(value, (list, dict)) and not is_blank(value) and name not in row.repeated
-    }
+        if not isinstance(value, (list, dict)) and (text := as_text(value)).strip() and name not in row.repeated
+    ]
+    for (hashes, name, _), hashed in zip(cells, digests([text for _, _, text in cells]), strict=True):
+        hashes[name] = hashed[:16]
+    return kept
 
 
 def settings_of(row: Row) -> Json:
@@ -97,32 +105,59 @@ def to_example(
     *,
     as_given: bool = False,
 ) -> Example:
-    """Without a task, references are not read. An answer that ends a chat is not sent, unless `as_given`."""
-    if row.problem:
-        raise row.error(row.problem)
-    row = template.extend(row)
-    names = row.names
-    audio = template.audio_path(row, folder) if template.audio or "audio" in names else None
-    rendered = None if audio else template.render(row)
-    known: Json = {"audio": audio}
-    answer = None
-    if isinstance(rendered, str):
-        known = {"prompt": template.with_shots(rendered)}
-    elif rendered:
-        messages, answer = (rendered, None) if as_given else take_answer(rendered)
-        tools = structured(row, "tools", list)
-        response_format = structured(row, "response_format", dict)
-        known = read_input({"messages": messages, "tools": tools, "response_format": response_format})
-        known["settings"] = settings_of(row)
+    return to_examples([row], [id], template, task, group, folder, as_given)[0]
+
+
+def to_examples(
+    rows: Sequence[Row],
+    ids: Sequence[str],
+    template: Template,
+    task: Task | None,
+    group: str | None,
+    folder: Path,
+    as_given: bool = False,
+) -> list[Example]:
+    """Raises the error of a row that has one.
+
+    Without a task, references are not read. An answer that ends a chat is not sent, unless `as_given`.
+    """
+    for row in rows:
+        if row.problem:
+            raise row.error(row.problem)
+    rows = list(map(template.extend, rows)) if template.cut_last_word else rows
+    inputs: list[Json]
+    if prompts := template.prompts(rows):
+        hashed = zip(ids, prompts, prompt_digests(prompts), strict=True)
+        inputs = [{"id": id, "prompt": prompt, "settings": {}, "input_hash": known} for id, prompt, known in hashed]
+    else:
+        inputs = [
+            {"id": id, "settings": {}, **_input(row, template, folder, as_given, answered=task is not None)}
+            for id, row in zip(ids, rows, strict=True)
+        ]
     if task:
-        known["references"] = task.references(row) or ((answer,) if answer else ())
-        known["columns"] = hashed_columns(row)
-    if "split" in names:
-        known["split"] = split_of(row.get("split"))
-    if group:
+        for known, row, columns in zip(inputs, rows, hashed_columns(rows), strict=True):
+            known["references"] = task.references(row) or known.get("references", ())
+            known["columns"] = columns
+    if "split" in names_in(rows):
+        for known, row in zip(inputs, rows, strict=True):
+            known["split"] = split_of(row.get("split"))
+    for known, row in zip(inputs, rows, strict=True) if group else ():
         known["group"] = group_of(row, group)
-    known["id"] = id
-    return Example.adopting(known)
+    return [adopting(Example, known) for known in inputs]
+
+
+def _input(row: Row, template: Template, folder: Path, as_given: bool, answered: bool) -> Json:
+    """With `answered`, an answer that ends a chat is its reference."""
+    if (template.audio or "audio" in row.names) and (audio := template.audio_path(row, folder)):
+        return {"audio": audio}
+    rendered = template.render(row)
+    if isinstance(rendered, str):
+        return {"prompt": template.with_shots(rendered)}
+    messages, answer = (rendered, None) if as_given else take_answer(rendered)
+    tools = structured(row, "tools", list)
+    response_format = structured(row, "response_format", dict)
+    known = read_input({"messages": messages, "tools": tools, "response_format": response_format})
+    return known | {"settings": settings_of(row), "references": (answer,) if answer and answered else ()}
 
 
 def stream_rows(
@@ -136,20 +171,31 @@ def stream_rows(
 def with_examples(
     rows: Iterable[Row], data: Data, template: Template, task: Task | None, group: str | None
 ) -> Iterator[tuple[Row, Example | BadRow]]:
-    ids, folder = Ids(), folder_of(data)
-    for row in rows:
-        if task and not task.includes(row):
-            continue
-        id = ids.of(row)
-        try:
-            example = to_example(row, id, template, task, group, folder)
-            ids.claim(row, id)
-        except SmallfirstError as error:
-            yield row, BadRow(id, str(error))
-        else:
-            yield row, example
+    ids = Ids()
+    read = partial(to_examples, template=template, task=task, group=group, folder=folder_of(data))
+    wanted = filter(task.includes, rows) if task and task.id_prefix else rows
+    for some in chunks(wanted, 1 if is_piped(data) else TOGETHER):
+        yield from zip(some, _claimed(some, list(map(ids.of, some)), read, ids), strict=True)
     if not ids.rows:
         raise SmallfirstError(f"{describe(data)} is empty: it has no examples. Add at least one row.")
+
+
+def _claimed(
+    rows: list[Row], names: list[str], read: Callable[[list[Row], list[str]], list[Example]], ids: Ids
+) -> Sequence[Example | BadRow]:
+    """All at once, or one by one where some are bad."""
+    try:
+        examples = read(rows, names)
+    except SmallfirstError as error:
+        if len(rows) == 1:
+            return [BadRow(names[0], str(error))]
+        return [_claimed([row], [id], read, ids)[0] for row, id in zip(rows, names, strict=True)]
+    if all(fresh := ids.claim_all(names)):
+        return examples
+    return [
+        example if is_new else BadRow(example.id, str(row.error(ids.duplicate(example.id))))
+        for row, example, is_new in zip(rows, examples, fresh, strict=True)
+    ]
 
 
 def example_or_error(row: Row, number: int, template: Template, folder: Path = Path()) -> Example | BadRow:

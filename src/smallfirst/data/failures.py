@@ -19,7 +19,7 @@ HOPELESS = 1000  # bad rows before any good one, which show a mistake in the com
 
 class Failures:
     def __init__(self) -> None:
-        self._lines = Spool()
+        self._lines = Spool[dict[str, str]]()
         self.first: str | None = None
         self.any_good = False
 
@@ -38,7 +38,7 @@ class Failures:
 
     def write(self, folder: Path, tried_again: tuple[str, ...] = ("",)) -> None:
         """List them in a recording. An earlier command's stay, but for those whose errors start like `tried_again`."""
-        earlier = Spool()
+        earlier = Spool[dict[str, str]]()
         ids = {line["id"] for line in self._lines}
         for line in listed_in(folder):
             if not line["error"].startswith(tried_again) and line["id"] not in ids:

@@ -75,6 +75,11 @@ class Row:
         return value
 
 
+def names_in(rows: Iterable[Row]) -> set[str]:
+    """`Row.names`, of any of them."""
+    return set(map(plain, set[str]().union(*(row.fields for row in rows))))
+
+
 def listed(columns: Iterable[str]) -> str:
     return f"The columns are: {', '.join(repr(name) for name in columns):.400}."
 

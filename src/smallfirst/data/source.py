@@ -29,6 +29,10 @@ def describe(data: Data) -> str:
     return os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
 
 
+def is_piped(data: Data) -> bool:
+    return isinstance(data, str | os.PathLike) and os.fspath(data) in (PIPE, "/dev/stdin")
+
+
 def places_in(data: Data) -> tuple[str, ...]:
     """How the error of one of its rows starts."""
     return (
@@ -55,7 +59,7 @@ def read_rows(
         return (item_row(f"item {number}", item, text_column) for number, item in enumerate(items, 1))
     if isinstance(data, str) and data.startswith("hf:"):
         return _read_hub(data, limit)
-    if os.fspath(data) in (PIPE, "/dev/stdin"):
+    if is_piped(data):
         return text_files.read_json_lines(Path("/dev/stdin"), encoding)
     if Path(data).is_dir():
         if files := parquet_files(data):

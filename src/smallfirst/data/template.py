@@ -140,6 +140,19 @@ class Template(Stored):
             raise row.error("the prompt is empty. Fill or remove the row.")
         raise row.error(f"there is no column 'prompt', 'messages' or 'audio'. {listed(row.fields)} {_NAME_A_COLUMN}")
 
+    def prompts(self, rows: Sequence[Row]) -> list[str] | None:
+        """What `render` gives, with the shots, where every row fills every field. It works a column at a time."""
+        start, fields = _pieces(self.text or "{prompt}", self.odd_fields)
+        if self.audio or not fields:
+            return None
+        prompts = [self.with_shots(start)] * len(rows)
+        for name, wording in fields:
+            values = [as_text(row.get(name)) for row in rows]
+            if not all(map(str.strip, values)):
+                return None
+            prompts = [f"{before}{value}{wording}" for before, value in zip(prompts, values, strict=True)]
+        return prompts
+
     def around(self, text: str) -> str:
         """A bare text as a prompt. One that already has the template's wording or its shots does not get them twice."""
         shots = self.with_shots("")

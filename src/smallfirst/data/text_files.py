@@ -1,11 +1,14 @@
 """Lines of text, JSON Lines and JSON."""
 
 import gzip
+import io
 import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress, starmap
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +18,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.data.row import MAX_NESTING, MAX_ROW_SIZE, Row, WrittenFloat
 
 MAX_JSON_FILE_BYTES = 2**30
+RUN_CHARACTERS = 2**15
 _DECODER = json.JSONDecoder(parse_float=WrittenFloat)
 _QUICK_DECODER = msgspec.json.Decoder(float_hook=WrittenFloat)
 Line = tuple[str, str, str | None]  # its place and text, and what is wrong with it
@@ -46,22 +50,45 @@ def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
         ) from None
 
 
-def checked_lines(path: Path, encoding: str | None) -> Iterator[Line]:
-    with open_text(path, encoding) as file:
-        read = iter(lambda: file.readline(MAX_ROW_SIZE + 1), "")
-        name = str(path)
-        for number, line in enumerate(read, 1):
-            where = f"{name}, line {number}"
+@dataclass(frozen=True)
+class Lines:
+    """A run of a file's lines, each with its end."""
+
+    file: str
+    first_number: int
+    texts: list[str]
+    sound: bool  # whether it is known that none has a problem
+
+    @property
+    def places(self) -> list[str]:
+        numbers = range(self.first_number, self.first_number + len(self.texts))
+        return [f"{self.file}, line {number}" for number in numbers]
+
+    def __iter__(self) -> Iterator[Line]:
+        for where, line in zip(self.places, self.texts, strict=True):
             if len(line) > MAX_ROW_SIZE:
                 yield where, "", f"it has over {MAX_ROW_SIZE:,} characters. Put one example on each line."
-                while not line.endswith("\n"):
-                    line = next(read, "\n")
-            elif "\0" in line:
-                if number == 1:
-                    raise SmallfirstError(f"{where}: {_NUL}")
-                yield where, "", _NUL
             else:
-                yield where, line, None
+                yield (where, "", _NUL) if "\0" in line else (where, line, None)
+
+
+def runs_of_lines(path: Path, encoding: str | None, characters: int = RUN_CHARACTERS) -> Iterator[Lines]:
+    """A pipe gives a line at a time, since its writer may wait for an answer."""
+    characters = characters if path.is_file() else 0
+    number = 1
+    with open_text(path, encoding) as file:
+        while text := file.read(characters) + file.readline(MAX_ROW_SIZE + 1):
+            texts = io.StringIO(text, "\n").readlines()
+            if number == 1 and "\0" in texts[0]:
+                raise SmallfirstError(f"{path}, line 1: {_NUL}")
+            yield Lines(str(path), number, texts, len(text) <= MAX_ROW_SIZE and "\0" not in text)
+            number += len(texts)
+            while len(texts[-1]) > MAX_ROW_SIZE and text and not text.endswith("\n"):
+                text = file.readline(MAX_ROW_SIZE)
+
+
+def checked_lines(path: Path, encoding: str | None) -> Iterator[Line]:
+    return (line for run in runs_of_lines(path, encoding) for line in run)
 
 
 def lines(path: Path, encoding: str | None) -> Iterator[str]:
@@ -79,7 +106,20 @@ def read_lines(path: Path, encoding: str | None, column: str) -> Iterator[Row]:
 
 
 def read_json_lines(path: Path, encoding: str | None) -> Iterator[Row]:
-    return json_rows(checked_lines(path, encoding))
+    for run in runs_of_lines(path, encoding):
+        yield from map(Row, run.places, objects) if (objects := _all_objects(run)) else json_rows(run)
+
+
+def _all_objects(run: Lines) -> list[dict[str, Any]] | None:
+    """Where no line needs a closer look. msgspec itself refuses half of a character."""
+    try:
+        values = list(map(_QUICK_DECODER.decode, run.texts))
+    except (ValueError, RecursionError):
+        return None
+    if not run.sound or set(map(type, values)) != {dict}:
+        return None
+    long_lines = compress(zip(values, run.texts, strict=True), [len(text) > 2 * MAX_NESTING for text in run.texts])
+    return None if any(starmap(_is_too_deep, long_lines)) else values
 
 
 def json_rows(lines: Iterable[Line]) -> Iterator[Row]:
@@ -129,11 +169,15 @@ def read_json(path: Path, encoding: str | None) -> Iterator[Row]:
 def json_row(where: str, value: Any, source: str) -> Row:
     if not isinstance(value, dict):
         return Row(where, {}, 'this is not a JSON object. Write each example as {"prompt": "..."}.')
-    if len(source) > MAX_NESTING and source.count("{") + source.count("[") > MAX_NESTING and too_deep(value):
+    if _is_too_deep(value, source):
         return Row(where, {}, _TOO_DEEP)
     if _SURROGATE_ESCAPE.search(source) and re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
         return Row(where, {}, "a text has half of a character (a lone \\ud800 to \\udfff escape). Remove it.")
     return Row(where, value)
+
+
+def _is_too_deep(value: Any, source: str) -> bool:
+    return source.count("{") + source.count("[") > MAX_NESTING and too_deep(value)
 
 
 def too_deep(value: Any) -> bool:

@@ -47,7 +47,7 @@ def within_budget(
         asked = waiting[:allowed]
         waiting = waiting[allowed:]
         for finished in generate(engine, account.signature, asked, needs):
-            for position, output in finished:
+            for position, output in finished if account.prices else ():
                 account.add(asked[position], output)
             yield [(asked[position], output) for position, output in finished]
 

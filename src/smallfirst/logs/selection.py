@@ -7,15 +7,13 @@ from itertools import takewhile
 from operator import eq
 
 from smallfirst.core.errors import SmallfirstError, unknown
-from smallfirst.core.example import Example
-from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
 from smallfirst.core.scratch import Spool
 from smallfirst.core.text import count, table
 from smallfirst.core.when import format_moment
 from smallfirst.data.recognition import TaskRecogniser, Wording
-from smallfirst.logs.entry import Choice, Entry, Scores, Skips
+from smallfirst.logs.entry import Choice, Entry, Skips
 from smallfirst.logs.models import common_name, undated
 
 ALL = "all"
@@ -70,16 +68,15 @@ class Selection:
 
     def of(self, entries: Iterable[Entry], one_model: bool) -> Iterator[Entry]:
         """With `one_model`, each entry has one output, and only one model's are kept."""
-        spool = Spool()
+        spool = Spool[tuple[str, Entry]]()
         for entry in entries:
-            spool.append([self._count(entry), _packed(entry)])
+            spool.append((self._count(entry), entry))
         if not len(spool):
             return
         wordings = self._chosen_wordings()
         names = self._model_names(wordings) if one_model else None
-        for wording, packed in spool:
-            if wording in wordings and (names is None or packed["outputs"].keys() <= names.keys()):
-                entry = _unpacked(packed)
+        for wording, entry in spool:
+            if wording in wordings and (names is None or entry.outputs.keys() <= names.keys()):
                 yield (
                     replace(entry, outputs={names[model]: output for model, output in entry.outputs.items()})
                     if names
@@ -196,24 +193,3 @@ def _excerpt(task: Wording, tasks: list[Wording]) -> str:
 
 def _shared_length(text: str, other: str) -> int:
     return sum(takewhile(bool, map(eq, text, other)))
-
-
-def _packed(entry: Entry) -> Json:
-    outputs = {
-        model: {name: value for name in Output.__slots__ if (value := getattr(output, name)) is not None}
-        for model, output in entry.outputs.items()
-    }
-    example = entry.example.to_dict()
-    return {
-        "where": entry.where,
-        "example": example,
-        "outputs": outputs,
-        "scores": entry.scores,
-        "hash": entry.input_hash,
-    }
-
-
-def _unpacked(packed: Json) -> Entry:
-    outputs = {model: Output(**fields) for model, fields in packed["outputs"].items()}
-    scores = {model: Scores(*values) for model, values in packed["scores"].items()}
-    return Entry(packed["where"], Example.from_dict(packed["example"]), outputs, scores, packed["hash"])

@@ -46,6 +46,18 @@ def measure(
     metric: Metric, inputs: Sequence[Request] | None, texts: Sequence[str], references: Sequence[References]
 ) -> list[float]:
     """The metric's values for the answers in `texts`. Everything that scores comes through here."""
+    rows = [row for row, text in enumerate(texts) if not (metric.rewards_equality and text in references[row])]
+    asked = [inputs[row] for row in rows] if inputs else None
+    values = [metric.best] * len(texts)
+    measured = _measure_unequal(metric, asked, [texts[row] for row in rows], [references[row] for row in rows])
+    for row, value in zip(rows, measured, strict=True):
+        values[row] = value
+    return values
+
+
+def _measure_unequal(
+    metric: Metric, inputs: Sequence[Request] | None, texts: Sequence[str], references: Sequence[References]
+) -> list[float]:
     texts = [_answer_in(text) for text in texts]
     references = [[_answer_in(reference) for reference in several] for several in references]
     values = [_settled(metric, text, several) for text, several in zip(texts, references, strict=True)]

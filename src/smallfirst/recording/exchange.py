@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
+from smallfirst.core.frozen import adopting
 from smallfirst.core.output import FLOOR, PER_TOKEN, ROUNDING, Output
 from smallfirst.core.request import read_input
 from smallfirst.data.examples import hashed_columns, settings_of, split_of
@@ -108,8 +109,8 @@ def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -
         known["random"] = drawn if isinstance(drawn := row.get("random"), bool) else None
     if "split" in names:
         known["split"] = split_of(row.get("split"))
-    known |= {"id": id, "references": task.references(row), "group": group, "columns": hashed_columns(row)}
-    return Example.adopting(known), outputs
+    known |= {"id": id, "references": task.references(row), "group": group, "columns": hashed_columns([row])[0]}
+    return adopting(Example, {"settings": {}, **known}), outputs
 
 
 def _checked(row: Row, model: str, fields: Any) -> Exchanged:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smallfirst.core.columns import evenly, filled_columns, records_of, values_of
-from smallfirst.core.hashing import prompt_digest
+from smallfirst.core.hashing import prompt_digests
 from smallfirst.core.json_lines import encoded
 from smallfirst.core.messages import Json
 from smallfirst.core.outputs import Outputs
@@ -49,7 +49,7 @@ def _example_columns(examples: pa.Table, inputs: bool) -> dict[str, list[Any]]:
     filled = {name for name in INPUT_KEYS if examples[name].null_count < len(examples)}
     if filled == {"prompt"} and not examples["prompt"].null_count:
         columns["prompt"] = values_of(examples["prompt"])
-        derived: list[str | None] = list(map(prompt_digest, columns["prompt"]))
+        derived: list[str | None] = [*prompt_digests(columns["prompt"])]
     else:
         whole = list(examples_of(examples))
         stored = [example.stored_input() for example in whole]

@@ -2,15 +2,17 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.hashing import digest, unit_interval
+from smallfirst.core.hashing import digests, unit_interval
 
 
 def places(examples: pa.Table) -> Floats:
     """Where each row's draw stands, in [0, 1). It follows the row and not its input, so each repeat has its own."""
-    draws = zip(examples["group"].to_pylist(), examples["id"].to_pylist(), strict=True)
-    return unit_interval(digest("row", id) if group is None else digest("group", group) for group, id in draws)
+    groups = examples["group"]
+    kinds = pc.if_else(groups.is_valid(), "group", "row")
+    return unit_interval(digests(kinds.to_pylist(), pc.coalesce(groups, examples["id"]).to_pylist()))
 
 
 def reached(examples: pa.Table, answered: Mask) -> Mask:

@@ -1,7 +1,8 @@
 """The Parquet tables of a recording."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import pyarrow.parquet as pq
 from smallfirst.core.columns import filled_columns, records_of, table_of
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.example import STRUCTURED, Example
-from smallfirst.core.hashing import digest
+from smallfirst.core.frozen import adopting
+from smallfirst.core.hashing import digests
 from smallfirst.core.json_lines import dumped
 from smallfirst.core.output import Output
 from smallfirst.core.outputs import SCHEMA, Outputs
@@ -94,30 +96,29 @@ def aligned(table: pa.Table, column: str, keys: pa.ChunkedArray) -> pa.Table:
     return table.take(pc.subtract(table.num_rows - 1, from_end))
 
 
-def case_of(key: str, references: Sequence[str]) -> str:
-    return digest(key, references)
-
-
 def examples_table(
     examples: Sequence[Example], keys: Sequence[str] | None = None, input_hashes: Sequence[str] | None = None
 ) -> pa.Table:
     keys = keys or [example.key for example in examples]
-    plain = ("id", "split", "group", "prompt", "audio", "references", "served_by", "random", "columns")
+    plain = ("id", "split", "group", "prompt", "audio", "references", "served_by", "random", "columns", *STRUCTURED)
     columns: dict[str, Any] = {name: list(map(attrgetter(name), examples)) for name in plain}
-    inputs = [{} if example.is_bare else example.stored_input() for example in examples]
-    columns |= {name: [stored.get(name) for stored in inputs] for name in STRUCTURED}
+    if any(columns[name].count(None) < len(examples) for name in STRUCTURED):
+        inputs = [example.stored_input() for example in examples]
+        columns |= {name: _texts([stored.get(name) for stored in inputs], json.dumps) for name in STRUCTURED}
     # Traffic that had no settings says so, since rows of format 1 do not know theirs.
-    columns["settings"] = [dict(example.settings) if example.settings or example.time else None for example in examples]
-    for name in JSON_COLUMNS:
-        written = dumped if name == "columns" else json.dumps
-        columns[name] = [None if value is None else written(value) for value in columns[name]]
+    settings = [dict(example.settings) if example.settings or example.time else None for example in examples]
+    columns |= {"settings": _texts(settings, json.dumps), "columns": _texts(columns["columns"], dumped)}
     columns |= {
         "key": keys,
-        "case": list(map(case_of, keys, columns["references"])),
+        "case": digests(keys, columns["references"]),
         "input_hash": input_hashes or [example.input_hash for example in examples],
         "time": [None if example.time is None else round(example.time * 1e6) for example in examples],
     }
     return table_of(columns, SCHEMAS["examples"])
+
+
+def _texts(values: Sequence[Any], write: Callable[[Any], str | bytes]) -> list[str | bytes | None]:
+    return [None if value is None else write(value) for value in values]
 
 
 def examples_of(table: pa.Table) -> Iterator[Example]:
@@ -130,7 +131,7 @@ def examples_of(table: pa.Table) -> Iterator[Example]:
         columns["references"] = [tuple(several or ()) for several in columns.get("references") or [()] * len(batch)]
         columns["settings"] = [given or {} for given in columns.get("settings") or [None] * len(batch)]
         structured = not columns.keys().isdisjoint(STRUCTURED)
-        yield from map(Example.from_dict if structured else Example.adopting, records_of(columns, len(batch)))
+        yield from map(Example.from_dict if structured else partial(adopting, Example), records_of(columns, len(batch)))
 
 
 def outputs_table(keys: Sequence[str], outputs: Sequence[Output]) -> pa.Table:

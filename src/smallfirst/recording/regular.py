@@ -14,10 +14,10 @@ from msgspec import Meta
 
 from smallfirst.core.columns import table_of
 from smallfirst.core.example import Example
-from smallfirst.core.hashing import prompt_digest, text_digest
+from smallfirst.core.hashing import digests, prompt_digests
 from smallfirst.core.output import FLOOR, PER_TOKEN
 from smallfirst.recording.exchange import SCORED
-from smallfirst.recording.parts import SCHEMAS, case_of
+from smallfirst.recording.parts import SCHEMAS
 
 _LogProbs = list[Annotated[float, Meta(ge=FLOOR, le=0)]]
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
@@ -113,14 +113,14 @@ def _examples(lines: list[RegularLine], first_number: int) -> pa.Table | None:
     if "input_hash" in filled:
         hashes = columns["input_hash"]
     elif "prompt" in filled:
-        hashes = list(map(prompt_digest, columns["prompt"]))
+        hashes = prompt_digests(columns["prompt"])
     else:
         hashes = [Example(id=id).input_hash for id in ids]
     layout = "{" + ", ".join(f'"{name}": "%.16s"' for name in filled) + "}"
-    hashed = zip(*(map(text_digest, columns[name]) for name in filled), strict=True) if filled else [()] * len(ids)
+    hashed = zip(*(digests(columns[name]) for name in filled), strict=True) if filled else [()] * len(ids)
     keys = [f"id:{id}" for id in ids]
     columns |= {"id": ids, "key": keys, "input_hash": hashes, "columns": [layout % row for row in hashed]}
-    columns["case"] = list(map(case_of, keys, columns["references"]))
+    columns["case"] = digests(keys, columns["references"])
     return table_of(columns, SCHEMAS["examples"])
 
 

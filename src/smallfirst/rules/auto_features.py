@@ -52,8 +52,8 @@ def _ends(values: Ragged) -> tuple[Floats, Floats]:
 
 def _repetition(text: str) -> float:
     """The share of word pairs that stood earlier in the text too."""
-    pairs = list(pairwise(text.split()))
-    return 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
+    words = text.split()
+    return 0.0 if len(set(words)) == len(words) else 1 - len(set(pairwise(words))) / (len(words) - 1)
 
 
 def answer_features(
