@@ -66,9 +66,8 @@ def compare(
         raise SmallfirstError("compare takes two models, or none for the first and the last: -m SMALL -m LARGE.")
     if report:
         report_at(Path(report)).check()
-    replay, router = load_replay(recording, models, group=group), None
-    if proxy is not None:
-        router = route(_router(proxy), recording, replay)
+    replay = load_replay(recording, models, group=group)
+    router = None if proxy is None else route(_router(proxy), recording, replay)
     comparison = compare_rules(
         replay, [rules] if isinstance(rules, str) else rules, runs, recipe, require_seed(seed), router
     )
@@ -77,7 +76,7 @@ def compare(
         from smallfirst.report.writing import write_report
 
         try:
-            rows, fit_rows = _fitter(recording, models=models, proxy=proxy, seed=seed, group=group)
+            rows, fit_rows = _fitter(replay, proxy=proxy, seed=seed)
             decision: Decision | str = Decision(fit_rows(rows))
         except SmallfirstError as reason:
             decision = str(reason)
@@ -146,14 +145,12 @@ def fit(
         report_at(Path(report)).check()
     target = Target.of(keep, max_drop, budget, defer, confidence).with_floors(floors_of(min_recall, min_precision))
     rows, fit_rows = _fitter(
-        recording,
+        load_replay(recording, models, group=group),
         target=target,
         rule=make_rule(rule, recipe),
         proxy=proxy,
         proxy_cost=proxy_cost,
-        models=models,
         seed=seed,
-        group=group,
         distinct=distinct,
         student=student and os.fspath(student),
         tune=tune,
@@ -177,12 +174,10 @@ def fit(
 
 
 def _fitter(
-    recording: StrPath,
+    replay: Replay,
     *,
-    models: Sequence[str] | None,
     proxy: Proxy | StrPath | None,
     seed: int,
-    group: str | None,
     target: Target = DEFAULT_TARGET,
     rule: Rule | None = None,
     proxy_cost: float | None = None,
@@ -198,7 +193,6 @@ def _fitter(
         raise SmallfirstError("A proxy is not tried under --min-recall or --min-precision. Drop one of them.")
     if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
         raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
-    replay = load_replay(recording, models, group=group)
     if since is not None:
         replay = cut.since(replay, since)
     if distinct:
@@ -206,7 +200,8 @@ def _fitter(
     router = None
     if proxy is not None:
         router = _router(proxy, proxy_cost)
-        replay = router.on(Reader(recording), replay, Hardware(), honest=True)
+        assert replay.path
+        replay = router.on(Reader(replay.path), replay, Hardware(), honest=True)
     options = StudentOptions.of(replay, student, tune, student_price)
     chosen = rule or make_rule("auto")
     return replay, lambda rows: fit_cascade(rows, target, chosen, require_seed(seed), router, options, review)

@@ -18,7 +18,6 @@ from smallfirst.core.progress import progress, silenced
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import each, shape_of
-from smallfirst.engines.functions import PYTHON
 from smallfirst.engines.spec import Config
 
 
@@ -62,9 +61,8 @@ def _is_empty(file: Path) -> bool:
 
 def _finished(cascade: Cascade, jobs: list[FileJob]) -> Iterator[tuple[int, RunSummary]]:
     loader = cascade.loader
-    engines = {stage.signature.engine for stage in cascade.fitted.stages if stage.signature}
-    # The user's own function may exist in this process only.
-    if loader.hardware.pool and PYTHON not in engines:
+    engines = [stage.signature.engine for stage in cascade.fitted.stages if stage.signature and not stage.student]
+    if loader.hardware.pool and all(registry.engine_class(engine).travels for engine in engines):
         worker = partial(_worker, cascade.fitted, loader.config, registry.ENGINES)
         hardware = loader.hardware.for_model(cascade.fitted.stages[0].model, loader.config)
         yield from each(worker, jobs, hardware, shape_of(hardware))
