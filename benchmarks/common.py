@@ -14,6 +14,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from smallfirst.engines.devices import fast_at_bfloat16
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -46,10 +48,7 @@ def hardware():
 
 
 def fast_precision():
-    """A CPU without bfloat16 instructions emulates them, and is far slower at it than at float32."""
-    import torch
-
-    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+    return "bfloat16" if fast_at_bfloat16("cpu") else "float32"
 
 
 def timed(function, *arguments, **options):

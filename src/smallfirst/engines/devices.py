@@ -39,6 +39,15 @@ def torch_device(asked: str | None) -> "torch.device":
     return torch.device(kind, index) if kind == "cuda" else torch.device(kind)
 
 
+def fast_at_bfloat16(device: str) -> bool:
+    """Without instructions for it, it is emulated, and far slower than float32."""
+    import torch
+
+    if device == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())  # noqa: SLF001
+
+
 def has_cublas_12() -> bool:
     """CTranslate2 loads it only at its first product on a GPU, and a torch for CUDA 13 does not bring it."""
     try:

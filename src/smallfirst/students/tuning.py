@@ -10,6 +10,7 @@ from smallfirst.core.arrays import Ints
 from smallfirst.encoders.sentence import SentenceEncoder
 from smallfirst.encoders.tunable import TunableEncoder
 from smallfirst.encoders.tuning import Schedule, fine_tune
+from smallfirst.engines.devices import fast_at_bfloat16, torch_device
 
 SCHEDULE = Schedule(epochs=3, batch_rows=32)
 ENCODER_RATE = 1e-4  # at the width below; wider models take less
@@ -22,14 +23,17 @@ MAX_STARTING_ROWS = 2000
 
 def tuned_graph(frozen: SentenceEncoder, texts: Sequence[str], classes: Ints, class_count: int, seed: int) -> bytes:
     """The tuned encoder as an ONNX model. The classifier that it was tuned with is thrown away."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch_device(None)
+    halved = fast_at_bfloat16(device.type)
     encoder = TunableEncoder(frozen.files).to(device)
     classifier = _nearest_mean_classifier(frozen, texts, classes, class_count, seed).to(device)
     tokenized = encoder.tokenizer(texts)
     targets = torch.from_numpy(classes).to(device)
 
     def batch_loss(rows: Ints) -> Tensor:
-        logits = LOGIT_SCALE * classifier(encoder([tokenized.ids[row] for row in rows]))
+        with torch.autocast(device.type, torch.bfloat16, enabled=halved):
+            vectors = encoder([tokenized.ids[row] for row in rows])
+        logits = LOGIT_SCALE * classifier(vectors.float())
         return nn.functional.cross_entropy(logits, targets[rows], label_smoothing=LABEL_SMOOTHING)
 
     rate = ENCODER_RATE * min(RATE_WIDTH / encoder.width, 1) ** 2

@@ -14,7 +14,7 @@ from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Start, Unsupported
 from smallfirst.engines.batching import by_tokens, share_seconds
 from smallfirst.engines.checkpoint import Checkpoint, fetch
-from smallfirst.engines.devices import torch_device
+from smallfirst.engines.devices import fast_at_bfloat16, torch_device
 from smallfirst.engines.generation import local_signature
 from smallfirst.engines.memory import Room
 from smallfirst.engines.spec import ModelSpec
@@ -32,13 +32,7 @@ def nearest_precision(precision: str, hardware: Hardware) -> str:
     """For int8, which this engine lacks, that is bfloat16 where the machine is fast at it."""
     if precision in PRECISIONS:
         return precision
-    return "bfloat16" if _fast_at_bfloat16(torch_device(hardware.device).type) else "float32"
-
-
-def _fast_at_bfloat16(device: str) -> bool:
-    if device == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())  # noqa: SLF001
+    return "bfloat16" if fast_at_bfloat16(torch_device(hardware.device).type) else "float32"
 
 
 def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware: Hardware, end_ids: list[int]) -> Any:
@@ -63,7 +57,7 @@ class TransformersEngine(Engine):
     @classmethod
     def sign(cls, spec: ModelSpec, decoding: Decoding, hardware: Hardware) -> Signature:
         device = torch_device(hardware.device).type
-        halved = device == "cuda" and _fast_at_bfloat16(device)
+        halved = device == "cuda" and fast_at_bfloat16(device)
         precision = spec.precision or ("bfloat16" if halved else "float32")
         if precision not in PRECISIONS:
             raise Unsupported(f"transformers has no precision {precision!r}. It has {', '.join(PRECISIONS)}.")
