@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+import shutil
 import tempfile
 from argparse import Namespace
 
@@ -10,7 +11,8 @@ import numpy as np
 
 import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, spread, timed
-from benchmarks.tasks import BASE, SMALL, WMT
+from benchmarks.tasks import BASE, LARGE, SMALL, WMT
+from smallfirst.data.task import preset
 from smallfirst.recording.replay import load_replay
 
 TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"
@@ -79,6 +81,21 @@ def compared(recording, model, targets, variants):
 def text_tuned(given):
     variants = {"--layers 1": {"layers": 1}, "frozen": {}, "--tune": {"tune": True}}
     compared(translations(given, ensemble=()), BASE, ["entropy", "quality"], variants)
+
+
+def more_text(given):
+    """WMT 19's French has no English, so Large's translations stand in. The held-out rows stay as they are."""
+    rows = [{"id": f"wmt19-{number}", **row} for number, row in enumerate(read(given.data / "wmt19_de_fr.jsonl"))]
+    template = preset(WMT.name).template
+    translated = sf.record(rows, [LARGE], given.out / "wmt19", template=template, max_new_tokens=128, metric="chrf")
+    sf.export(translated, given.out / "wmt19.jsonl")
+    english = {line["id"]: line["outputs"][LARGE]["text"] for line in read(given.out / "wmt19.jsonl")}
+    rows = [row | {"split": "train", "translation": row["translation"] | {"en": english[row["id"]]}} for row in rows]
+    folder = given.out / "wmt-more"
+    if not folder.exists():
+        shutil.copytree(translations(given, ensemble=()).path, folder)
+    recording = sf.record(rows, [BASE], folder, **WMT.options, teacher_force=True)
+    compared(recording, BASE, ["entropy", "quality"], {"frozen": {}, "--tune": {"tune": True}})
 
 
 def allocation(given):
@@ -166,6 +183,7 @@ PARTS = {
     for part in (
         text,
         text_tuned,
+        more_text,
         allocation,
         ablation,
         routing,
