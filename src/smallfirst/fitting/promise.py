@@ -44,7 +44,7 @@ def cheapest_that_passes(
     for first in range(0, len(line), step):
         chains = line[first : first + step]
         draws, costs = zip(*(margins_by_draw(chain, source, margins, untested) for chain in chains), strict=True)
-        verdicts = above_zero(np.stack(draws)[:, shuffled], margins.alpha)
+        verdicts = above_zero(np.stack([margin[shuffled] for margin in draws]), margins.alpha)
         for chain, cost, passed in zip(chains, costs, verdicts, strict=True):
             if not passed or not _keeps_floors(chain, source, labels, margins, shuffled):
                 return best

@@ -200,11 +200,11 @@ class Replay:
             self,
             examples=self.examples.filter(rows),
             outputs=[outputs.take(rows) for outputs in self.outputs],
-            quality=self.quality[:, rows],
-            value=self.value[:, rows],
+            quality=self.quality.compress(rows, axis=1),
+            value=self.value.compress(rows, axis=1),
             weight=self.weight[rows],
-            cost=self.cost[:, rows],
-            routing=None if self.routing is None else self.routing[:, rows],
+            cost=self.cost.compress(rows, axis=1),
+            routing=None if self.routing is None else self.routing.compress(rows, axis=1),
         )
 
 
