@@ -75,7 +75,7 @@ def read(name, content):
     with tempfile.TemporaryDirectory() as folder, suppress(sf.SmallfirstError):
         (Path(folder) / name).write_bytes(content)
         examples = Intake(Path(folder) / name, Task(), None, None, None, Failures())
-        assert examples_table(examples)
+        assert examples_table(list(examples))
 
 
 @pytest.mark.slow
