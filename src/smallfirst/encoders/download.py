@@ -8,6 +8,7 @@ from typing import Any
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.hashing import digest, file_hash
+from smallfirst.core.hub import commit_of
 from smallfirst.core.progress import log
 
 CONFIG = "config.json"
@@ -124,7 +125,7 @@ def _download(name: str, revision: str | None, files: Sequence[str]) -> Path:
     if had_bars:
         disable_progress_bars()
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(files)))
+        return Path(snapshot_download(name, revision=commit_of(name, revision), allow_patterns=list(files)))
     finally:
         if had_bars:
             enable_progress_bars()

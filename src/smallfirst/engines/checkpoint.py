@@ -1,7 +1,6 @@
 """A model's files on this machine, from the hub or from a folder."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import transformers
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.hashing import digest, file_hash
+from smallfirst.core.hub import commit_of, is_commit
 
 PATTERNS = ["*.json", "*.safetensors", "*.model", "*.spm", "*.txt", "*.jinja"]
 TORCH_WEIGHTS = "pytorch_model*.bin"
@@ -39,7 +39,7 @@ def fetch(model: str, revision: str | None = None) -> Checkpoint:
     try:
         folder = _download(model, revision, PATTERNS)
         if not any(folder.glob("*.safetensors")):
-            folder = _download(model, revision, [*PATTERNS, TORCH_WEIGHTS])
+            folder = _download(model, folder.name, [*PATTERNS, TORCH_WEIGHTS])
     except Exception as error:
         raise SmallfirstError(
             f"Unknown model {model!r}: it is not a folder, and the hub did not give it ({first_line(error)}). "
@@ -49,15 +49,15 @@ def fetch(model: str, revision: str | None = None) -> Checkpoint:
 
 
 def _download(model: str, revision: str | None, patterns: list[str]) -> Path:
-    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+    if is_commit(revision):
         # A commit never changes, so a cascade starts without the network.
         cached = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
         if isinstance(cached, str) and any(any(Path(cached).parent.glob(w)) for w in ("*.safetensors", TORCH_WEIGHTS)):
             return Path(cached).parent
-    wanted = {"revision": revision, "allow_patterns": patterns, "ignore_patterns": ["*/*"]}
     # The hub draws a bar even where every file is here already.
     here = isinstance(huggingface_hub.try_to_load_from_cache(model, "config.json"), str)
     with _without_bars() if here else nullcontext():
+        wanted = {"revision": commit_of(model, revision), "allow_patterns": patterns, "ignore_patterns": ["*/*"]}
         return Path(huggingface_hub.snapshot_download(model, **wanted))  # type: ignore[call-overload]
 
 
