@@ -11,7 +11,7 @@ import numpy as np
 
 import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, spread, timed
-from benchmarks.tasks import BASE, LARGE, SMALL, WMT
+from benchmarks.tasks import BASE, SMALL, WMT
 from smallfirst.data.task import preset
 from smallfirst.recording.replay import load_replay
 
@@ -83,13 +83,18 @@ def text_tuned(given):
     compared(translations(given, ensemble=()), BASE, ["entropy", "quality"], variants)
 
 
+def whole_encoder(given):
+    variants = {"--tune-layers 12": {"tune_layers": 12}}
+    compared(translations(given, ensemble=()), BASE, ["entropy", "quality"], variants)
+
+
 def more_text(given):
-    """WMT 19's French has no English, so Large's translations stand in. The held-out rows stay as they are."""
+    """WMT 19's French has no English, so Small's translations stand in. The held-out rows stay as they are."""
     rows = [{"id": f"wmt19-{number}", **row} for number, row in enumerate(read(given.data / "wmt19_de_fr.jsonl"))]
     template = preset(WMT.name).template
-    translated = sf.record(rows, [LARGE], given.out / "wmt19", template=template, max_new_tokens=128, metric="chrf")
+    translated = sf.record(rows, [SMALL], given.out / "wmt19", template=template, max_new_tokens=128, metric="chrf")
     sf.export(translated, given.out / "wmt19.jsonl")
-    english = {line["id"]: line["outputs"][LARGE]["text"] for line in read(given.out / "wmt19.jsonl")}
+    english = {line["id"]: line["outputs"][SMALL]["text"] for line in read(given.out / "wmt19.jsonl")}
     rows = [row | {"split": "train", "translation": row["translation"] | {"en": english[row["id"]]}} for row in rows]
     folder = given.out / "wmt-more"
     if not folder.exists():
@@ -183,6 +188,7 @@ PARTS = {
     for part in (
         text,
         text_tuned,
+        whole_encoder,
         more_text,
         allocation,
         ablation,
