@@ -174,7 +174,8 @@ def speed(given, model, rows, options, proxies):
 
 def text_speed(given):
     sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 150)
-    speed(given, BASE, sentences, WMT.options, {"whole encoder": {}, "--layers 1": {"layers": 1}})
+    others = {name: {"encoder": name} for name in (SMALL, MINILM)}
+    speed(given, BASE, sentences, WMT.options, {"whole encoder": {}, "--layers 1": {"layers": 1}} | others)
 
 
 def speech_speed(given):
