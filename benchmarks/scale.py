@@ -8,13 +8,15 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections import defaultdict
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import ROOT, arguments, hardware, markdown, parser, timed
+from benchmarks.common import ROOT, arguments, hardware, markdown, parser, spread, timed
 from benchmarks.tasks import MNLI, MODELS
 from smallfirst.engines.cluster import connected
 from tests.support.clusters import two_nodes
@@ -65,33 +67,49 @@ def write_outputs(path, rows):
     return path
 
 
-def sizes(given, folder):
-    def one_pass(measure, rows, names):
-        here = Path(tempfile.mkdtemp(dir=folder))
-        prompts = write_prompts(here / "prompts.jsonl", rows)
-        measure("record", write_prompts(here / "few.jsonl", 2000), *PAIR, "-o", here / "few")
-        measure("fit", here / "few", "-o", here / "instant")
-        commands = {
-            "import": [write_outputs(here / "outputs.jsonl", rows), "-o", here / "imported"],
-            "export": [here / "imported", "-o", here / "exported.jsonl"],
-            "run": [here / "instant", prompts, "-o", here / "answers.jsonl"],
-            "record": [prompts, *PAIR, "-o", here / "recorded"],
-            "compare": [here / "imported"],
-            "fit": [here / "imported", "-o", here / "cascade"],
-        }
-        figures = {name: measure(name, *commands[name]) for name in names}
-        print(rows, figures, file=sys.stderr, flush=True)
-        shutil.rmtree(here)
-        return figures
+def commands(measure, rows, here):
+    """Each command, ready to be measured. They write into `here / "out"`."""
+    out = here / "out"
+    out.mkdir(parents=True)
+    prompts = write_prompts(here / "prompts.jsonl", rows)
+    measure("record", write_prompts(here / "few.jsonl", 2000), *PAIR, "-o", here / "few")
+    measure("fit", here / "few", "-o", here / "instant")
+    lines = {
+        "import": [write_outputs(here / "outputs.jsonl", rows), "-o", out / "imported"],
+        "export": [out / "imported", "-o", out / "exported.jsonl"],
+        "run": [here / "instant", prompts, "-o", out / "answers.jsonl"],
+        "record": [prompts, *PAIR, "-o", out / "recorded"],
+        "compare": [out / "imported"],
+        "fit": [out / "imported", "-o", out / "cascade"],
+    }
+    return {name: partial(measure, name, *line) for name, line in lines.items()}
 
-    small, large = (one_pass(measured, rows, given.commands) for rows in SIZES)
-    old = one_pass(release_1(folder / "release-1"), SIZES[-1], [name for name in given.commands if name in STREAMING])
+
+def sizes(given, folder):
+    """A shared machine's speed drifts, so each command runs right beside release 1's, in several turns."""
+    old = commands(release_1(folder / "release-1"), SIZES[-1], folder / "old")
+    sides = {
+        "small": commands(measured, SIZES[0], folder / "small"),
+        "large": commands(measured, SIZES[-1], folder / "large"),
+        "old": {name: old[name] for name in STREAMING},
+    }
+    seconds, peaks = defaultdict(list), defaultdict(list)
+    for _ in range(given.turns):
+        for name, side in product(given.commands, sides):
+            if name in sides[side]:
+                taken, peak = sides[side][name]()
+                seconds[name, side].append(taken)
+                peaks[name, side].append(peak)
+                print(f"{name}, {side}: {taken:.1f} s, {peak:.0f} MB", file=sys.stderr, flush=True)
+        for side in sides:
+            shutil.rmtree(folder / side / "out")
+            (folder / side / "out").mkdir()
     table = [
         [
             f"`{name}`",
-            *(f"{figures[name][0]:.1f} s" for figures in (small, large)),
-            f"{old[name][0] / large[name][0]:.1f}×" if name in old else "",
-            *(f"{figures[name][1]:,.0f} MB" for figures in (small, large)),
+            *(f"{np.median(seconds[name, side]):.1f} s" for side in ("small", "large")),
+            spread(np.divide(seconds[name, "old"], seconds[name, "large"]), ".1f") if name in STREAMING else "",
+            *(f"{max(peaks[name, side]):,.0f} MB" for side in ("small", "large")),
         ]
         for name in given.commands
     ]
@@ -146,6 +164,7 @@ def main():
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--commands", nargs="*", default=[*STREAMING, "compare", "fit"], help="in sizes")
+    options.add_argument("--turns", type=int, default=3, help="in sizes")
     given = arguments(options)
     print(hardware())
     for name in given.parts or parts:
