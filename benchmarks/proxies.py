@@ -83,11 +83,6 @@ def text_tuned(given):
     compared(translations(given, ensemble=()), BASE, ["entropy", "quality"], variants)
 
 
-def whole_encoder(given):
-    variants = {"--tune-layers 12": {"tune_layers": 12}}
-    compared(translations(given, ensemble=()), BASE, ["entropy", "quality"], variants)
-
-
 def more_text(given):
     """WMT 19's French has no English, so Small's translations stand in. The held-out rows stay as they are."""
     rows = [{"id": f"wmt19-{number}", **row} for number, row in enumerate(read(given.data / "wmt19_de_fr.jsonl"))]
@@ -189,7 +184,6 @@ PARTS = {
     for part in (
         text,
         text_tuned,
-        whole_encoder,
         more_text,
         allocation,
         ablation,
