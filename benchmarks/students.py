@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import arguments, hardware, markdown, parser, timed
+from benchmarks.common import arguments, hardware, markdown, parser, spread, timed
 from benchmarks.peers.tracer import tracer_answers
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.encoders.language import REVISIONS, pick_encoder
@@ -157,15 +157,19 @@ def speed(given):
             subprocess.run([sys.executable, "-m", "smallfirst", *command], check=True, capture_output=True)
         fitting = time.perf_counter() - began
         cascade = _without_deferring(sf.Cascade.load(folder / "c"), folder)
-    bare = _bare_encoder(english_encoder(texts))
-    cascade.batch(texts[:8])
+        bare = _bare_encoder(english_encoder(texts))
+        cascade.batch(texts[:8])
+        unseen = [text for text, _ in pairs[8000:]]
+        file = write_lines(folder / "in.jsonl", [{"prompt": text} for text in unseen])
+        runs = [timed(bare, unseen)[0] / timed(sf.run, cascade, file, folder / f"{turn}.jsonl")[0] for turn in range(5)]
     ratios = [timed(bare, texts)[0] / timed(cascade.batch, texts)[0] for _ in range(5)]
     rate = len(texts) / timed(cascade.batch, texts)[0]
     alone = np.median([[timed(bare, [text])[0], timed(cascade, text)[0]] for text in texts[:300]], axis=0)
     return (
         f"`import` and `fit` took {fitting:.0f} s. The cascade answers {rate:.0f} inputs a second, which is "
         f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) of the bare encoder's speed. "
-        f"One input takes {alone[1] * 1000:.1f} ms, or {alone[1] / alone[0]:.1f} times the bare encoder's."
+        f"One input takes {alone[1] * 1000:.1f} ms, or {alone[1] / alone[0]:.1f} times the bare encoder's. "
+        f"`run` on {len(unseen):,} rows has {spread(runs)} the bare encoder's speed."
     )
 
 
