@@ -1,23 +1,27 @@
 """Hosted models: their dialects, their thinking and their prices."""
 
 import json
+from datetime import UTC, datetime
 
 import genai_prices
 import pytest
 
 import smallfirst as sf
 from smallfirst.core.output import Output
-from smallfirst.core.prices import output_costs
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.signature import Decoding, Server, Signature
+from smallfirst.core.spending import Account, Spending
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware, in_order
 from smallfirst.engines.list_prices import list_prices_of
 from smallfirst.protocols.openai.replies import output_of
 from smallfirst.protocols.openai.requests import CHAT, read_request, write_request
 from smallfirst.protocols.openai.streams import Gathered
+from smallfirst.protocols.registry import PROTOCOLS
 from smallfirst.recording.replay import load_replay
 from tests.engines.test_remote import SUMS, generated, record
-from tests.support.helpers import chat, write_lines
+from tests.support.helpers import chat, cli, read_lines, write_lines
 from tests.support.serving import serving, write_config
 from tests.support.upstream import THOUGHT, answer
 
@@ -163,6 +167,84 @@ def test_list_prices_give_what_genai_prices_bills(model, read):
     expected = float(genai_prices.calc_price(used, model).total_price)
     assert output_costs([output], "money", list_prices_of(model))[0] == pytest.approx(expected)
     assert output_costs([Output(error="down")], "money", list_prices_of(model))[0] == 0
+
+
+def billed(model, used, **context):
+    return float(genai_prices.calc_price(genai_prices.Usage(**used), model, **context).total_price)
+
+
+def live_and_stored_cost(output, prices):
+    [live], [stored] = output_costs([output], "money", prices), Outputs.of([output]).costs("money", prices)
+    assert live == stored
+    return live
+
+
+@pytest.mark.parametrize("read", [2000, 400_000])
+@pytest.mark.parametrize("tier", ["default", "flex", "priority", "fast"])
+def test_a_reply_is_priced_in_the_tier_that_it_names(tier, read):
+    usage = {"input_tokens": read, "output_tokens": 10}
+    gathered = Gathered()
+    gathered.add({"choices": [{"delta": {}, "finish_reason": "stop"}], "service_tier": tier, "usage": usage}, False)
+    response = PROTOCOLS["/responses"].as_chat_reply({"output": [], "service_tier": tier, "usage": usage})
+    expected = billed("gpt-6-sol", usage, price_context={"service_tier": tier})
+    listed = list_prices_of("gpt-6-sol")
+    for reply in (gathered.reply(), response):
+        for prices in (listed, listed.model_copy(update={"tiers": None})):
+            assert live_and_stored_cost(output_of(reply, False), prices) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("speed", ["standard", "fast"])
+def test_an_hours_cache_and_fast_mode_are_priced_as_anthropic_bills_them(speed):
+    usage = {"input_tokens": 10, "output_tokens": 5, "cache_read_input_tokens": 70, "cache_creation_input_tokens": 900}
+    usage |= {"cache_creation": {"ephemeral_1h_input_tokens": 800}, "speed": speed, "service_tier": "priority"}
+    output = output_of(PROTOCOLS["/messages"].as_chat_reply({"content": [], "usage": usage}), False)
+    used = {"input_tokens": 980, "output_tokens": 5, "cache_read_tokens": 70, "cache_write_tokens": 900}
+    expected = billed("claude-opus-5-5", used | {"cache_write_1h_tokens": 800}, price_context={"speed": speed})
+    listed = list_prices_of("claude-opus-5-5")
+    for prices in (listed, listed.model_copy(update={"tiers": None, "per_million_cache_write_1h_tokens": None})):
+        assert live_and_stored_cost(output, prices) == pytest.approx(expected)
+
+
+def test_a_call_is_priced_at_its_time_of_day():
+    address, used = "https://api.deepseek.com/v1", {"input_tokens": 1000, "output_tokens": 10}
+    times = [datetime.now(UTC).replace(hour=hour) for hour in range(24)]
+    expected = [billed("deepseek-flash", used, provider_api_url=address, genai_request_timestamp=at) for at in times]
+    prices = list_prices_of("deepseek-flash", address)
+    assert len(set(expected)) == 2
+    assert [live_and_stored_cost(Output(**used, called_at=at.timestamp()), prices) for at in times] == pytest.approx(
+        expected
+    )
+
+
+def test_max_spend_holds_in_a_dearer_tier():
+    signature = Signature(model="m", revision="", engine="openai", precision="", decoding=Decoding(max_new_tokens=100))
+    prices = Prices(per_million_output_tokens=10_000)  # 1 for a whole output
+    requests = [sf.Request("1")] * 10
+    asking = signature.model_copy(update={"extra": {"service_tier": "priority"}})
+    assert Account(Spending(1.5), "m", asking, prices).affordable(requests) == 0
+    by_default = Account(Spending(9), "m", signature, prices)
+    by_default.add(requests[0], Output(input_tokens=1, output_tokens=1, service_tier="priority"))
+    assert (by_default.spending.total, by_default.affordable(requests)) == (0.02, 4)
+
+
+@pytest.mark.slow
+def test_a_recording_in_the_flex_tier_costs_half_wherever_it_is_read(tmp_path, upstream):
+    result = record(tmp_path, upstream, more='extra = { service_tier = "flex" }')
+    half = [(len(prompt) + 2 * 3) / 2000 for prompt in SUMS]
+    assert (result.status, load_replay(tmp_path / "r").cost[1].tolist()) == (0, pytest.approx(half))
+    assert json.loads(cli("show", tmp_path / "r", "--json").out)["models"][1]["cost"] == pytest.approx(sum(half) / 60)
+    sf.export(tmp_path / "r", tmp_path / "out.jsonl")
+    assert [line["outputs"]["large"]["cost"] for line in read_lines(tmp_path / "out.jsonl")] == pytest.approx(half)
+
+
+def test_calls_side_by_side_each_take_their_own_time_and_share_a_price_for_it(upstream):
+    upstream.gather = 8
+    outputs = generated(f"openai:large+gather@{upstream.url}", *map(str, range(8)))
+    all_in = max(body["time"] for body in upstream.requests)
+    waits = {body["messages"][0]["content"]: all_in - body["time"] for body in upstream.requests}
+    assert all(output.seconds >= waits[str(n)] for n, output in enumerate(outputs))
+    paid_for = output_costs(outputs, "money", Prices(per_hour=3600))
+    assert all(paid < output.seconds for paid, output in zip(paid_for, outputs, strict=True))
 
 
 def test_only_a_model_that_nobody_can_host_is_priced_by_its_name(tmp_path, upstream, caplog):

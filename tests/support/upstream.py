@@ -195,6 +195,7 @@ class Upstream:
         usage = {"prompt_tokens": len(prompt), "completion_tokens": written, "total_tokens": len(prompt) + written}
         usage["total_tokens"] += min(THOUGHT, body.get("max_completion_tokens", THOUGHT)) * (fault == "thinks")
         head = {"id": "r", "created": 1, "model": f"{model}-2026", "served_by": "upstream"}
+        head |= {"service_tier": body["service_tier"]} if "service_tier" in body else {}
         if "file" in body:
             return web.json_response(
                 {"text": found["message"]["content"], "logprobs": found.get("logprobs", {}).get("content")}

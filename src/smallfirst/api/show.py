@@ -13,7 +13,7 @@ from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath, read_json
 from smallfirst.core.messages import Json
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.outputs import COSTED, Outputs
 from smallfirst.core.prices import CostUnit, format_cost
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, shown, table
@@ -25,7 +25,6 @@ from smallfirst.recording.parts import aligned
 from smallfirst.recording.recording import Reader
 
 UNITS: dict[str, CostUnit] = {"cost": "money", "seconds": "seconds"}
-COSTED = ["key", "error", "seconds", "cost", "input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,7 +119,7 @@ def _recording(folder: Path) -> Description:
 
 def _model(reader: Reader, model: Model, examples: Any) -> Json:
     """Means for each example."""
-    outputs = Outputs(aligned(reader.table(model.outputs, COSTED), "key", examples["key"]))
+    outputs = Outputs(aligned(reader.table(model.outputs, ["key", *COSTED]), "key", examples["key"]))
     outputs = outputs.take(outputs.has("key"))
     errors = int(outputs.has("error").sum())
     figures = {key: outputs.costs(unit, model.prices) for key, unit in UNITS.items()}

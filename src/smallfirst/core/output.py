@@ -76,6 +76,10 @@ class Output:
 
     cached_tokens: int | None = None  # the part of `input_tokens` that was read from the server's cache
     cache_write_tokens: int | None = None  # and the part that was written to it
+    cache_write_1h_tokens: int | None = None  # the part of those that is kept for an hour, which costs more
+    service_tier: str | None = None  # as the reply names it, unless that is the standard one
+    called_at: float | None = None  # Unix time, since some prices follow the time of day
+    shared_seconds: float | None = None  # its share of the wall time among calls side by side, which `per_hour` prices
 
     # What was paid for after the answer. Costs are in money.
     samples: Sequence[str] | None = None  # further answers to the same request

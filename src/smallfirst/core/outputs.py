@@ -39,11 +39,17 @@ SCHEMA = pa.schema(
         "start_seconds": pa.float64(),
         "overlong": pa.bool_(),
         "cues": pa.large_list(pa.struct({"start": pa.float64(), "end": pa.float64(), "text": pa.string()})),
-        **dict.fromkeys(("cached_tokens", "cache_write_tokens"), pa.int64()),
+        **dict.fromkeys(("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens"), pa.int64()),
+        "service_tier": pa.string(),
+        **dict.fromkeys(("called_at", "shared_seconds"), pa.float64()),
         "samples": pa.large_list(pa.large_string()),
         **dict.fromkeys(("sample_cost", "sample_seconds", "sample_setup_cost", "sample_setup_seconds"), pa.float64()),
         **dict.fromkeys(("verdict", "verdict_cost", "verdict_seconds"), pa.float64()),
     }
+)
+COSTED = (
+    *("error", "cost", "seconds", "shared_seconds", "called_at", "service_tier", "input_tokens", "output_tokens"),
+    *("cached_tokens", "cache_write_tokens", "cache_write_1h_tokens"),
 )
 
 
@@ -188,7 +194,9 @@ class Outputs:
         return np.asarray(self._selected(self._table[name]).to_numpy(), dtype=np.float64)
 
     def costs(self, unit: CostUnit, prices: Prices | None) -> Floats:
-        return costs_of(self.numbers, self.has("error"), unit, prices)
+        """It reads the columns in `COSTED`."""
+        tiers = self.values("service_tier") if prices and self.has("service_tier").any() else ()
+        return costs_of(self.numbers, self.has("error"), unit, prices, tiers)
 
     def ragged(self, name: str) -> Ragged:
         """A column with a value for each token. Every row must have it."""

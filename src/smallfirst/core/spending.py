@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
@@ -19,6 +20,7 @@ ATTACHMENT_TOKENS = 50_000  # more than any provider bills for an image
 AUDIO_BYTES_PER_TOKEN = 20  # speech at 6 kbit/s and 32 tokens a second has 23
 AUDIO_TOKENS_PER_SECOND = 50
 UNLIMITED_TOKENS = 4096  # stands for an output without a limit
+TIER_FIELDS = ("service_tier", "speed")
 
 
 def most_tokens(request: Request, signature: Signature) -> tuple[int, int]:
@@ -40,12 +42,19 @@ def most_tokens(request: Request, signature: Signature) -> tuple[int, int]:
     return read, limit * (choices if isinstance(choices, int) else 1)
 
 
-def worst_cost(request: Request, signature: Signature, prices: Prices) -> float:
-    """Of its tokens. Time has no bound."""
+def worst_cost(request: Request, signature: Signature, prices: Prices, seen_tiers: Iterable[str] = ()) -> float:
+    """Of its tokens, in the dearest tier that it may run in. Time has no bound."""
     read, written = most_tokens(request, signature)
-    rates = prices.long_input.prices if prices.long_input and read > prices.long_input.above else prices
-    reading = max(rates.per_million_input_tokens, rates.per_million_cache_write_tokens or 0)
-    return (read * reading + written * rates.per_million_output_tokens) / 1e6 + (prices.per_answer or 0.0)
+    original = request.original
+    asked: Json = ((original.body or original.fields) if original else {}) | signature.extra
+    tiers = {None, *seen_tiers, *(asked[name] for name in TIER_FIELDS if isinstance(asked.get(name), str))}
+    hour = read if '"ttl": "1h"' in json.dumps(asked) else None
+    ways = (
+        Output(input_tokens=read, output_tokens=written, seconds=0.0, service_tier=tier, **cache)
+        for tier in tiers
+        for cache in list[Json](({}, {"cache_write_tokens": read, "cache_write_1h_tokens": hour}))
+    )
+    return float(output_costs(list(ways), "money", prices).max())
 
 
 def charge_timeouts(output: Output, request: Request, signature: Signature, prices: Prices | None) -> None:
@@ -83,11 +92,13 @@ class Account:
     prices: Prices | None
     # The highest cost so far for each token that a call could have used. It covers time, and hidden prompts.
     _rate: float | None = None
+    _tiers: set[str] = field(default_factory=set)  # an account may have a dearer one as its default
 
     def add(self, request: Request, output: Output) -> None:
         if not self.prices:
             return
         charge_timeouts(output, request, self.signature, self.prices)
+        self._tiers.update(filter(None, [output.service_tier]))
         cost = float(output_costs([output], "money", self.prices)[0])
         if math.isnan(cost) and self.spending.limit is not None:
             raise SmallfirstError(f"{self.model} reports no usage, so --max-spend cannot count it. Price it per_hour.")
@@ -105,7 +116,7 @@ class Account:
         allowed = 0
         for request in requests[:1] if self._rate is None else requests:
             by_rate = (self._rate or 0.0) * sum(most_tokens(request, self.signature))
-            worst = max(worst_cost(request, self.signature, self.prices), by_rate)
+            worst = max(worst_cost(request, self.signature, self.prices, self._tiers), by_rate)
             if (left := left - worst) < 0:
                 if not allowed:
                     self.spending.unaffordable = worst or -left

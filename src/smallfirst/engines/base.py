@@ -1,5 +1,6 @@
 """What every engine offers. The built-in engines and a user's own come in by this one door."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -132,9 +133,13 @@ class AsyncEngine(Engine):
         return SharedClock()
 
     async def timed(self, request: Request, needs: Needs) -> Output:
-        with self._clock.timing() as elapsed:
+        """A call takes as long as its caller waits, however many run beside it. Only a price for time is shared."""
+        called_at, began = time.time(), time.perf_counter()
+        with self._clock.timing() as share:
             output = await self.ask(request, needs)
-        output.seconds = elapsed.seconds if output.seconds is None else output.seconds
+        output.called_at = called_at
+        if output.seconds is None:
+            output.seconds, output.shared_seconds = time.perf_counter() - began, share.seconds
         return output
 
     def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:

@@ -58,6 +58,8 @@ class Exchanged(BaseModel):
     output_tokens: Count | None = None
     cached_tokens: Count | None = None
     cache_write_tokens: Count | None = None
+    cache_write_1h_tokens: Count | None = None
+    service_tier: str | None = None
     seconds: Amount | None = None
     finish_reason: str | None = None
     tool_calls: list[Any] | None = None

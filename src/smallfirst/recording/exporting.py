@@ -12,7 +12,7 @@ from smallfirst.core.columns import evenly, filled_columns, records_of, values_o
 from smallfirst.core.hashing import prompt_digests
 from smallfirst.core.json_lines import encoded
 from smallfirst.core.messages import Json
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.outputs import COSTED, Outputs
 from smallfirst.core.request import INPUT_KEYS
 from smallfirst.core.settings import without_texts
 from smallfirst.recording.beside import Beside
@@ -61,7 +61,7 @@ def _example_columns(examples: pa.Table, inputs: bool) -> dict[str, list[Any]]:
 
 
 def _outputs(reader: Reader, model: Model) -> Iterator[list[Json | None]]:
-    outputs = Beside(reader, model.outputs, ["key", *OUTPUT_KEYS]).chunks(CHUNK)
+    outputs = Beside(reader, model.outputs, ["key", *dict.fromkeys((*OUTPUT_KEYS, *COSTED))]).chunks(CHUNK)
     qualities = Beside(reader, model.quality, ["case", *SCORED]).chunks(CHUNK)
     for made, scored in zip(outputs, qualities, strict=True):
         costs = Outputs(made).costs("money", model.prices) if model.prices else Outputs(made).numbers("cost")

@@ -27,6 +27,7 @@ from smallfirst.protocols.registry import protocol_for
 
 FIRST_PAUSE = 0.5  # seconds, which double
 LONGEST_PAUSE = 120  # a request that is asked to wait longer fails
+BILLED = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 
 
 class RemoteEngine(AsyncEngine):
@@ -100,8 +101,9 @@ class RemoteEngine(AsyncEngine):
             return output
         self.client.signature = self.signature.with_room_to_think()
         again = await self._try(request, needs)
-        again.input_tokens = again.input_tokens and again.input_tokens + (output.input_tokens or 0)
-        again.output_tokens = again.output_tokens and again.output_tokens + (output.output_tokens or 0)
+        for name in BILLED if again.error or again.input_tokens is not None else ():
+            if first := getattr(output, name):
+                setattr(again, name, first + (getattr(again, name) or 0))
         return again
 
     async def _try(self, request: Request, needs: Needs) -> Output:

@@ -82,7 +82,14 @@ def as_chat_reply(reply: Json) -> Json:
         "tool_calls": _calls(blocks) or None,
     }
     choice = {"message": message, "finish_reason": FINISH_REASONS.get(reply.get("stop_reason") or "", "stop")}
-    return {"model": reply.get("model"), "choices": [choice], "usage": _usage(reply.get("usage") or {})}
+    usage = reply.get("usage") or {}
+    # Its own `service_tier` of priority is capacity that was bought ahead. Only `speed` changes a token's price.
+    return {
+        "model": reply.get("model"),
+        "choices": [choice],
+        "usage": _usage(usage),
+        "service_tier": usage.get("speed"),
+    }
 
 
 def _usage(usage: Json) -> Json | None:
@@ -90,10 +97,11 @@ def _usage(usage: Json) -> Json | None:
     if usage.get("input_tokens") is None:
         return None
     read, written = (usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
+    hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
     thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
     return {
         "prompt_tokens": usage["input_tokens"] + read + written,
         "completion_tokens": usage.get("output_tokens"),
-        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+        "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written, "cache_write_1h_tokens": hour},
         "completion_tokens_details": {"reasoning_tokens": thinking},
     }

@@ -8,6 +8,7 @@ from smallfirst.core.thinking import without_thinking
 
 Entry = tuple[str, Any, list[tuple[str, Any]]]  # a token, its log-prob, and the likeliest tokens with theirs
 
+STANDARD_TIERS = ("", "auto", "default", "standard")
 BARE_ZEROS = 8  # a true answer may be certain for this many tokens, on a server that lists no alternatives
 
 
@@ -26,6 +27,8 @@ def output_of(reply: Any, logprobs: bool, wants_json: bool = False) -> Output:
             finish_reason=_text(choice.get("finish_reason") or "") or None,
         )
         output.version = reply["model"] if isinstance(reply.get("model"), str) else None
+        tier = reply.get("service_tier")
+        output.service_tier = tier[:40] if isinstance(tier, str) and tier not in STANDARD_TIERS else None
         output.cues = [*map(_cue, reply.get("segments") or ())] or None
         _add_usage(output, reply.get("usage") or {})
         output.thought |= bool(_thought_in(message)) or without_thinking(output.text or "") != output.text
@@ -63,6 +66,7 @@ def _add_usage(output: Output, usage: Json) -> None:
     of_output = usage.get("completion_tokens_details") or usage.get("output_tokens_details") or {}
     output.cached_tokens = _count(of_input.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")) or None
     output.cache_write_tokens = _count(of_input.get("cache_write_tokens")) or None
+    output.cache_write_1h_tokens = _count(of_input.get("cache_write_1h_tokens")) or None
     output.thinking_tokens = _count(of_output.get("reasoning_tokens")) or None
     output.thought = hidden or bool(output.thinking_tokens)
 

@@ -92,4 +92,4 @@ def as_chat_reply(reply: Json) -> Json:
         "finish_reason": FINISH_REASONS.get(stopped_by or "", "tool_calls" if calls else "stop"),
         "logprobs": {"content": entries} if (entries := [e for p in texts for e in p.get("logprobs") or ()]) else None,
     }
-    return {"model": reply.get("model"), "choices": [choice], "usage": reply.get("usage")}
+    return {name: reply.get(name) for name in ("model", "usage", "service_tier")} | {"choices": [choice]}

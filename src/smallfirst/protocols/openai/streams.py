@@ -18,13 +18,13 @@ class Gathered(Gathering):
         self._calls: list[Json] = []
         self._places: dict[Any, int] = {}  # of the latest call under each of the server's indexes
         self._usage: Json | None = None
-        self._model: Any = None
+        self._head: Json = {}
 
     def add(self, event: Json, as_it_came: bool) -> Delta | None:
         chunk = straightened(event)
         text = ""
         try:
-            self._model = chunk.get("model") or self._model
+            self._head |= {name: chunk[name] for name in ("model", "service_tier") if chunk.get(name)}
             self._usage = {**(chunk.get("usage") or {})} or self._usage
             for choice in (choice for choice in chunk.get("choices") or () if not choice.get("index")):
                 change = choice.get("delta") or {}
@@ -56,7 +56,7 @@ class Gathered(Gathering):
             return None
         message = {key: "".join(texts) for key, texts in self._texts.items()} | {"tool_calls": self._calls}
         choices = [{"message": message, "finish_reason": self.finish_reason}]
-        return dict(straightened({"choices": choices, "usage": self._usage, "model": self._model}))
+        return dict(straightened(self._head | {"choices": choices, "usage": self._usage}))
 
 
 def _begins_another(part: Json, call: Json) -> bool:
