@@ -34,7 +34,7 @@ def example(tmp_path, monkeypatch, capsys):
 
 def test_from_logs_and_then_many_at_once(example, tmp_path, upstream):
     log = write_litellm_log(tmp_path / "log.jsonl", [(row["text"], row["topic"]) for row in ROWS], model="large")
-    assert "500,000 inputs a month cost" in example("from_logs.py", log)
+    assert "500,000 inputs a month cost $" in example("from_logs.py", log)
     config = write_config(tmp_path / "models.toml", upstream.url)
     printed = example("many_at_once.py", "calls.cascade", config, "bila bilb bilc bild bile bilf 7", "What is 2 + 2?")
     assert printed == "student: billing\nlarge: It is 4\n"

@@ -9,6 +9,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.core.messages import ResponseFormat
+from smallfirst.core.money import format_money
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding
@@ -119,7 +120,7 @@ def test_record_asks_each_model_once_and_the_last_for_no_logprobs(tmp_path, upst
     assert not any("logprobs" in body for body in upstream.asked("large"))
     replay = load_replay(tmp_path / "r")
     assert replay.cost[1].tolist() == pytest.approx([(len(prompt) + 2 * 3) / 1000 for prompt in SUMS])
-    assert f"This command spent {replay.cost.sum():.4g}" in result.err
+    assert f"This command spent {format_money(replay.cost.sum())}" in result.err
     upstream.requests.clear()
     assert record(tmp_path, upstream, more="concurrency = 3", small="small+slow", large="large+strict").status == 0
     assert not upstream.requests
@@ -144,7 +145,7 @@ def billed(upstream):
 def test_max_spend_is_not_passed_and_the_job_goes_on_later(tmp_path, upstream):
     result = record(tmp_path, upstream, "--max-spend", 0.5, "--max-new-tokens", 4)
     assert (result.status, "Stopped at --max-spend" in result.err) == (0, True)
-    assert "the next call could cost 0.09" in result.err
+    assert "the next call could cost $0.09" in result.err
     assert 0.5 - 0.1 < billed(upstream) <= 0.5
     assert record(tmp_path, upstream, "--max-spend", 5, "--max-new-tokens", 4).status == 0
     assert len(upstream.requests) == 120

@@ -30,7 +30,12 @@ def test_mixed_tasks_are_listed_with_their_calls_and_costs_and_one_is_picked(tmp
     calls += [call(number, system=SUMMARISE, cost=1) for number in (7, 8)]
     refused = imported(tmp_path, calls)
     dear, cheap = [line.split() for line in refused.err.splitlines() if line.startswith(("summarise-", "name-"))]
-    assert (refused.status, dear[-2:], cheap[-2:], (tmp_path / "r").exists()) == (2, ["2", "2"], ["6", "1.5"], False)
+    assert (refused.status, dear[-2:], cheap[-2:], (tmp_path / "r").exists()) == (
+        2,
+        ["2", "$2.00"],
+        ["6", "$1.50"],
+        False,
+    )
     for flags, rows in [([cheap[0]], 6), (["ONE line"], 2), ([cheap[0], "--task", dear[0]], 8), (["all"], 8)]:
         assert (imported(tmp_path, calls, "--task", *flags).status, len(sf.Recording(tmp_path / "r"))) == (0, rows)
     assert "is none of the tasks" in imported(tmp_path, calls, "--task", "absent").err

@@ -23,6 +23,7 @@ from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath, is_own_marker
 from smallfirst.core.garbage import collecting_seldom
+from smallfirst.core.money import format_money
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
@@ -248,8 +249,8 @@ def _run_and_score(
 def _finished(folder: StrPath, job: Job) -> Recording:
     if job.spending.stopped:
         log.warning(
-            f"Stopped at --max-spend, having {job.spending}: the next call could cost {job.spending.unaffordable:.3g}. "
-            "Repeat the command to spend as much again."
+            f"Stopped at --max-spend, having {job.spending}: the next call could cost "
+            f"{format_money(job.spending.unaffordable)}. Repeat the command to spend as much again."
         )
     elif job.spending.total:
         log.info(f"This command {job.spending}.")

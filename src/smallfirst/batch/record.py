@@ -11,6 +11,7 @@ from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
+from smallfirst.core.money import format_money
 from smallfirst.core.prices import Prices
 from smallfirst.core.progress import log
 from smallfirst.core.scratch import Scratch, chunks
@@ -110,7 +111,8 @@ def priced(models: tuple[Model, ...]) -> tuple[Model, ...]:
         if not last.prices or model.prices or not signature or signature.server or is_person(signature):
             continue
         if is_person(last.signature) or registry.engine_class(signature.engine).classifies:
-            log.info(f"{model.name} is priced at {CORE_HOUR:g} an hour for each core. Give others in models.toml.")
+            price = format_money(CORE_HOUR)
+            log.info(f"{model.name} is priced at {price} an hour for each core. Give others in models.toml.")
             earlier[index] = model.model_copy(update={"prices": Prices(per_hour=CORE_HOUR * cores())})
     return (*earlier, last)
 

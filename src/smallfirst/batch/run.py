@@ -17,6 +17,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.garbage import collecting_seldom
 from smallfirst.core.hashing import digest
+from smallfirst.core.money import format_money
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.text import count
 from smallfirst.engines.person import PERSON
@@ -68,7 +69,7 @@ class RunSummary(Tally):
             for model, number in self.answered_by.items()
         ]
         failed = [f"{self.errors:,} failed"] if self.errors else []
-        cost = f"{self.cost:,.1f} s of model time" if self.cost_unit == "seconds" else f"{self.cost:,.4g}"
+        cost = f"{self.cost:,.1f} s of model time" if self.cost_unit == "seconds" else format_money(self.cost)
         cost += f", without {count(self.uncosted, 'row')} for which a server gave no usage" if self.uncosted else ""
         why = "as unfamiliar, or for want" if STUDENT in self.answered_by else "for want"
         blind = f" {self.missing_signals:,} deferred {why} of a signal." if self.missing_signals else ""

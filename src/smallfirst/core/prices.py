@@ -8,6 +8,7 @@ from pydantic import Field
 
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.files import UNLESS_UNSET, Stored
+from smallfirst.core.money import format_money
 from smallfirst.core.output import Output
 
 CostUnit = Literal["money", "seconds"]
@@ -132,12 +133,12 @@ def format_cost(cost: float, unit: CostUnit) -> str:
     """The mean cost of one example, in a unit that people can read."""
     if unit == "seconds":
         return f"{cost:.3g} s" if cost >= 0.9995 else f"{cost * 1000:.3g} ms"
-    return f"{cost * 1000:,.0f} per 1,000" if cost >= 0.9995 else f"{cost * 1000:.3g} per 1,000"
+    return f"{format_money(cost * 1000)} per 1,000"
 
 
 def format_total(cost: float, unit: CostUnit | None) -> str:
     """The cost of many examples."""
-    return f"{format_amount(cost / 3600)} hours" if unit == "seconds" else format_amount(cost)
+    return f"{format_amount(cost / 3600)} hours" if unit == "seconds" else format_money(cost)
 
 
 def format_amount(value: float) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
+from smallfirst.core.money import format_money
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
@@ -72,14 +73,14 @@ class Spending:
 
     def __post_init__(self) -> None:
         if self.limit is not None and not self.limit > 0:
-            raise SmallfirstError(f"--max-spend is {self.limit:g}. Give an amount of money above 0.")
+            raise SmallfirstError(f"--max-spend is {self.limit:g}. Give an amount in US dollars above 0.")
 
     @property
     def stopped(self) -> bool:
         return self.unaffordable > 0
 
     def __str__(self) -> str:
-        return f"spent {self.total:,.4g}" + ("" if self.limit is None else f" of {self.limit:g}")
+        return f"spent {format_money(self.total)}" + ("" if self.limit is None else f" of {format_money(self.limit)}")
 
 
 @dataclass

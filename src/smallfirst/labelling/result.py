@@ -11,6 +11,7 @@ import numpy as np
 
 from smallfirst.cascade.target import Target
 from smallfirst.core.messages import Json
+from smallfirst.core.money import format_money
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, percent, table
@@ -49,7 +50,7 @@ class Labelling(Tabular):
         return plain | {"promise": promise}
 
     def _amount(self, cost: float | None) -> str:
-        return "unknown" if cost is None else f"{cost:,.1f} s" if self.cost_unit == "seconds" else f"{cost:,.4g}"
+        return "unknown" if cost is None else f"{cost:,.1f} s" if self.cost_unit == "seconds" else format_money(cost)
 
     def _caption(self) -> str:
         large = self.large_model

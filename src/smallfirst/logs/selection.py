@@ -7,6 +7,7 @@ from itertools import takewhile
 from operator import eq
 
 from smallfirst.core.errors import SmallfirstError, unknown
+from smallfirst.core.money import format_money
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
 from smallfirst.core.scratch import Spool
@@ -51,7 +52,7 @@ class Usage:
     def shown_cost(self) -> str:
         if self.unpriced == self.calls.total():
             return "unknown"
-        return f"{'over ' if self.unpriced else ''}{sum(self.cost.values()):,.4g}"
+        return f"{'over ' if self.unpriced else ''}{format_money(sum(self.cost.values()))}"
 
 
 class Selection:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from smallfirst.core.files import Stored
+from smallfirst.core.money import format_money
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Signature
@@ -77,7 +78,7 @@ class StudentModel:
         text = f"The student learned {count(len(saved.labels), 'answer')} from {count(saved.learned_rows, 'row')}"
         priced = ""
         if price_per_hour is not None:
-            priced = f" Its time is priced at {price_per_hour:g} an hour (--student-price)."
+            priced = f" Its time is priced at {format_money(price_per_hour)} an hour (--student-price)."
         return f"{text}, with {' and '.join(means).rstrip(',')}.{priced}"
 
 

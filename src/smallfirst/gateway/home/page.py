@@ -6,6 +6,7 @@ from functools import cache
 import jinja2
 
 from smallfirst.core.messages import Json
+from smallfirst.core.money import format_money
 from smallfirst.core.prices import format_amount
 from smallfirst.core.when import format_moment
 
@@ -38,8 +39,9 @@ def amount(value: float | None, unit: str) -> str:
     if value is None:
         return "unknown"
     value = round(value, 9) + 0.0  # without a negative zero
-    number = format_amount(value) if value else "0.00"
-    return f"{number} s" if unit == "seconds" else number
+    if unit == "money":
+        return format_money(value)
+    return f"{format_amount(value) if value else '0.00'} s"
 
 
 def _plot(points: Sequence[Json], floor: float | None) -> Json:
