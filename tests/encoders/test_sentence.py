@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -51,6 +52,18 @@ def test_no_texts_and_broken_unicode():
     encoder = SentenceEncoder.load(tiny_encoder())
     assert encoder.encode([]).vectors.shape == (0, 32)
     assert np.linalg.norm(encoder.encode(["half \ud83d"]).vectors) == pytest.approx(1)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity mask")
+def test_its_threads_keep_to_the_cores_that_the_process_was_given(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    folder, allowed = tiny_encoder(), os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        encoder = SentenceEncoder.load(folder)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert encoder._session.get_session_options().intra_op_num_threads == 1
 
 
 def test_a_changed_or_damaged_folder_is_refused(tmp_path):

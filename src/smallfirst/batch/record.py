@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from smallfirst.core.arrays import Mask
+from smallfirst.core.cores import cores
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
@@ -22,7 +23,7 @@ from smallfirst.data.failures import Failures
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
-from smallfirst.engines.devices import CORE_HOUR, cores
+from smallfirst.engines.devices import CORE_HOUR
 from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.person import is_person
 from smallfirst.engines.spec import Config, ModelSpec

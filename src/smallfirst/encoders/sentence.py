@@ -1,6 +1,5 @@
 """A frozen sentence encoder on ONNX Runtime: one vector of length 1 for each text."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.core.cores import cores
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.encoders.download import POOLING, EncoderFiles, fetch_encoder
 from smallfirst.encoders.published import published_graph
@@ -92,9 +92,8 @@ def _session(graph: bytes | str, threads: int | None) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    # ONNX Runtime does not read this variable, which every other library here obeys.
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
+    # Left to itself, it starts a thread for each of the host's cores, and pins them there.
+    options.intra_op_num_threads = threads or cores()
     # Threads that spin after a batch would take the cores from the head, and from a gateway's other work.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -6,13 +6,14 @@ from typing import Any
 
 import ctranslate2
 
+from smallfirst.core.cores import cores
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.engines.base import Engine, Finished, Hardware, Needs, Unsupported
 from smallfirst.engines.batching import SharedClock, evenly, share_seconds, side_by_side
 from smallfirst.engines.checkpoint import Checkpoint, fetch, loading
 from smallfirst.engines.ct2_cache import converted
-from smallfirst.engines.devices import cores, has_cublas_12, has_only_avx2, pick_device
+from smallfirst.engines.devices import has_cublas_12, has_only_avx2, pick_device
 from smallfirst.engines.generation import local_signature, text_files
 from smallfirst.engines.memory import Room
 from smallfirst.engines.prefixes import Prefixes

@@ -1,7 +1,6 @@
 """Where a local model runs."""
 
 import ctypes
-import os
 import re
 import sys
 from typing import TYPE_CHECKING
@@ -62,10 +61,3 @@ def has_only_avx2() -> bool:
     simd = np.show_config(mode="dicts").get("SIMD Extensions", {})
     found = {*simd.get("baseline", ()), *simd.get("found", ())}
     return bool(found & {"AVX2", "X86_V3"}) and not found & {"AVX512F", "X86_V4"}
-
-
-def cores() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked) > 0:
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,11 +8,12 @@ import pyarrow.compute as pc
 
 from smallfirst.cascade.policy import Policy
 from smallfirst.core.arrays import Mask
+from smallfirst.core.cores import cores
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices
 from smallfirst.core.progress import log
-from smallfirst.engines.devices import CORE_HOUR, cores
+from smallfirst.engines.devices import CORE_HOUR
 from smallfirst.engines.faults import OTHER_TASK
 from smallfirst.fitting import cut as cutting
 from smallfirst.metrics.rescoring import targets

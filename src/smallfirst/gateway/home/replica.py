@@ -14,10 +14,10 @@ from contextlib import suppress
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
+from smallfirst.core.cores import cores
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
-from smallfirst.engines.devices import cores
 from smallfirst.gateway.home import keeper
 from smallfirst.gateway.home.folder import Home
 from smallfirst.gateway.home.following import HomeTasks
