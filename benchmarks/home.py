@@ -22,7 +22,7 @@ from benchmarks.students import pairs_of, recording_of
 from smallfirst.gateway.home.folder import Home
 from smallfirst.gateway.home.life import Goal
 from smallfirst.recording.replay import load_replay
-from smallfirst.students.answers import meaning
+from smallfirst.task.answers import label_key
 from tests.support.helpers import chat, eventually, imported, simulated
 from tests.support.homes import Recorded, audits_until_an_alarm, keeper_of, send, simulated_life
 from tests.support.postgres import Postgres
@@ -42,7 +42,7 @@ def paced(given, gateway, server, texts):
         some = texts[first : first + STEP]
         replies = send(gateway.url, some, "Today is 2026-12-{:02}. Name the customer's intent.")
         agreeing += sum(
-            meaning(reply) == meaning(server.answers[text]) for text, (_, reply) in zip(some, replies, strict=True)
+            label_key(reply) == label_key(server.answers[text]) for text, (_, reply) in zip(some, replies, strict=True)
         )
         time.sleep(max(began + (first + STEP) / given.rate - time.perf_counter(), 0))
         task = next(iter(gateway.get("/status")["tasks"].values()))

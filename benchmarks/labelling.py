@@ -12,8 +12,8 @@ from benchmarks.common import arguments, hardware, markdown, parser
 from benchmarks.peers.bargain import bargain_answers
 from benchmarks.students import MODELS, pairs_of, recording_of, remembering_vectors
 from smallfirst.evaluation.check import replayed
-from smallfirst.students.answers import meaning
 from smallfirst.students.training import train_student
+from smallfirst.task.answers import label_key
 from tests.fitting.test_labels import spam
 from tests.support.helpers import imported, read_lines
 from tests.support.homes import Recorded
@@ -21,7 +21,7 @@ from tests.support.topics import tickets
 
 
 def agreement(answers, truth):
-    return np.mean([meaning(ours) == meaning(theirs) for ours, theirs in zip(answers, truth, strict=True)])
+    return np.mean([label_key(ours) == label_key(theirs) for ours, theirs in zip(answers, truth, strict=True)])
 
 
 def ours(given, texts, truth, seed):
@@ -34,7 +34,7 @@ def ours(given, texts, truth, seed):
 def bargain(given, texts, truth, seed):
     """Its proxy is our student, trained on a random tenth. Those rows count as agreeing, which eases its target."""
     tenth = len(texts) // 10
-    truth = [meaning(answer) for answer in truth]
+    truth = [label_key(answer) for answer in truth]
     guessed = train_student(texts[:tenth], truth[:tenth], seed=seed).student.predict(texts[tenth:])
     target = 1 - 0.05 * len(texts) / (len(texts) - tenth)
     answers, asked = bargain_answers(

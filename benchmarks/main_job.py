@@ -10,7 +10,7 @@ from pathlib import Path
 
 import smallfirst as sf
 from benchmarks.common import hardware, markdown, parser, timed
-from smallfirst.data.task import preset
+from smallfirst.data.presets import preset
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.replay import load_replay
 

@@ -12,7 +12,7 @@ import numpy as np
 import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, spread, timed
 from benchmarks.tasks import BASE, SMALL, WMT
-from smallfirst.data.task import preset
+from smallfirst.data.presets import preset
 from smallfirst.recording.replay import load_replay
 
 TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"

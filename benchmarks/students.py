@@ -23,8 +23,8 @@ from smallfirst.fitting.fit import fit_cascade
 from smallfirst.fitting.student import StudentOptions
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
-from smallfirst.students.answers import meaning
 from smallfirst.students.replaying import student_outputs, with_student
+from smallfirst.task.answers import label_key
 from tests.support.helpers import read_lines, write_lines
 from tests.support.logs import write_litellm_log
 from tests.support.resampling import TARGET, drawn
@@ -86,7 +86,7 @@ def ours(given, pairs, rows, seed, tune):
 
 def theirs(given, pairs, rows, seed, tune):
     texts = [text for text, _ in pairs]
-    labels = [meaning(answer) for _, answer in pairs]
+    labels = [label_key(answer) for _, answer in pairs]
     vectors = english_encoder(texts).encode(texts).vectors
     answers = tracer_answers(
         given.out / "tracer", texts[:rows], labels[:rows], vectors[:rows], vectors[rows:], seed=seed
@@ -234,14 +234,15 @@ def local(given):
             seconds, summary = timed(sf.run, cascade, unseen, folder / f"{number}.jsonl")
             runs[title] = seconds, read_lines(summary.path)
     alone, theirs = runs["the model alone"]
+    answers = [label_key(line["text"]) for line in theirs]
     table = [
         [
             title,
             f"{seconds:.1f} s",
             f"{alone / seconds:.1f}×",
             f"{np.mean([line['deferred'] for line in lines]):.3f}",
-            f"{np.mean([meaning(line['text']) == row['label'] for line, row in zip(lines, unseen, strict=True)]):.3f}",
-            f"{np.mean([meaning(a['text']) == meaning(b['text']) for a, b in zip(lines, theirs, strict=True)]):.3f}",
+            f"{np.mean([label_key(a['text']) == b['label'] for a, b in zip(lines, unseen, strict=True)]):.3f}",
+            f"{np.mean([label_key(a['text']) == b for a, b in zip(lines, answers, strict=True)]):.3f}",
         ]
         for title, (seconds, lines) in runs.items()
     ]

@@ -12,7 +12,7 @@ from aiohttp import web
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser
 from benchmarks.students import MODELS
-from smallfirst.students.answers import meaning
+from smallfirst.task.answers import label_key
 from tests.support.helpers import chat, read_lines, write_lines
 from tests.support.serving import serving
 from tests.support.upstream import Upstream
@@ -86,7 +86,7 @@ def main():
     for (task, messages), reply in zip(traffic, replies, strict=True):
         sorted_right[task] += reply.headers["x-smallfirst-task"] == task
         truth = server.answers[messages[-1]["content"]]["large"]
-        agreeing[task] += meaning(reply.parse().choices[0].message.content) == meaning(truth)
+        agreeing[task] += label_key(reply.parse().choices[0].message.content) == label_key(truth)
     table = [
         [
             task,

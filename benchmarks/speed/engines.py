@@ -14,7 +14,7 @@ from benchmarks.speed.turns import contest, quality_of
 from benchmarks.tasks import BASE, MNLI, SMALL, TRIVIA, WMT
 from smallfirst.cascade.stage import Stage
 from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
-from smallfirst.data.task import Task, preset
+from smallfirst.data.presets import Preset, preset
 from smallfirst.data.template import Template
 from smallfirst.recording.recording import Reader
 
@@ -67,7 +67,7 @@ def shots(given):
 
 def whisper(given):
     clips = sample(
-        read_examples(given.data / "librispeech" / "manifest.jsonl", Template(), Task(reference="text")), 32, 0
+        read_examples(given.data / "librispeech" / "manifest.jsonl", Template(), Preset(reference="text")), 32, 0
     )
     ours, peers = {"`record`": partial(sides.record, language="en")}, {"faster-whisper": sides.faster_whisper}
     return contest(

@@ -4,14 +4,14 @@ import statistics
 from dataclasses import replace
 
 from benchmarks.common import spread, timed
-from smallfirst.data.task import Task, preset
+from smallfirst.data.presets import Preset, preset
 from smallfirst.metrics.registry import make_metric
 
 HEADER = ["work", "ours", "beside", "seconds", "quality", "our speed over it"]
 
 
 def quality_of(task=None, metric=None):
-    own = preset(task) if task else Task(metric=metric)
+    own = preset(task) if task else Preset(metric=metric)
     scorer = make_metric(own.metric, own.fixed_labels)
     return lambda texts, examples: scorer.quality(scorer.score(texts, [one.references for one in examples])).mean()
 

@@ -10,7 +10,7 @@ import pytest
 
 from smallfirst import SmallfirstError
 from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
-from smallfirst.data.task import Task, preset, presets
+from smallfirst.data.presets import Preset, preset, presets
 from smallfirst.data.template import Template
 from tests.support.helpers import SHARED, needs_shared_data, write_lines
 
@@ -21,7 +21,7 @@ SEMICOLONS = 'id;prompt;reference\na;"Say ""hi"", {name}\nnow";007\nb;"Café; or
 
 
 def read(data, template=None, reference=None, encoding=None):
-    examples = read_examples(data, Template(text=template), Task(reference=reference), encoding=encoding)
+    examples = read_examples(data, Template(text=template), Preset(reference=reference), encoding=encoding)
     return [(example.id, example.prompt, example.references) for example in examples]
 
 
@@ -125,7 +125,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path):
 
 
 def test_a_sample_is_seeded_and_grows_by_adding():
-    examples = read_examples([f"prompt {number}" for number in range(200)], Template(), Task())
+    examples = read_examples([f"prompt {number}" for number in range(200)], Template(), Preset())
     few, more = sample(examples, 10, 0), sample(examples, 50, 0)
     assert {one.id for one in few} < {one.id for one in more}
     assert examples[:10] != few != sample(examples, 10, 1)
@@ -135,9 +135,9 @@ def test_shots_come_from_train_rows_and_are_never_scored():
     rows = [
         {"prompt": f"p{n % 10}", "reference": f"r{n % 10}", "split": " Test." if n % 10 > 1 else ""} for n in range(20)
     ]
-    examples = read_examples(rows[:10], Template(), Task())
+    examples = read_examples(rows[:10], Template(), Preset())
     template = Template(shots=pick_shots(examples, 2, 0))
-    shown = list(add_shots(read_examples(rows, Template(), Task()), template))
+    shown = list(add_shots(read_examples(rows, Template(), Preset()), template))
     assert [example.prompt for example in shown] == [f"p0 r0\n\np1 r1\n\np{n}" for n in range(2, 10)] * 2
 
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import smallfirst as sf
 from smallfirst.batch.intake import Intake
 from smallfirst.data.failures import Failures
-from smallfirst.data.task import Task
+from smallfirst.data.presets import Preset
 from smallfirst.recording.exchange import Exchanged
 from smallfirst.recording.parts import examples_table
 
@@ -74,7 +74,7 @@ def sample(suffix):
 def read(name, content):
     with tempfile.TemporaryDirectory() as folder, suppress(sf.SmallfirstError):
         (Path(folder) / name).write_bytes(content)
-        examples = Intake(Path(folder) / name, Task(), None, None, None, Failures())
+        examples = Intake(Path(folder) / name, Preset(), None, None, None, Failures())
         assert examples_table(list(examples))
 
 

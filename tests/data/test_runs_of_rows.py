@@ -7,7 +7,7 @@ import pytest
 
 from smallfirst.data import examples, text_files
 from smallfirst.data.examples import BadRow, stream_rows
-from smallfirst.data.task import Task
+from smallfirst.data.presets import Preset
 from smallfirst.data.template import Shot, Template
 
 ODD_FIELDS = [
@@ -65,7 +65,7 @@ def test_both_ways_agree(tmp_path, monkeypatch, template):
     for seed in range(12):
         numbers = random.Random(seed)
         path.write_text("\n".join(drawn_line(numbers, number) for number in range(300)))
-        asked = (path, template, *numbers.choice([(None, None), (Task(), "topic")]))
+        asked = (path, template, *numbers.choice([(None, None), (Preset(), "topic")]))
         together = read(*asked)
         with monkeypatch.context() as alone:
             alone.setattr(examples, "TOGETHER", 1)

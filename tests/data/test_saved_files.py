@@ -7,7 +7,7 @@ import pytest
 import smallfirst as sf
 from smallfirst.data import source
 from smallfirst.data.examples import read_examples
-from smallfirst.data.task import Task
+from smallfirst.data.presets import Preset
 from smallfirst.data.template import Template
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import chat, cli, read_lines, write_lines
@@ -43,7 +43,7 @@ def test_the_last_turn_of_a_fine_tuning_file_is_the_reference_and_is_never_sent(
 
 def test_the_start_of_an_answer_is_sent_where_it_is_marked():
     messages = [*chat("1 + 2"), said("It is") | {"prefix": True}]
-    [example] = read_examples([{"messages": messages}], Template(), Task())
+    [example] = read_examples([{"messages": messages}], Template(), Preset())
     assert (example.stored_input()["messages"], example.references) == (messages, ())
 
 
@@ -93,14 +93,14 @@ def test_a_field_may_have_any_name(tmp_path, upstream, caplog, template, prompt)
 def test_quotes_in_a_tsv_that_was_written_without_quoting_are_text(tmp_path, rows):
     file = tmp_path / "in.tsv"
     file.write_text("prompt\treference\n" + "".join(f"{text}\t{label}\n" for text, label in rows))
-    assert [(example.prompt, *example.references) for example in read_examples(file, Template(), Task())] == rows
+    assert [(example.prompt, *example.references) for example in read_examples(file, Template(), Preset())] == rows
 
 
 def test_a_tsv_that_quotes_its_cells_keeps_their_tabs_and_lines(tmp_path):
     file = tmp_path / "in.tsv"
     file.write_text('prompt\treference\n"One\n""two"""\ta\n"x\ty"\t"b\nc"\nplain\t"d\ne"\n')
     expected = [('One\n"two"', "a"), ("x\ty", "b\nc"), ("plain", "d\ne")]
-    assert [(example.prompt, *example.references) for example in read_examples(file, Template(), Task())] == expected
+    assert [(example.prompt, *example.references) for example in read_examples(file, Template(), Preset())] == expected
 
 
 @pytest.mark.slow

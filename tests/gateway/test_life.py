@@ -5,8 +5,8 @@ import pytest
 
 from smallfirst.cascade import breaker
 from smallfirst.core.request import Request
-from smallfirst.data.patterns import Pattern
 from smallfirst.gateway.home.life import Found, Goal, Life, Serving
+from smallfirst.gateway.home.patterns import Pattern
 from smallfirst.gateway.home.training import certified
 from smallfirst.recording.replay import load_replay
 from smallfirst.stats import change

@@ -29,8 +29,8 @@ from smallfirst.labelling.procedure import Procedure
 from smallfirst.labelling.result import added_columns, summed_up
 from smallfirst.labelling.table import Table, write_table
 from smallfirst.recording.manifest import Manifest, Model
-from smallfirst.students.answers import meaning
 from smallfirst.students.engine import STUDENT
+from smallfirst.task.answers import label_key
 
 
 def answer(
@@ -78,7 +78,7 @@ def answer(
 
     Returns:
         For a frame, that frame with `answer`, `model`, `probability` and `error`. Otherwise, and for a dry run, a
-            summary with `rows`, `calls`, `cost`, `large_cost`, `promise` and `to_frame()`.
+            summary with `rows`, `calls`, `cost`, `large_cost`, `promise`, `labels` and `to_frame()`.
     """
     require_positive(max_new_tokens=max_new_tokens, batch_size=batch_size)
     target = Target.of(keep, None, None, None, confidence).with_floors(floors_of(min_recall, None))
@@ -87,7 +87,7 @@ def answer(
         raise SmallfirstError("answer needs a model's answers. For a person, use record, fit and run.")
     decoding = decoding_of(max_new_tokens, 1, choices, None, False)
     for floor in target.floors if decoding.choices else ():
-        if meaning(floor.label) not in map(meaning, decoding.choices or ()):
+        if label_key(floor.label) not in map(label_key, decoding.choices or ()):
             raise unknown("label", floor.label, decoding.choices or ())
     hardware = Hardware(device, batch_size, Pool() if ray else None)
     job = Job(read_config(config), decoding, None, False, hardware, spending=Spending(max_spend))
@@ -105,7 +105,9 @@ def answer(
             for model in planned
         )
         large.needs = Needs(logprobs=False)
-        learner = Learner(table.inputs, student, require_seed(seed), hardware.for_model(STUDENT, job.config))
+        learner = Learner(
+            table.inputs, table.template, student, require_seed(seed), hardware.for_model(STUDENT, job.config)
+        )
         priced = all(model.prices for model in planned)
         procedure = Procedure(large, cheaper, learner, table.copies, target, "money" if priced else "seconds")
         try:

@@ -58,7 +58,8 @@ class HomeStatus(Tabular):
         return {"tasks": self._rows}
 
     def __repr__(self) -> str:
-        header = ["task", "state", "waits for", "requests", "saved", "agreement"]
+        measures = {task["agreement"]["measure"] for task in self.tasks.values() if task["agreement"]["audits"]}
+        header = ["task", "state", "waits for", "requests", "saved", " or ".join(sorted(measures)) or "agreement"]
         rows = [
             [
                 *(row[name] for name in header[:3]),

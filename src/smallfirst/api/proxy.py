@@ -13,8 +13,8 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.imports import require_extra
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data.examples import add_shots, read_examples, sample, to_example
+from smallfirst.data.presets import Preset
 from smallfirst.data.source import Data, Item, item_row
-from smallfirst.data.task import Task
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import connected
@@ -170,11 +170,11 @@ class Proxy(Tabular):
         """A file with the template's columns is rendered by it. A `prompt` column is taken as it stands."""
         template = self.predictor.saved.template
         try:
-            examples = read_examples(file, template.model_copy(update={"shots": ()}), Task(), None, encoding)
+            examples = read_examples(file, template.model_copy(update={"shots": ()}), Preset(), None, encoding)
             return list(add_shots(examples, template))
         except SmallfirstError as unsuited:
             try:
-                return read_examples(file, Template(), Task(), None, encoding)
+                return read_examples(file, Template(), Preset(), None, encoding)
             except SmallfirstError:
                 raise unsuited from None
 

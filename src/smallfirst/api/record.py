@@ -29,8 +29,8 @@ from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.data import audio
 from smallfirst.data.failures import Failures, require_own_list
+from smallfirst.data.presets import Preset, preset
 from smallfirst.data.source import Data, describe, places_in
-from smallfirst.data.task import Task, preset
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import connected
@@ -257,9 +257,9 @@ def _finished(folder: StrPath, job: Job) -> Recording:
     return finished_recording(folder, job.failures)
 
 
-def _task(name: str | None, **flags: str | int | None) -> Task:
+def _task(name: str | None, **flags: str | int | None) -> Preset:
     given = {flag: value for flag, value in flags.items() if value is not None}
-    task = (preset(name) if name else Task()).model_copy(update=given)
+    task = (preset(name) if name else Preset()).model_copy(update=given)
     if task.shots < 0:
         raise SmallfirstError(f"--shots is {task.shots}. Give a whole number of at least 0.")
     return task

@@ -23,8 +23,9 @@ from smallfirst.evaluation.routing import route
 from smallfirst.fitting import cut
 from smallfirst.fitting.fit import Fit, fit_cascade
 from smallfirst.fitting.student import StudentOptions
+from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.recording.replay import Replay
 from smallfirst.report.page import report_at
 from smallfirst.rules.base import Rule
 from smallfirst.rules.registry import make_rule
@@ -66,7 +67,7 @@ def compare(
         raise SmallfirstError("compare takes two models, or none for the first and the last: -m SMALL -m LARGE.")
     if report:
         report_at(Path(report)).check()
-    replay = load_replay(recording, models, group=group)
+    replay = scored_replay(recording, models, group=group)
     router = None if proxy is None else route(_router(proxy), recording, replay)
     comparison = compare_rules(
         replay, [rules] if isinstance(rules, str) else rules, runs, recipe, require_seed(seed), router
@@ -145,7 +146,7 @@ def fit(
         report_at(Path(report)).check()
     target = Target.of(keep, max_drop, budget, defer, confidence).with_floors(floors_of(min_recall, min_precision))
     rows, fit_rows = _fitter(
-        load_replay(recording, models, group=group),
+        scored_replay(recording, models, group=group),
         target=target,
         rule=make_rule(rule, recipe),
         proxy=proxy,

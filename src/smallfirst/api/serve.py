@@ -61,7 +61,7 @@ def serve(
         port: Where it listens.
         audit: The share of requests on which every model runs.
         record_to: A recording for the audits.
-        metric: What measures agreement. By default it is picked from the answers.
+        metric: A metric or a judge to audit by. By default only the same answer counts.
         timeout: Seconds after which an early stage defers.
         max_requests: How many may run or wait at once.
         max_new_tokens: The longest output of `models`.

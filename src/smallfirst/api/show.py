@@ -23,6 +23,7 @@ from smallfirst.proxies import saved as proxy_file
 from smallfirst.recording.manifest import MANIFEST, Model
 from smallfirst.recording.parts import aligned
 from smallfirst.recording.recording import Reader
+from smallfirst.task.answers import measure_in_words, measure_name
 
 UNITS: dict[str, CostUnit] = {"cost": "money", "seconds": "seconds"}
 
@@ -91,14 +92,15 @@ def _recording(folder: Path) -> Description:
     examples = reader.table("examples", ["key", "case"])
     models = [_model(reader, model, examples) for model in reader.manifest.models]
     failed = sum(1 for _ in failures.listed_in(folder))
-    measure = "agreement" if scoring.agreement_with else "quality"
+    measure = measure_name(scoring.metric, scoring.agreement_with)
     rows = [
         [model["model"], f"{model['outputs']:,}", f"{model['errors']:,}", shown(model["quality"])]
         + ["-" if model[key] is None else format_cost(model[key], unit) for key, unit in UNITS.items()]
         for model in models
     ]
-    against = f"agreement with {scoring.agreement_with}" if scoring.agreement_with else "quality against references"
-    scored = f" Its measure is {against}{f', by {scoring.metric}' if scoring.metric else ''}."
+    scored = f" Its measure is {measure_in_words(scoring.metric, scoring.agreement_with)}."
+    if scoring.is_outdated:
+        scored += f" These scores are outdated. To make them again: smallfirst record {shlex.quote(str(folder))}"
     parts = [
         textwrap.fill(f"{folder} is a recording of {count(len(examples), 'example')}.{scored}", 100),
         table(["model", "outputs", "errors", measure, "cost", "time"], rows),

@@ -16,9 +16,9 @@ from smallfirst.core.prices import output_costs
 from smallfirst.data.examples import BadRow, Ids, group_of
 from smallfirst.data.failures import Failures
 from smallfirst.data.json_values import has_a_value_a_line
+from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, as_text, is_blank, listed
 from smallfirst.data.source import item_row
-from smallfirst.data.task import Task
 from smallfirst.data.template import Template
 from smallfirst.data.text_files import Lines, json_rows, runs_of_lines
 from smallfirst.engines.spec import Config
@@ -78,7 +78,7 @@ class Sources:
     def __init__(self, sources: Sequence[Source], options: ImportOptions) -> None:
         self._sources = sources
         self._options = options
-        self._task = Task(metric=options.metric, reference=options.reference)
+        self._task = Preset(metric=options.metric, reference=options.reference)
         self.name = str(sources[0]) if isinstance(sources[0], Path) else "The data"
         self._folder = sources[0].parent if isinstance(sources[0], Path) else Path()
         self.skips = Skips()

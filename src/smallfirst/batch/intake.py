@@ -12,9 +12,9 @@ from smallfirst.core.progress import log
 from smallfirst.core.scratch import Spool, chunks
 from smallfirst.data.examples import TOGETHER, BadRow, add_shots, pick_shots, sample, with_examples
 from smallfirst.data.failures import Failures
+from smallfirst.data.presets import Preset
 from smallfirst.data.segments import segments_of
 from smallfirst.data.source import Data, describe, read_rows
-from smallfirst.data.task import Task
 from smallfirst.data.template import Template
 
 
@@ -24,7 +24,7 @@ class Intake:
     def __init__(
         self,
         data: Data,
-        task: Task,
+        task: Preset,
         group: str | None,
         encoding: str | None,
         limit: int | None,

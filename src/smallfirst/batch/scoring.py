@@ -20,15 +20,16 @@ from smallfirst.engines.registry import CLASSIFIER
 from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.choice import Choice
-from smallfirst.metrics.registry import is_custom, make_metric, pick_metric
-from smallfirst.metrics.structured import Calls, measure, stored_answer
+from smallfirst.metrics.registry import default_metric, is_custom, make_metric
+from smallfirst.metrics.rescoring import PICKED_FROM, answer_type_of
+from smallfirst.metrics.structured import measure
 from smallfirst.recording.beside import Beside
 from smallfirst.recording.manifest import SCORING_VERSION, Model, Scoring
 from smallfirst.recording.parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
+from smallfirst.task.answers import SAME, stored_answer
 
 CHUNK = 4096
-PICKED_FROM = 20_000  # references
 OFF_LABEL_SHARE = 0.1
 
 
@@ -88,27 +89,31 @@ def score_recording(writer: Writer, metric: str | None, means: Means, imported: 
     agreement_with = references.agreement_with
     if not (known := list(islice(references.known(), PICKED_FROM))):
         return
+    before = writer.manifest.scoring
+    # Qualities by a metric that would no longer be picked cannot stand beside new ones.
+    imported = imported and not (before.picked and before.is_outdated)
     if metric is None:
-        called = "the last model's answers" if agreement_with else "the references"
-        metric, reason = pick_metric([one for one in known if not isinstance(one[0], Calls)] or known, called)
-        if metric == "choice" and writer.manifest.traffic is not None:
-            metric = "exact"  # the next request may bring a new label
-        if metric != writer.manifest.scoring.metric:
+        metric, reason = default_metric(known, agreement_with)
+        if metric != before.metric:
             log.info(f"Scoring with the metric {metric}, because {reason}. Choose another with --metric.")
     # Another model's free text is no list of labels, so it is used only where there is no other.
     if metric == "choice" and not (labels and agreement_with):
         labels.update(one for several in references.known() for one in several)
-    labelled = tuple(sorted(labels)) if metric == "choice" else ()
-    before = writer.manifest.scoring
-    version = before.version if imported and before.metric else SCORING_VERSION  # the old qualities stay
-    scoring = Scoring(metric=metric, picked=picked, labels=labelled, agreement_with=agreement_with, version=version)
+    scoring = Scoring(
+        metric=metric,
+        picked=picked,
+        labels=tuple(sorted(labels)) if metric == "choice" else (),
+        agreement_with=agreement_with,
+        answer_type=answer_type_of(writer, known) if metric == SAME else None,
+        version=before.version if imported and before.metric else SCORING_VERSION,  # the old qualities stay
+    )
     if before.is_outdated and not imported:
         log.info("Scoring every output again, since the metrics have been corrected.")
     if scoring != writer.manifest.scoring or is_custom(metric):  # a user's function may have been edited
         writer.update(scoring=scoring, tables=writer.manifest.tables if imported else writer.without_qualities())
         if agreement_with:
             log.info(f"There are no references, so results measure agreement with {agreement_with}, not quality.")
-    scorer = make_metric(metric, scoring.labels, means.device, means.config, means.spending)
+    scorer = make_metric(metric, scoring.labels, means.device, means.config, means.spending, scoring.answer_type)
     for model in writer.manifest.models:
         _score_model(writer, model, references, scorer)
 

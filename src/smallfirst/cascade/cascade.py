@@ -10,7 +10,7 @@ from smallfirst.cascade.answer import COLUMNS, Answer, Answers
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.loading import Loader
 from smallfirst.cascade.runner import Runner
-from smallfirst.cascade.summary import Measured
+from smallfirst.cascade.summary import UNLIKE, Measured
 from smallfirst.core import background
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
@@ -35,7 +35,7 @@ class Cascade(Tabular):
     def __init__(self, fitted: Fitted, loader: Loader | None = None) -> None:
         self.fitted = fitted
         self.loader = loader or Loader()
-        self._warned = False
+        self._warned = False  # of inputs that do not fit
 
     @classmethod
     def load(
@@ -124,15 +124,15 @@ class Cascade(Tabular):
 
     def _prepared(self, requests: Sequence[Request]) -> tuple[list[Request], Runner]:
         """All that reads files, and so stays off the shared loop."""
-        form = self.fitted.form
-        if form.opening_varies and not self._warned and any(request.prompt for request in requests):
-            self._warned = True
-            sent = "after the latest of those system prompts" if form.opening else "alone"
-            log.warning(f"This cascade was fitted on chats that open in different ways, and a text is sent {sent}.")
+        form = self.fitted.task.form
         asked = list(map(form.applied, requests) if form.chat or form.settings else requests)
         for request in asked:
             _ = request.input_hash
-        return asked, self.loader.runner(self.fitted, asked)
+        runner = self.loader.runner(self.fitted, asked)
+        if not self._warned and not runner.task.caution and "unlike" in map(runner.misfit, asked[:64], asked):
+            self._warned = True
+            log.warning(f"Some inputs {UNLIKE}, so {runner.large} answers them. If the prompt was edited, fit again.")
+        return asked, runner
 
     @property
     def verdict(self) -> str:
@@ -148,10 +148,12 @@ class Cascade(Tabular):
         """What `smallfirst fit --json` prints."""
         internal = {"large_signature", "large_prices", "spared_cost", "labels"}
         stages = [stage.to_dict() for stage in self.fitted.stages]
-        return {"stages": stages, **self.fitted.summary.model_dump(mode="json", exclude=internal)}
+        task = self.fitted.task
+        of_task = {"answer_type": task.answer_type.kind, "draw": task.draw, "settings": list(task.settings)}
+        return {"stages": stages, **self.fitted.summary.model_dump(mode="json", exclude=internal), **of_task}
 
     def _caption(self) -> str:
-        return self.fitted.summary.headline()
+        return self.fitted.task.caution or self.fitted.summary.headline()
 
     def _tables(self) -> Tables:
         shares = (share.model_dump() for share in self.expected.stages)
@@ -162,7 +164,7 @@ class Cascade(Tabular):
         return {"stages": stages.copy} | self.expected.tables()
 
     def __str__(self) -> str:
-        return self.fitted.summary.text(self.fitted.stages)
+        return self.fitted.task.caution or self.fitted.summary.text(self.fitted.stages)
 
     def __repr__(self) -> str:
         return f"Cascade({' > '.join(stage.model for stage in self.fitted.stages)}, verdict={self.verdict!r})"

@@ -33,6 +33,7 @@ class Decisions:
     routing: Floats = field(init=False)  # the proxy's cost for each row
     seen: Ints = field(init=False)  # how many rows each model ran on
     missing: int = 0  # how often a row deferred without a score
+    bypassed: int = 0
 
     def __post_init__(self) -> None:
         self.stage = np.zeros(self.size, dtype=np.int64)
@@ -103,6 +104,7 @@ class Deciding:
             rows = np.flatnonzero(self._bypass.rows)
             index = self.decisions.models.index(self._bypass.model)
             self.decisions.stage[rows] = index
+            self.decisions.bypassed = len(rows)
             yield from self._generating(index, Stage(self._bypass.model), rows)
 
     def _skipping(self, index: int, rows: Ints) -> Generator[Step, Done, Mask]:

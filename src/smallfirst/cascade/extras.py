@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from smallfirst.core.output import Output, valid_json
+from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
 from smallfirst.core.settings import LABEL_TOKENS
@@ -21,7 +21,8 @@ from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.faults import UNANSWERED
 from smallfirst.engines.spec import ModelSpec
-from smallfirst.metrics.structured import answer_of
+from smallfirst.task.answers import answer_of
+from smallfirst.task.schemas import allows, constraint_of
 
 SAMPLING_TEMPERATURE = 0.7  # unless the request has its own
 VERDICT_TOKENS = 512  # room for a model that reasons first
@@ -74,7 +75,7 @@ def _sample(choice: Output, request: Request, signature: Signature) -> str:
     """One that could not be an answer is empty, and agrees with nothing."""
     limit = min(request.max_tokens or math.inf, signature.decoding.max_new_tokens or math.inf)
     cut_off = choice.finish_reason == "length" and limit > LABEL_TOKENS
-    invalid = (request.wants_json or choice.tool_calls) and not valid_json(choice.text, choice.tool_calls)
+    invalid = not allows(constraint_of(request), choice.text, choice.tool_calls)
     return "" if choice.fault in UNANSWERED or cut_off or invalid else answer_of(choice) or ""
 
 

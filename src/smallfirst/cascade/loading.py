@@ -46,7 +46,7 @@ class Loader:
             if os.getpid() not in self._runners:
                 self._runners[os.getpid()] = self._load(fitted)
             runner = self._runners[os.getpid()]
-            if runner.large not in runner.models and runner.uncovered(requests).any():
+            if runner.large not in runner.models and any(map(runner.misfit, requests, requests)):
                 large = placed(fitted.summary.large_stage, self.config, self.hardware)
                 runner.models[runner.large] = self._model(large, runner.unit)
             return runner
@@ -57,7 +57,7 @@ class Loader:
         warn_of_lacking_signals(stages)
         unit = cost_unit(stages, summary.expected.cost_unit)
         models = {stage.model: self._model(stage, unit) for stage in stages}
-        return Runner(stages, fitted.policy, summary.settings, summary.expected.large_model, models, self.hardware)
+        return Runner(stages, fitted.policy, fitted.task, models, self.hardware)
 
     def _model(self, stage: Stage, unit: CostUnit) -> Model:
         return Model(stage, unit, self.hardware.for_model(stage.model, self.config))

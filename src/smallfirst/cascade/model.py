@@ -18,7 +18,17 @@ from smallfirst.core.request import Request
 from smallfirst.core.spending import charge_timeouts
 from smallfirst.engines import asking, registry
 from smallfirst.engines.base import Hardware, Needs, Start
-from smallfirst.engines.faults import FAULTS, NOVEL, OF_THE_SERVER, RARE, SERVER_DOWN, TIMEOUT, cure_for, failed_output
+from smallfirst.engines.faults import (
+    FAULTS,
+    NOVEL,
+    OF_THE_SERVER,
+    OTHER_TASK,
+    RARE,
+    SERVER_DOWN,
+    TIMEOUT,
+    cure_for,
+    failed_output,
+)
 
 
 @dataclass(frozen=True)
@@ -109,7 +119,7 @@ class Model:
         if not output.error:
             fault = output.fault or ""
             # A student is expected to meet some inputs that it has not learned.
-            self.note(fault, None if fault in (RARE, NOVEL) else f"{FAULTS.get(fault, fault)}.{then}")
+            self.note(fault, None if fault in (RARE, NOVEL, OTHER_TASK) else f"{FAULTS.get(fault, fault)}.{then}")
             return
         failure = output.failure or Failure("cannot take some inputs", 400)
         timed_out = output.fault == TIMEOUT

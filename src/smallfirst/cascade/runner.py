@@ -5,49 +5,42 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
 from smallfirst.cascade import extras
 from smallfirst.cascade.decision import Bypass, Deciding, Decisions
 from smallfirst.cascade.model import Model
-from smallfirst.cascade.policy import Policy, is_fitted_for
+from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.scoring import Observed, router_scorer, scorer
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.steps import Done, Fetch, Generate, Route, Score, Step
-from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.hashing import unit_interval
-from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.request import Request
 from smallfirst.engines.base import Hardware, Needs, Start, Stream
 from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.signals import Samples, StartOfNext
+from smallfirst.task.task import Task
+
+Misfit = Literal["pinned", "unfitted", "unlike"]  # by a client's other fields, by its settings, by its prompt
 
 
 class Runner:
-    """The stages, with what runs each model, rule and proxy. It belongs to the event loop that first uses it.
-
-    `large` is the model that the promise is about, and `settings` are those that the rules were fitted for.
-    """
+    """The stages, with what runs each model, rule and proxy. It belongs to the event loop that first uses it."""
 
     def __init__(
-        self,
-        stages: Sequence[Stage],
-        policy: Policy,
-        settings: Sequence[Json],
-        large: str,
-        models: dict[str, Model],
-        hardware: Hardware,
+        self, stages: Sequence[Stage], policy: Policy, task: Task, models: dict[str, Model], hardware: Hardware
     ) -> None:
         self.stages = stages
         self.policy = policy
-        self.large = large
+        self.task = task
+        self.large = task.model
         self.models = models
-        self.safest = large if large in models else stages[-1].model
         self.unit = models[stages[0].model].unit
-        self._settings = settings
         self.scorers = {stage.model: scorer(stage.rule, policy, models[stage.model]) for stage in stages if stage.rule}
         self.routers = {stage.model: router_scorer(stage.skip.router, hardware) for stage in stages if stage.skip}
         # The stage after a second opinion runs in any case, so a client need not wait for one and then the other.
@@ -57,19 +50,16 @@ class Runner:
             if isinstance(stage.rule, SecondOpinion) and not following.skip and models[stage.model].serving
         }
 
-    def covers(self, request: Request) -> bool:
-        """Whether the promise says anything about this request. If not, it goes to the large model."""
+    def misfit(self, request: Request, as_stored: Request) -> Misfit | None:
+        """Why the promise says nothing about this request, which then goes to the large model."""
         first = self.models[self.stages[0].model]
         if request.original and request.original.pinned:
-            return False
-        if first.stage.model == self.large or (not request.settings and {} in self._settings):
-            return True
-        return is_fitted_for(request.settings, self._settings, first.signature)
-
-    def uncovered(self, requests: Sequence[Request]) -> Mask:
-        if any(request.settings or request.original for request in requests):
-            return ~np.array(list(map(self.covers, requests)))
-        return np.full(len(requests), not self.covers(Request()))
+            return "pinned"
+        if first.stage.model == self.large:
+            return None
+        if not self.task.takes_settings(request.settings, first.signature):
+            return "unfitted"
+        return "unlike" if self.task.caution or not self.task.prompt.fits(as_stored) else None
 
     def final_needs(self, model: Model, covered: bool = True) -> Needs:
         """A client gets a whole answer, unless being cut short is part of what was fitted."""
@@ -109,7 +99,8 @@ class Answering:
         self.requests = requests
         self.as_stored = as_stored or requests
         self.outputs: dict[str, dict[int, Output]] = {name: {} for name in runner.models}  # by model and row
-        self.unfitted = np.ones(len(requests), dtype=bool) if direct else runner.uncovered(requests)
+        self.misfits = [None] * len(requests) if direct else list(map(runner.misfit, requests, self.as_stored))
+        self.unfitted = np.array([direct or misfit is not None for misfit in self.misfits], dtype=bool)
         self._stream = stream
         self._for_fitting = for_fitting
         self._majorities: dict[tuple[str, int], str] = {}
@@ -118,7 +109,7 @@ class Answering:
         ties: Floats = np.zeros(len(requests))
         if len(runner.stages) > 1:  # only a threshold reads them
             ties = unit_interval([request.input_hash for request in requests])
-        bypass = Bypass(self.unfitted, runner.safest) if self.unfitted.any() else None
+        bypass = Bypass(self.unfitted, runner.large) if self.unfitted.any() else None
         self._deciding = Deciding(runner.stages, ties, bypass)
 
     @property

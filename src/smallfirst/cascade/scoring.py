@@ -18,6 +18,7 @@ from smallfirst.engines.faults import CUT_OFF
 from smallfirst.rules.base import Rule, scores, voted
 from smallfirst.rules.custom import Custom
 from smallfirst.rules.router import Router
+from smallfirst.task.schemas import constraint_of
 
 Judged = tuple[float, str | None]  # a score, and the majority's answer where that replaces the model's own
 Routed = tuple[float, float]  # an input's score, and the seconds that it took
@@ -50,8 +51,8 @@ class LiveEvidence:
 def scorer(rule: Rule, policy: Policy, model: Model) -> Batcher[Observed, Judged]:
     def work(rows: Sequence[Observed], _: Callable[[int], bool]) -> Iterator[Iterable[tuple[int, Judged]]]:
         requests = [row.request for row in rows]
-        wants_json = np.array([request.wants_json for request in requests])
-        outputs = policy.judged(Outputs.of([row.output for row in rows]), model.limits(requests), wants_json)
+        constraints = list(map(constraint_of, requests))
+        outputs = policy.judged(Outputs.of([row.output for row in rows]), model.limits(requests), constraints)
         outputs = rule.with_signals(outputs, LiveEvidence(rows))
         row_scores = scores(rule, outputs)
         _note_signals(rule, model, rows, outputs, row_scores > -np.inf)

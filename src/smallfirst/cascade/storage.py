@@ -1,5 +1,6 @@
 """A cascade's saved form: cascade.json and one safetensors file."""
 
+import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -8,7 +9,6 @@ from pydantic import Field, model_validator
 
 from smallfirst.cascade.calibration import Calibration
 from smallfirst.cascade.fitted import Fitted
-from smallfirst.cascade.form import RequestForm
 from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.stage import Skip, Stage, Threshold
 from smallfirst.cascade.summary import Summary
@@ -16,7 +16,9 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import Stored, only_writer, read_json, require_own_folder, write_json
 from smallfirst.core.hashing import digest
 from smallfirst.core.imports import is_import_path
+from smallfirst.core.messages import Json
 from smallfirst.core.prices import Price, Prices
+from smallfirst.core.progress import log
 from smallfirst.core.signature import Server, Signature
 from smallfirst.core.state import (
     ARRAYS_FILE,
@@ -29,16 +31,18 @@ from smallfirst.core.state import (
     write_arrays,
 )
 from smallfirst.data.template import Template
-from smallfirst.engines.spec import Config, ModelSpec
+from smallfirst.engines.spec import Config
+from smallfirst.migrations import cascades
 from smallfirst.proxies.saved import Saved as SavedProxy
 from smallfirst.recording.manifest import Verifier
 from smallfirst.rules.custom import Unloaded
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
 from smallfirst.students.engine import SavedStudentModel, StudentModel
+from smallfirst.task.prompt import Prompt
+from smallfirst.task.task import Task
 
 FILE = "cascade.json"
-FORMAT_1_POLICY = Policy(cut_off_within=None)
 PROXY = "proxy."  # the prefix of its arrays
 STUDENT = "student."
 
@@ -68,13 +72,12 @@ class SavedStage(Stored):
 
 
 class Saved(Stored):
-    format_version: int = 2
+    format_version: int = 3
     stages: Annotated[tuple[SavedStage, ...], Field(min_length=1)]
     template: Template
     fit: Summary
-    # The defaults are how a cascade of format 1 was tested.
-    policy: Policy = FORMAT_1_POLICY
-    form: RequestForm = RequestForm()
+    policy: Policy
+    task: Task
     arrays: Annotated[str, Field(pattern=ARRAYS_FILE)]
     checksum: str  # since an edit would void the promise unnoticed
 
@@ -83,14 +86,16 @@ class Saved(Stored):
         gated = [(stage.rule is not None, stage.threshold is not None) for stage in self.stages]
         if gated != [(True, True)] * (len(gated) - 1) + [(False, False)] or len(gated) != len(self.fit.expected.stages):
             raise ValueError("every stage but the last needs a rule and a threshold")
-        if self.format_version == 1 and self.model_fields_set & {"policy", "form"}:
-            raise ValueError("it has been edited")
-        if self.checksum != (_checksum_of(self.stages) if self.format_version == 1 else self.whole_checksum()):
-            raise ValueError("its stages have been edited" if self.format_version == 1 else "it has been edited")
         return self
 
-    def whole_checksum(self) -> str:
-        return digest(self.model_dump(mode="json", exclude={"checksum", "format_version"}, exclude_defaults=True))
+
+def _checksum(content: Json) -> str:
+    return digest({name: value for name, value in content.items() if name != "checksum"})
+
+
+def _verify(content: Json) -> None:
+    if content["checksum"] != _checksum(content):
+        raise ValueError("it has been edited")
 
 
 def save(fitted: Fitted, folder: Path) -> None:
@@ -106,7 +111,7 @@ def load(folder: Path, allowed_rules: Collection[str], unloaded_rules: bool = Fa
     """With `unloaded_rules` a user's rule is only named, so the cascade can be described and cannot run."""
     while True:
         written = _when_written(folder)
-        saved = read_json(folder / FILE, Saved, "cascade", "`smallfirst fit`")
+        saved = read_json(folder / FILE, Saved, "cascade", "`smallfirst fit`", cascades.MIGRATIONS, _verify)
         try:
             arrays = read_arrays(folder / saved.arrays)
             break
@@ -115,9 +120,11 @@ def load(folder: Path, allowed_rules: Collection[str], unloaded_rules: bool = Fa
             if _when_written(folder) == written:
                 raise
     allowed = None if unloaded_rules else allowed_rules
-    stages = tuple(_restored_stage(stage, arrays, allowed, folder) for stage in saved.stages)
-    rows = arrays["fitted_rows"]
-    return Fitted(stages, saved.template, saved.fit, rows, arrays["fitted_scores"], saved.policy, saved.form)
+    stages = tuple(_restored_stage(stage, arrays, allowed, folder, saved.task.prompt) for stage in saved.stages)
+    if saved.task.caution:
+        log.warning(f"{folder}: {saved.task.caution}")
+    remembered = arrays["fitted_rows"], arrays["fitted_scores"]
+    return Fitted(stages, saved.template, saved.fit, *remembered, saved.policy, saved.task, saved.checksum)
 
 
 def _when_written(folder: Path) -> tuple[int, int] | None:
@@ -127,27 +134,20 @@ def _when_written(folder: Path) -> tuple[int, int] | None:
 
 def identity(fitted: Fitted) -> str:
     """The checksum in its cascade.json, by which a recording names the cascade that served a row."""
-    return _saved(fitted)[0].checksum
+    return fitted.checksum or _saved(fitted)[0].checksum
 
 
 def fingerprint(fitted: Fitted, config: Config) -> str:
-    """Equal for cascades that give the same answers. That of format 1 has not changed, so its jobs can be finished."""
+    """Equal for cascades that give the same answers."""
     arrays: Arrays = {}
-    stages = _checksum_of(_saved_stages(fitted.stages, arrays))
+    parts = (*_saved_stages(fitted.stages, arrays), fitted.template, fitted.policy, fitted.task)
     located = [
-        config[stage.model].model_dump(
-            exclude={*Server.model_fields, "ray", *_unset_since_release_1(config[stage.model])}
-        )
+        config[stage.model].model_dump(exclude={*Server.model_fields, "ray"}, exclude_defaults=True)
         for stage in fitted.stages
         if not stage.signature and stage.model in config
     ]
-    asking = [] if fitted.policy == FORMAT_1_POLICY else [fitted.policy.model_dump(), fitted.form.model_dump()]
-    weights = arrays_name(arrays) if asking else {name: array.tolist() for name, array in arrays.items()}
-    return digest(stages, fitted.template.model_dump(), weights, located, *asking)
-
-
-def _unset_since_release_1(spec: ModelSpec) -> set[str]:
-    return {"api", "labels", "thinking_tokens"} - spec.model_fields_set
+    # Defaults are left out, so that a field added later does not change it.
+    return digest([part.model_dump(mode="json", exclude_defaults=True) for part in parts], arrays_name(arrays), located)
 
 
 def _saved(fitted: Fitted) -> tuple[Saved, Arrays]:
@@ -157,16 +157,11 @@ def _saved(fitted: Fitted) -> tuple[Saved, Arrays]:
         template=fitted.template,
         fit=fitted.summary,
         policy=fitted.policy,
-        form=fitted.form,
+        task=fitted.task,
         arrays=arrays_name(arrays),
         checksum="",
     )
-    return unsigned.model_copy(update={"checksum": unsigned.whole_checksum()}), arrays
-
-
-def _checksum_of(stages: Sequence[SavedStage]) -> str:
-    # Defaults are left out, so that a field added later does not change it.
-    return digest([stage.model_dump(mode="json", exclude_defaults=True) for stage in stages])
+    return unsigned.model_copy(update={"checksum": _checksum(json.loads(unsigned.model_dump_json()))}), arrays
 
 
 def _saved_stages(stages: Sequence[Stage], arrays: Arrays) -> tuple[SavedStage, ...]:
@@ -207,7 +202,9 @@ def _restored_skip(saved: SavedSkip, arrays: Arrays) -> Skip:
     return Skip(Router(saved.proxy, _under(PROXY, arrays), saved.price), Threshold(saved.threshold, saved.tie))
 
 
-def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str] | None, folder: Path) -> Stage:
+def _restored_stage(
+    saved: SavedStage, arrays: Arrays, allowed: Collection[str] | None, folder: Path, prompt: Prompt
+) -> Stage:
     if saved.rule is None or saved.threshold is None:
         return Stage(saved.model, saved.signature, saved.prices)
     if is_import_path(saved.rule) and allowed is not None and saved.rule not in allowed:
@@ -218,7 +215,7 @@ def _restored_stage(saved: SavedStage, arrays: Arrays, allowed: Collection[str] 
     rule = Unloaded(saved.rule) if is_import_path(saved.rule) and allowed is None else make_rule(saved.rule)
     rule.restore(join_state(saved.state, arrays))
     skip = _restored_skip(saved.skip, arrays) if saved.skip else None
-    student = StudentModel(saved.student, _under(STUDENT, arrays)) if saved.student else None
+    student = StudentModel(saved.student, _under(STUDENT, arrays), prompt) if saved.student else None
     return Stage(
         saved.model,
         saved.signature,

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import JsonValue
 
 from smallfirst.cascade.by_label import LabelFigures, by_label, given_labels, label_text
 from smallfirst.cascade.replayed import Outcome
@@ -22,8 +21,11 @@ from smallfirst.recording.replay import Replay
 from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.router import RouteOnly
 from smallfirst.students.engine import STUDENT
+from smallfirst.task.answers import measure_name
 
 Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows", "needs-review", "out-of-reach"]
+Safeguard = Literal["rare-labels", "burst"]
+UNLIKE = "differ from the recorded ones in their fixed text, tools, response format or turns"
 
 
 class StageShare(Stored):
@@ -62,6 +64,11 @@ class Measured(Stored):
     stages: tuple[StageShare, ...]
     proxy: ProxyShare | None = None
     labels: Annotated[dict[str, LabelFigures] | None, UNLESS_UNSET] = None
+    unfit: int = 0  # rows that do not fit the task, and went straight to the large model
+
+    @property
+    def measure(self) -> str:
+        return measure_name(self.metric, self.agreement_with)
 
     @classmethod
     def of(cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay, floors: bool = False) -> "Measured":
@@ -100,6 +107,7 @@ class Measured(Stored):
             metric=replay.manifest.scoring.metric,
             agreement_with=replay.manifest.scoring.agreement_with,
             missing_signals=decisions.missing,
+            unfit=decisions.bypassed,
             stages=tuple(shares),
             proxy=proxy,
             labels=by_label(labels, given_labels(labels, stages, outcome, replay)) if labels else None,
@@ -110,7 +118,7 @@ class Measured(Stored):
         return self.cost / self.large_cost if self.cost is not None and self.large_cost else None
 
     def tables(self) -> Tables:
-        measure = "agreement" if self.agreement_with else "quality"
+        measure = self.measure
         means = [
             {"who": "this cascade", measure: self.quality, "cost": self.cost, "deferred": self.deferral_rate},
             {
@@ -127,8 +135,9 @@ class Measured(Stored):
         return self.text()
 
     def text(self, floors: Sequence[Floor] = ()) -> str:
-        measure = ("agreement" if self.agreement_with else "quality") + (f" ({self.metric})" if self.metric else "")
-        measure = measure.replace("(wer", "(1 - wer")
+        measure = self.measure
+        if self.metric and not self.agreement_with:
+            measure += f" ({self.metric})".replace("(wer", "(1 - wer")
         kept = self.quality / self.large_quality if self.large_quality else None
         ours, large = (
             "-" if cost is None or not self.cost_unit else format_cost(cost, self.cost_unit)
@@ -144,6 +153,8 @@ class Measured(Stored):
             taught = any(stage.model == STUDENT for stage in self.stages)
             why = "as unfamiliar, too rare to learn, or without a signal" if taught else "for want of a signal"
             text += f"\n{count(self.missing_signals, 'output')} deferred {why}."
+        if self.unfit:
+            text += f"\n{count(self.unfit, 'row')} did not fit the task, and went straight to {self.large_model}."
         if self.proxy and self.proxy.cost_share is None:
             seconds = format_cost(self.proxy.seconds, "seconds")
             text += f"\nBeside that cost, the proxy takes {seconds} for each input. Price it with `fit --proxy-cost`."
@@ -209,11 +220,12 @@ class Summary(Stored):
     large_prices: Prices | None = None
     spared_cost: float | None = None  # the large model's mean on the rows that never reached it
     labels: tuple[str, ...] = ()  # of the metric choice
-    settings: tuple[dict[str, JsonValue], ...] = ({},)  # of the requests that the gateway may give to the rules
     alternatives: tuple[Alternative, ...] = ()
     repeated_share: float = 0.0  # of the test rows: those whose input is also a learning row's
     tested_inputs: int | None = None  # the distinct ones among the test rows
     left_out: LeftOut = LeftOut()
+    unfit_rows: int = 0  # that were left out, since their prompts do not fit the task
+    held_back_by: Safeguard | None = None  # why a cheaper chain that kept the promise was not taken
     more_rows: Forecast | None = None
     review: Annotated[Review | None, UNLESS_UNSET] = None
     monthly: Annotated[Monthly | None, UNLESS_UNSET] = None
@@ -241,7 +253,7 @@ class Summary(Stored):
                 return f"Nothing within {limit} is as good as {large} alone, so that is what was written."
             return f"{who} is the best found within {limit}. It {price} the cost of {large}. This is no promise."
         agreement_with = None if self.review else expected.agreement_with
-        promise, sure = target.promise(large, agreement_with), percent(target.confidence)
+        promise, sure = target.promise(large, agreement_with, expected.metric), percent(target.confidence)
         if self.verdict == "needs-review" and (review := self.review):
             return (
                 f"The answers differ on {review.rows:,} of the {count(expected.rows, 'test row')}, and only those need "
@@ -251,6 +263,8 @@ class Summary(Stored):
         if self.verdict == "out-of-reach":
             return f"Nothing found here keeps {promise}: {large} itself falls short of that. It alone was written."
         if self.verdict == "does-not-pay":
+            if self.held_back_by:
+                return f"A cheaper cascade keeps {promise}, but {self.harm}. {large} alone was written."
             return f"No cascade found here keeps {promise} and costs less. {large} alone was written.{self._scarce()}"
         if self.verdict == "too-few-rows":
             return (
@@ -258,12 +272,19 @@ class Summary(Stored):
                 f"anything cheaper keeps {promise}. About {self.rows_needed:,} would do. {large} alone was written."
             )
         learned = f", apart from the {self.learning_rows:,} that it learned from" if self.learning_rows else ""
-        measure = "agreement" if agreement_with else "quality"
+        measure = measure_name(expected.metric, agreement_with)
         spare = f" It does without {large}." if self.verdict == "cascade" and expected.stages[-1].model != large else ""
         return (
             f"{who} keeps {promise}, and {price} its cost. That {measure} is promised with {sure} confidence, "
             f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}{spare}"
         )
+
+    @property
+    def harm(self) -> str:
+        """What the chain that was held back would do."""
+        if self.held_back_by == "burst":
+            return "only because some periods of the traffic were much easier than the others"
+        return f"the labels' mean recall would fall below {percent(self.target.mean_recall)} of the last model's"
 
     def _scarce(self) -> str:
         labels = self.expected.labels or {}
@@ -324,6 +345,11 @@ class Summary(Stored):
             parts.append(
                 f"More rows would save more: a cost ratio of about {more.relative_cost:.0%} with {more.rows:,} rows."
             )
+        if self.held_back_by and self.verdict != "does-not-pay":
+            parts.append(textwrap.fill(f"A cheaper cascade keeps the promise too, but {self.harm}.", 100))
+        if self.unfit_rows:
+            unfit = f"These figures leave out {count(self.unfit_rows, 'row')} that {UNLIKE}."
+            parts.append(textwrap.fill(f"{unfit} Such requests go to {self.expected.large_model}.", 100))
         if repeats := self._repeats():
             parts.append(textwrap.fill(repeats, 100, break_on_hyphens=False))
         if self.alternatives:

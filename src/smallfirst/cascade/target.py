@@ -7,6 +7,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import UNLESS_UNSET, Stored
 from smallfirst.core.text import percent
 from smallfirst.data.row import as_number, as_text
+from smallfirst.task.answers import gives_partial_credit, measure_against
 
 Kind = Literal["keep", "max-drop", "budget", "defer"]
 
@@ -83,14 +84,24 @@ class Target(Stored):
     def allowance(self) -> float:
         return self.value if self.kind == "max-drop" else 0.0
 
-    def promise(self, large: str, agreement_with: str | None) -> str:
-        floors = f", with {' and '.join(map(str, self.floors))}" if self.floors else ""
-        return self._of_the_mean(large, agreement_with) + floors
+    @property
+    def mean_recall(self) -> float:
+        """The share of the last model's mean recall that the search keeps. Labels may lose twice what the mean may."""
+        return max(1 - 2 * (1 - self.factor + self.allowance), 0.0)
 
-    def _of_the_mean(self, large: str, agreement_with: str | None) -> str:
+    def promise(self, large: str, agreement_with: str | None, metric: str | None) -> str:
+        floors = f", with {' and '.join(map(str, self.floors))}" if self.floors else ""
+        return self._of_the_mean(large, agreement_with, metric) + floors
+
+    def _of_the_mean(self, large: str, agreement_with: str | None, metric: str | None) -> str:
         if agreement_with == large:
-            return f"at least {percent(self.factor - self.allowance)} agreement with {large}"
-        measure = f"agreement with {agreement_with} that {large} has" if agreement_with else f"quality of {large}"
+            least = percent(self.factor - self.allowance)
+            if gives_partial_credit(metric):
+                return f"a mean {measure_against(metric, large)} of at least {least}"
+            return f"at least {least} agreement with {large}"
+        measure = (
+            f"{measure_against(metric, agreement_with)} that {large} has" if agreement_with else f"quality of {large}"
+        )
         if self.kind == "keep":
             return f"at least {percent(self.value)} of the {measure}"
         return f"the {measure}, less {self.value:g} at most"

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -41,6 +41,7 @@ class Stored(BaseModel):
 UNLESS_UNSET = Field(exclude_if=lambda value: value is None or value == ())
 
 S = TypeVar("S", bound=Stored)
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def cache_folder() -> Path:
@@ -124,8 +125,18 @@ def write_json(path: Path, stored: Stored) -> None:
         file.write(stored.model_dump_json(indent=2).encode() + b"\n")
 
 
-def read_json(path: Path, model: type[S], kind: str, made_by: str) -> S:
-    """Read the JSON file of a recording or a cascade, refusing a format newer than `model`'s."""
+def read_json(
+    path: Path,
+    model: type[S],
+    kind: str,
+    made_by: str,
+    migrations: Sequence[Migration] = (),
+    verify: Callable[[dict[str, Any]], None] | None = None,
+) -> S:
+    """Read the JSON file of a recording or a cascade, refusing a format newer than `model`'s.
+
+    The nth of the `migrations` takes format n to the next. `verify` sees a file that needs none, as it was written.
+    """
     if not path.is_file():
         problem = f"has no {path.name}" if path.parent.is_dir() else "is not a folder"
         raise SmallfirstError(f"There is no {kind} at {path.parent}: it {problem}. Make one with {made_by}.")
@@ -144,6 +155,15 @@ def read_json(path: Path, model: type[S], kind: str, made_by: str) -> S:
             "Upgrade smallfirst to open it."
         )
     try:
-        return model.model_validate(content)
+        for migration in migrations[version - 1 :]:
+            content = migration(content) | {"format_version": content["format_version"] + 1}
+        stored = model.model_validate(content)
+        if verify and version == known:
+            verify(content)
     except ValidationError as error:
         raise SmallfirstError(f"{path} is damaged: {first_problem(error)}. {cure}") from None
+    except ValueError as error:
+        raise SmallfirstError(f"{path} is damaged: {error}. {cure}") from None
+    except (LookupError, TypeError, AttributeError):
+        raise SmallfirstError(f"{path} is damaged: it is not a whole {kind} of format {version}. {cure}") from None
+    return stored

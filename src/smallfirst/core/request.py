@@ -93,6 +93,11 @@ class Request:
         return request.lone_text or request.as_text()
 
     @property
+    def has_input(self) -> bool:
+        """An imported row may have only outputs."""
+        return self.prompt is not None or bool(self.messages or self.audio)
+
+    @property
     def is_bare(self) -> bool:
         """Whether the input is a prompt and no more."""
         others = (self.messages, self.audio, self.tools, self.response_format)

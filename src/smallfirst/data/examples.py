@@ -17,9 +17,9 @@ from smallfirst.core.messages import Json
 from smallfirst.core.request import read_input
 from smallfirst.core.scratch import Seen, chunks
 from smallfirst.data.chats import take_answer
+from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, as_text, is_blank, names_in
 from smallfirst.data.source import Data, describe, folder_of, is_piped, read_rows
-from smallfirst.data.task import Task
 from smallfirst.data.template import Shot, Template, structured
 
 TOGETHER = 512  # rows that are read a column at a time
@@ -99,7 +99,7 @@ def to_example(
     row: Row,
     id: str,
     template: Template,
-    task: Task | None = None,
+    task: Preset | None = None,
     group: str | None = None,
     folder: Path = Path(),
     *,
@@ -112,7 +112,7 @@ def to_examples(
     rows: Sequence[Row],
     ids: Sequence[str],
     template: Template,
-    task: Task | None,
+    task: Preset | None,
     group: str | None,
     folder: Path,
     as_given: bool = False,
@@ -161,7 +161,7 @@ def _input(row: Row, template: Template, folder: Path, as_given: bool, answered:
 
 
 def stream_rows(
-    data: Data, template: Template, task: Task | None = None, group: str | None = None, encoding: str | None = None
+    data: Data, template: Template, task: Preset | None = None, group: str | None = None, encoding: str | None = None
 ) -> Iterator[tuple[Row, Example | BadRow]]:
     return with_examples(
         read_rows(data, template.columns, template.text_column(), encoding), data, template, task, group
@@ -169,7 +169,7 @@ def stream_rows(
 
 
 def with_examples(
-    rows: Iterable[Row], data: Data, template: Template, task: Task | None, group: str | None
+    rows: Iterable[Row], data: Data, template: Template, task: Preset | None, group: str | None
 ) -> Iterator[tuple[Row, Example | BadRow]]:
     ids = Ids()
     read = partial(to_examples, template=template, task=task, group=group, folder=folder_of(data))
@@ -207,7 +207,7 @@ def example_or_error(row: Row, number: int, template: Template, folder: Path = P
 
 
 def read_examples(
-    data: Data, template: Template, task: Task, group: str | None = None, encoding: str | None = None
+    data: Data, template: Template, task: Preset, group: str | None = None, encoding: str | None = None
 ) -> list[Example]:
     """Every example, or the first bad row's error."""
     examples = []

@@ -166,9 +166,20 @@ class Template(Stored):
     @property
     def wording(self) -> tuple[str, str]:
         """What every prompt has before its first column, and after its last."""
+        parts = self.fixed_parts
+        return parts[0], parts[-1]
+
+    @property
+    def fixed_parts(self) -> list[str]:
+        """What every prompt has before, between and after its columns."""
         marked = Row("", dict.fromkeys(self.fields, "\0"))
-        parts = fill(self.text, marked, self.odd_fields).split("\0") if self.text else [""]
-        return self.with_shots(parts[0]), parts[-1]
+        first, *others = fill(self.text, marked, self.odd_fields).split("\0") if self.text else ["", ""]
+        return [self.with_shots(first), *others]
+
+    @property
+    def given_parts(self) -> list[str] | None:
+        """The same, or None where the inputs bring their own wording, which is then learned from them."""
+        return self.fixed_parts if self.text else None
 
     def with_shots(self, prompt: str) -> str:
         return "".join(f"{shot.prompt} {shot.answer}\n\n" for shot in self.shots) + prompt if self.shots else prompt

@@ -26,7 +26,6 @@ FAULTS = {
     "tool-call": "gives no log-probs for tool calls. vLLM does give them",
     "refusal": "refuses some inputs",
     "json": "writes invalid JSON. Use a server that enforces response_format, or raise the limit on tokens",
-    OTHER_TASK: "gets requests without the instructions, tools or response format that it learned under",
 }
 CUT_OFF = "reaches the limit on tokens. Raise the limit, if that is common"
 # The faults of a failed request, where the input was not to blame.

@@ -7,16 +7,17 @@ import numpy as np
 
 from smallfirst.cascade.by_label import LabelFigures
 from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.coverage import covered_rows
 from smallfirst.cascade.decision import Bypass
-from smallfirst.cascade.policy import fitted_rows
 from smallfirst.cascade.replayed import Outcome, Replayed
 from smallfirst.cascade.summary import Measured
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
 from smallfirst.core.tabular import Tables, Tabular
+from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.recording.replay import Replay
 from smallfirst.students.replaying import student_outputs, with_student
 
 
@@ -30,6 +31,7 @@ class Check(Tabular):
     large_quality: float
     large_cost: float | None
     deferred: list[str]  # ids
+    answer_type: str
     _measured: Measured
 
     @property
@@ -39,7 +41,7 @@ class Check(Tabular):
 
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst check --json` prints."""
-        return self._measured.model_dump(mode="json")
+        return self._measured.model_dump(mode="json") | {"answer_type": self.answer_type}
 
     def _tables(self) -> Tables:
         return self._measured.tables()
@@ -54,7 +56,7 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
         *(stage.model for stage in stages if stage.model != fitted.large_model and not stage.student),
         fitted.large_model,
     ]
-    replay = _rows(load_replay(path, names, fitted.cost_unit), split, path)
+    replay = _rows(scored_replay(path, names, fitted.cost_unit), split, path)
     _require_same_settings(cascade, replay)
     if np.isin(cascade.fitted.rows, replay.ties).any():
         log.warning("Some of these rows are ones that the cascade was fitted on, so this is no independent check.")
@@ -67,18 +69,17 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
             examples = replay.whole_examples
             outputs = student_outputs(stage.student, examples)
             replay = with_student(replay, examples, outputs, stage.student, stage.prices)
-    unfitted = ~fitted_rows(replay, cascade.fitted.summary.settings, stages[0].signature)
-    bypass = Bypass(unfitted, fitted.large_model)
-    return replay, Replayed(cascade.fitted.policy.applied(replay)).outcome(stages, bypass)
+    alone = stages[0].model == fitted.large_model
+    unfit = ~covered_rows(replay, cascade.fitted.task, stages[0].signature) & (not alone)
+    return replay, Replayed(cascade.fitted.policy.applied(replay)).outcome(stages, Bypass(unfit, fitted.large_model))
 
 
 def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
     replay, outcome = replayed(cascade, path, split)
     measured = Measured.of(cascade.fitted.stages, outcome, replay, bool(cascade.fitted.summary.target.floors))
     means = measured.model_dump(include={"quality", "cost", "deferral_rate", "large_quality", "large_cost"})
-    return Check(
-        **means, deferred=replay.examples["id"].filter(outcome.decisions.stage > 0).to_pylist(), _measured=measured
-    )
+    deferred = replay.examples["id"].filter(outcome.decisions.stage > 0).to_pylist()
+    return Check(**means, deferred=deferred, answer_type=cascade.fitted.task.answer_type.kind, _measured=measured)
 
 
 def _rows(replay: Replay, split: str | None, path: StrPath) -> Replay:

@@ -8,6 +8,7 @@ from smallfirst.core.prices import CostUnit, format_cost
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, shown, table
 from smallfirst.recording.replay import Replay
+from smallfirst.task.answers import measure_in_words, measure_name
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Comparison(Tabular):
 
     @property
     def measure(self) -> str:
-        return "agreement" if self.agreement_with else "quality"
+        return measure_name(self.metric, self.agreement_with)
 
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst compare --json` prints."""
@@ -126,9 +127,8 @@ class Comparison(Tabular):
         ]
 
     def scope(self) -> str:
-        measure = f"agreement with {self.agreement_with}" if self.agreement_with else "quality"
-        by = f" by {self.metric}" if self.metric else ""
-        return f"{count(self.rows, 'row')}, {measure}{by}, learned rules judged {self.judged}"
+        measure = measure_in_words(self.metric, self.agreement_with)
+        return f"{count(self.rows, 'row')}, {measure}, learned rules judged {self.judged}"
 
     def notes(self) -> list[str]:
         notes = []

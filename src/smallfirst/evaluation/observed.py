@@ -92,7 +92,10 @@ def observe_foreign(proxy: Predictor, model: Model, scoring: Scoring, examples: 
         and not scoring.agreement_with
         and all(one.references for one in examples)
     ):
-        metric, references = make_metric(scoring.metric, scoring.labels), [one.references for one in examples]
+        metric, references = (
+            make_metric(scoring.metric, scoring.labels, answer_type=scoring.answer_type),
+            [one.references for one in examples],
+        )
         values = metric.score([text or "" for text in outputs.values("text")], references)
         weights = np.array([weight or 1 for weight in metric.weights(references)])
         truth |= targets.scored(scoring.metric, metric.quality(values), np.array(values), weights)

@@ -15,11 +15,12 @@ from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, shown, table
 from smallfirst.evaluation.compare import RATES
 from smallfirst.evaluation.observed import RIVALS, Observed, observe, observe_foreign, proxy_label
+from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.proxies import targets
 from smallfirst.proxies.fit import correlations
 from smallfirst.proxies.predictor import Predictor
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.recording.replay import Replay
 from smallfirst.stats.curves import Curve, auroc
 
 FOR_DETECTION = ("novelty", "mutual-information", "entropy", "confidence")
@@ -113,7 +114,7 @@ def report_proxy(
     others = [model.name for model in reader.manifest.models if model.quality in reader.manifest.tables]
     if len(names) == 1 and others[-1:] != names:
         names += others[-1:]
-    replay = load_replay(path, names, "seconds", group)
+    replay = scored_replay(path, names, "seconds", group)
     if not (unseen := proxy.unseen(replay)).any():
         raise SmallfirstError(f"The proxy learned from every row of {path}. Give a recording of other rows.")
     replay = replay.take(unseen)

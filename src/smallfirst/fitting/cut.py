@@ -1,7 +1,7 @@
 """Which rows learn, and which test.
 
 Rows are draws from the traffic, so they are cut at random, and a frequent input falls on both sides as it will in
-future. Where the user names groups, each group is one draw.
+future. A conversation is one draw, and so is each group that the user names.
 """
 
 from dataclasses import dataclass, replace
@@ -49,7 +49,7 @@ def distinct_inputs(replay: Replay) -> Replay:
 def since(replay: Replay, when: When) -> Replay:
     """The rows from that moment on. One without a time may be older, and is left out."""
     moment = parse_when(when)
-    times = replay.examples["time"].cast(pa.int64()).to_numpy() / 1e6
+    times = replay.times
     if np.isnan(times).all():
         raise SmallfirstError("--since needs the time of each row, and this recording has none. Drop it.")
     if not (times >= moment).any():

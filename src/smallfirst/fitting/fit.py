@@ -8,8 +8,7 @@ import numpy as np
 from smallfirst.cascade.calibration import Calibration
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.fitted import Fitted
-from smallfirst.cascade.form import RequestForm
-from smallfirst.cascade.policy import Policy, with_common_settings
+from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.replayed import Outcome, seen_by
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.summary import Alternative, Forecast, Measured, Review, Summary, Verdict
@@ -24,10 +23,11 @@ from smallfirst.fitting.chain import Chain
 from smallfirst.fitting.cut import fitting_rows, why_proxy_is_untestable
 from smallfirst.fitting.floors import last_model_misses, named_floors
 from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.personal_labels import without_personal_labels
 from smallfirst.fitting.procedure import Candidates, Procedure
 from smallfirst.fitting.review import require_reviewable, reviewed_chain
 from smallfirst.fitting.student import StudentOptions, Taught, teach
-from smallfirst.recording.recording import Reader
+from smallfirst.fitting.task_learning import learn_task
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.auto import Auto
@@ -38,6 +38,8 @@ from smallfirst.rules.router import RouteOnly, Router
 from smallfirst.stats.folds import portion
 from smallfirst.students.engine import STUDENT
 from smallfirst.students.labels import NothingToLearn
+from smallfirst.task.answers import SAME
+from smallfirst.task.task import Task
 
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
@@ -69,14 +71,14 @@ def fit_cascade(
     if review_file:
         require_reviewable(replay, target, review_file)
     target = named_floors(replay, target)
-    replay, settings = with_common_settings(replay)
+    task, replay, unfit = learn_task(replay)
     policy = Policy.for_traffic(replay)
     rows, may_learn = fitting_rows(policy.applied(replay))
     hint_at_order(rows)
     if router and student and why_proxy_is_untestable(router, rows, target):
         log.warning(f"The proxy is left out. {why_proxy_is_untestable(router, rows, target)}")
         router = None
-    taught = _taught(rows, may_learn, student, policy, router, seed) if student else None
+    taught = _taught(rows, may_learn, student, task, policy, router, seed) if student else None
     procedure = Procedure(
         taught.rows if taught else rows, may_learn, rule, router, seed, taught.cut if taught else None
     )
@@ -90,16 +92,26 @@ def fit_cascade(
         stages = [replace(stage, student=taught.model) if stage.model == STUDENT else stage for stage in stages]
     source = procedure.prepare(target).source
     outcome = source.outcome(stages)
-    summary = _summary(procedure, chain, target, outcome, review).model_copy(update={"settings": settings})
+    summary = _summary(procedure, chain, target, outcome, review)
+    expected = without_personal_labels(summary.expected, source.replay, task, target, taught.personal if taught else ())
+    summary = summary.model_copy(update={"expected": expected, "unfit_rows": unfit})
+    _hint_at_a_judge(summary, task)
     warn_of_labels(summary.expected, target)
     stages = [_calibrated(stage, outcome, index) for index, stage in enumerate(stages)]
     if taught:  # not all of its rows have an output out of fold
         summary = summary.model_copy(update={"rows": len(rows), "learning_rows": taught.learning_rows})
-    form = RequestForm.of(Reader(rows.path)) if rows.path else RequestForm()
     remembered = np.unique(rows.ties)[:REMEMBERED_ROWS]
     scores = _first_scores(stages, outcome, seed)
-    fitted = Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, form)
+    fitted = Fitted(tuple(stages), rows.manifest.template, summary, remembered, scores, policy, task)
     return Fit(Cascade(fitted), source.replay, outcome)
+
+
+def _hint_at_a_judge(summary: Summary, task: Task) -> None:
+    if summary.expected.metric == SAME and task.answer_type.kind == "text" and summary.verdict == "does-not-pay":
+        log.info(
+            "The answers are open text, and only an equal one counts as agreement. To give credit for other wording, "
+            "name a measure: smallfirst record RECORDING --metric judge:MODEL, or --metric chrf."
+        )
 
 
 def _calibrated(stage: Stage, outcome: Outcome, index: int) -> Stage:
@@ -110,10 +122,10 @@ def _calibrated(stage: Stage, outcome: Outcome, index: int) -> Stage:
 
 
 def _taught(
-    rows: Replay, may_learn: Mask, student: StudentOptions, policy: Policy, router: Router | None, seed: int
+    rows: Replay, may_learn: Mask, student: StudentOptions, task: Task, policy: Policy, router: Router | None, seed: int
 ) -> Taught | None:
     try:
-        return teach(rows, may_learn, student, policy, router, seed)
+        return teach(rows, may_learn, student, task, policy, router, seed)
     except NothingToLearn as reason:
         if len(rows.models) == 1:
             raise
@@ -132,7 +144,8 @@ def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcom
     _warn_of_cut_offs(tested)
     of_the_mean = target.confidence and not target.floors and not review  # the only promise that can be forecast
     promised = of_the_mean and chain != procedure.large
-    needed = _rows_needed(procedure, target) if of_the_mean and chain == procedure.large else None
+    held_back_by = procedure.held_back_by.get(target)
+    needed = _rows_needed(procedure, target) if of_the_mean and chain == procedure.large and not held_back_by else None
     verdict = _verdict(chain, procedure.large, needed)
     if chain == procedure.large and last_model_misses(rows.take(rows.random), target):
         verdict = "out-of-reach"
@@ -152,7 +165,10 @@ def _summary(procedure: Procedure, chain: Chain, target: Target, outcome: Outcom
         repeated_share=float(np.isin(tested.ties, learning.ties).mean()) if learning else 0.0,
         tested_inputs=len(np.unique(tested.ties)),
         left_out=rows.left_out,
-        more_rows=_more_rows(procedure, target, outcome) if promised and not procedure.taught else None,
+        more_rows=_more_rows(procedure, target, outcome)
+        if promised and not procedure.taught and not held_back_by
+        else None,
+        held_back_by=held_back_by,
     )
 
 

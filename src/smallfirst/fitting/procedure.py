@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.summary import Safeguard
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
 from smallfirst.fitting import cut as cutting
@@ -13,7 +14,8 @@ from smallfirst.fitting.gates import Gates, fit_route, unlearned
 from smallfirst.fitting.limit import best_within
 from smallfirst.fitting.line import THRESHOLDS, every_threshold, learned_thresholds, line_up
 from smallfirst.fitting.margins import Margins
-from smallfirst.fitting.promise import cheapest_that_passes
+from smallfirst.fitting.promise import passing_chains
+from smallfirst.fitting.safeguards import Safeguards
 from smallfirst.fitting.search import Search, can_end_chain
 from smallfirst.fitting.trials import Trials
 from smallfirst.recording.replay import Replay
@@ -75,6 +77,7 @@ class Procedure:
         self.router = router
         self.seed = seed
         self.large = Chain(len(rows.models) - 1)
+        self.held_back_by: dict[Target, Safeguard] = {}
         self._lines: dict[Target, list[Chain]] = {}
         self._prepared: dict[tuple[float, bool, bool], Prepared] = {}
 
@@ -104,8 +107,16 @@ class Procedure:
         prepared = self.prepare(target)
         if not target.confidence:
             return best_within(prepared.candidates.trials, prepared.source, target)
-        line = self.line(target)
-        return cheapest_that_passes(line, prepared.source, target, self.seed, prepared.cut.untested) or self.large
+        passing = passing_chains(self.line(target), prepared.source, target, self.seed, prepared.cut.untested)
+        for chain in reversed(passing):
+            if not (objection := self._safeguards.objection(chain, target)):
+                return chain
+            self.held_back_by[target] = objection
+        return self.large
+
+    @cached_property
+    def _safeguards(self) -> Safeguards:
+        return Safeguards(self.rows, self.seed)
 
     def line(self, target: Target) -> list[Chain]:
         if target not in self._lines:

@@ -30,15 +30,16 @@ def margins_by_draw(chain: Chain, source: Replayed, margins: Margins, untested: 
     return np.bincount(replay.clusters, rows) / np.bincount(replay.clusters).max(), float(outcome.decisions.cost.mean())
 
 
-def cheapest_that_passes(
+def passing_chains(
     line: Sequence[Chain], source: Replayed, target: Target, seed: int, untested: float = 0.0
-) -> Chain | None:
+) -> list[Chain]:
+    """Those that keep the promise and save something, each cheaper than the one before."""
     replay = source.replay
     margins = Margins(replay, target)
     # The file's order may follow topic or difficulty, and the bound needs a random one.
     shuffled = np.random.default_rng(seed).permutation(int(replay.clusters.max()) + 1)
     labels = labelled(replay, required=True) if target.floors else None
-    best = None
+    best: list[Chain] = []
     lowest = (1 - MIN_SAVING) * replay.cost[-1].mean()
     step = max(1, min(CELLS // len(replay), TESTS_AT_ONCE))
     for first in range(0, len(line), step):
@@ -49,7 +50,7 @@ def cheapest_that_passes(
             if not passed or not _keeps_floors(chain, source, labels, margins, shuffled):
                 return best
             if cost <= lowest:
-                best = chain
+                best.append(chain)
                 lowest = cost
     return best
 

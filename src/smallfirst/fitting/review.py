@@ -17,11 +17,11 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.fitting.baseline import ROUNDING
 from smallfirst.fitting.chain import Chain
 from smallfirst.fitting.procedure import Procedure
-from smallfirst.fitting.promise import cheapest_that_passes
+from smallfirst.fitting.promise import passing_chains
 from smallfirst.fitting.review_sheet import Question, Sheet
 from smallfirst.metrics.labels import labelled
-from smallfirst.metrics.structured import answer_of
 from smallfirst.recording.replay import Replay
+from smallfirst.task.answers import answer_of
 
 
 def require_reviewable(replay: Replay, target: Target, file: Path) -> None:
@@ -58,7 +58,7 @@ def reviewed_chain(procedure: Procedure, target: Target, file: Path) -> tuple[Ch
     scoring = tested.manifest.scoring.model_copy(update={"agreement_with": None, "metric": None})
     manifest = tested.manifest.model_copy(update={"scoring": scoring})
     judged = Replayed(replace(tested, manifest=manifest, quality=quality, value=quality))
-    chain = cheapest_that_passes(line, judged, target, procedure.seed, prepared.cut.untested) or procedure.large
+    *_, chain = procedure.large, *passing_chains(line, judged, target, procedure.seed, prepared.cut.untested)
     drop = float(quality[-1].mean() - judged.outcome(chain.stages(tested)).quality.mean())
     return chain, review.model_copy(update={"drop": drop})
 

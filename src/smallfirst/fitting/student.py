@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pyarrow.compute as pc
@@ -20,12 +21,11 @@ from smallfirst.metrics.rescoring import targets
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.router import Router
-from smallfirst.students.answers import labels_of
-from smallfirst.students.engine import STUDENT, StudentModel, outputs_of, text_for
+from smallfirst.students.engine import STUDENT, StudentModel, outputs_of
 from smallfirst.students.labels import NothingToLearn
-from smallfirst.students.reading import Reading
 from smallfirst.students.replaying import answers_repeat, student_outputs, with_student
-from smallfirst.students.training import train_student
+from smallfirst.students.teaching import teach_student
+from smallfirst.task.task import Task
 
 TESTED_PER_ROOT = 16  # rows that test, for the root of all rows: a test gains less from more than a student does
 MAX_TESTED = 10_000
@@ -62,6 +62,7 @@ class Taught:
     rows: Replay
     cut: cutting.Cut
     learning_rows: int
+    personal: set[str]  # the keys of the answers that it was not taught
 
 
 def _has_texts(replay: Replay) -> bool:
@@ -70,7 +71,7 @@ def _has_texts(replay: Replay) -> bool:
 
 
 def teach(
-    rows: Replay, may_learn: Mask, options: StudentOptions, policy: Policy, router: Router | None, seed: int
+    rows: Replay, may_learn: Mask, options: StudentOptions, task: Task, policy: Policy, router: Router | None, seed: int
 ) -> Taught:
     """Raises `NothingToLearn` where no student can be trained."""
     if any(model.name == STUDENT for model in rows.models):
@@ -85,23 +86,27 @@ def teach(
     examples = used.whole_examples
     references, sound = targets(used, examples)
     learners = np.flatnonzero(~tested).tolist()
-    reading = Reading.of([examples[row] for row in learners])
-    texts = {row: text for row in learners if (text := text_for(reading, examples[row])) is not None}
-    labels = labels_of([references[row][0] if sound[row] else None for row in texts])
-    taught = np.array(list(texts), dtype=np.int64)
-    trained = train_student(
-        list(texts.values()), labels, used.clusters[taught], encoder=options.encoder, tune=options.tune, seed=seed
+    lesson = teach_student(
+        [examples[row] for row in learners],
+        [references[row][0] if sound[row] else None for row in learners],
+        used.clusters[learners].tolist(),
+        task.prompt,
+        task.answer_type,
+        lambda: options.encoder,
+        options.tune,
+        seed,
     )
-    model = StudentModel.of(trained.student, reading)
+    model = lesson.model
 
     testers = np.flatnonzero(tested).tolist()
     outputs = dict(zip(testers, student_outputs(model, [examples[row] for row in testers]), strict=True))
     seconds = float(np.mean([output.seconds or 0.0 for output in outputs.values()]))
-    judged = taught[trained.rows].tolist()
-    out_of_fold = dict(zip(judged, outputs_of(trained.out_of_fold, [examples[row] for row in judged]), strict=True))
-    # Rows of another task keep their share among those that have an honest output.
-    foreign = [row for row in learners if row not in texts]
-    out_of_fold |= {row: Output("", fault=OTHER_TASK) for row in foreign[: len(foreign) * len(judged) // len(texts)]}
+    judged = [learners[at] for at in lesson.rows]
+    out_of_fold = dict(zip(judged, outputs_of(lesson.out_of_fold, [examples[row] for row in judged]), strict=True))
+    # Rows that it cannot take keep their share among those that have an honest output.
+    foreign = lesson.unreadable[: len(lesson.unreadable) * len(judged) // (len(learners) - len(lesson.unreadable))]
+    untaken = [*(learners[at] for at in foreign), *compress(judged, lesson.withheld)]
+    out_of_fold |= {row: Output("", fault=OTHER_TASK) for row in untaken}
     outputs |= {row: replace(output, seconds=seconds) for row, output in out_of_fold.items()}
 
     kept = np.isin(np.arange(len(used)), list(outputs))
@@ -111,9 +116,8 @@ def teach(
         used.take(kept), [examples[row] for row in order], [outputs[row] for row in order], model, prices
     )
     whole = policy.applied(whole)
-    return Taught(
-        model, whole, cutting.Cut(whole.take(~tested[kept]), whole.take(tested[kept]), untested), len(learners)
-    )
+    cut = cutting.Cut(whole.take(~tested[kept]), whole.take(tested[kept]), untested)
+    return Taught(model, whole, cut, len(learners), lesson.personal)
 
 
 def _cut(rows: Replay, may_learn: Mask, router: Router | None, seed: int) -> tuple[Mask, Mask, float]:

@@ -13,8 +13,7 @@ from smallfirst.cascade.placing import cost_unit, placed, warn_of_lacking_signal
 from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.runner import Runner
 from smallfirst.cascade.stage import Stage
-from smallfirst.cascade.storage import FORMAT_1_POLICY, identity
-from smallfirst.cascade.summary import Summary
+from smallfirst.cascade.storage import identity
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
@@ -31,6 +30,8 @@ from smallfirst.gateway.serving import Served
 from smallfirst.gateway.tasks import OTHER, Tasks
 from smallfirst.metrics.registry import is_custom, make_metric
 from smallfirst.recording.writer import Writer, writing
+from smallfirst.task.answers import SAME
+from smallfirst.task.task import Task
 
 
 @dataclass(frozen=True)
@@ -78,14 +79,13 @@ class Assembly:
         return task
 
     def loaded(self, plan: Plan, meters: TaskMeters, alone: bool = False) -> Served:
-        """A cascade that serves `alone` may do without its large model."""
         fitted = plan.served if isinstance(plan.served, Fitted) else None
         summary = fitted.summary if fitted else None
         template = fitted.template if fitted else plan.template
         writer = self.stack.enter_context(writing(plan.record_to)) if plan.record_to else None
         if isinstance(plan.served, Fitted):
             stages = [placed(stage, plan.config, plan.hardware) for stage in plan.served.stages]
-            everyone = _with_others(stages, plan.served.summary.large_stage, writer, plan, not alone)
+            everyone = _with_others(stages, plan.served.summary.large_stage, writer, plan)
             warn_of_lacking_signals(stages)
         else:
             stages = list(plan.served[-1:])
@@ -93,24 +93,27 @@ class Assembly:
         unit = cost_unit(everyone, summary.expected.cost_unit if summary else None)
         monitor = Monitor("the cascade" if alone else f"the task {meters.task}", fitted, unit, meters)
         means = Means(device=plan.hardware.device, config=plan.config)
-        named = monitor.metric = plan.metric or (_own_metric(summary) if summary and plan.audit else None)
-        metric = make_metric(named, summary.labels if summary else (), means.device, means.config) if named else None
+        task = fitted.task if fitted else Task(model=stages[-1].model)
+        named = monitor.metric = plan.metric or (_own_metric(fitted) if fitted and plan.audit else None)
+        labels = summary.labels if summary else ()
+        metric = make_metric(named, labels, means.device, means.config, None, task.answer_type) if named else None
         capture = None
         if writer:
             # A student belongs to its cascade. Fitting on this traffic trains a new one.
             prepare(writer, [stage for stage in everyone if not stage.student], template)
-            scored_by = plan.metric or (named if named != "choice" else None)
+            # A metric that was picked for references must not pass for agreement.
+            is_chosen = template.audio or (
+                summary and summary.expected.agreement_with and named not in (SAME, "choice")
+            )
+            scored_by = plan.metric or (named if is_chosen else None)
             capture = Capture(Recorder(writer, scored_by, means), meters)
             self.stack.callback(capture.close)
         models = {stage.model: Model(stage, unit, plan.hardware, self.serving) for stage in everyone}
-        # A cascade of format 1 was tested with every cut-off accepted, which no client should get unasked.
-        policy = fitted.policy if fitted and fitted.policy != FORMAT_1_POLICY else Policy()
-        large = summary.expected.large_model if summary else stages[-1].model
-        runner = Runner(stages, policy, summary.settings if summary else (), large, models, plan.hardware)
+        runner = Runner(stages, fitted.policy if fitted else Policy(), task, models, plan.hardware)
         auditor = Auditor(plan.audit, list(models.values()), metric if fitted else None, monitor, self.pending)
         auditor.sink = capture
         auditor.cascade = identity(fitted) if fitted else None
-        return Served(meters.task, fitted.form.patterns if fitted else (), runner, template, auditor, monitor)
+        return Served(meters.task, task.prompt if fitted else None, runner, template, auditor, monitor)
 
 
 def for_any_request(last: Stage) -> Stage:
@@ -128,34 +131,29 @@ def for_any_request(last: Stage) -> Stage:
 def _warn_of_unrecognisable(tasks: Sequence[Served]) -> None:
     by_name = "by x-smallfirst-task, or as their model"
     for task in tasks:
-        if not task.patterns:
+        if not task.prompt or not task.prompt.variants:
             log.warning(f"The cascade of {task.name} does not know its requests. Fit it again, or name them {by_name}.")
-    for one, other in combinations(tasks, 2):
-        if any(pattern in other.patterns for pattern in one.patterns):
-            log.warning(f"Requests of {one.name} and {other.name} look alike. Name them {by_name}.")
+    texts = {task.name: {one.fixed_text for one in task.prompt.variants or ()} for task in tasks if task.prompt}
+    for one, other in combinations(texts, 2):
+        if texts[one] & texts[other]:
+            log.warning(f"Requests of {one} and {other} look alike. Name them {by_name}.")
 
 
-def _with_others(
-    stages: list[Stage], large: Stage, writer: Writer | None, plan: Plan, needs_large: bool
-) -> list[Stage]:
-    """The stages, the models that only audits run, and last the large one where it is to be had."""
+def _with_others(stages: list[Stage], large: Stage, writer: Writer | None, plan: Plan) -> list[Stage]:
+    """The stages, the models that only audits run, and last the large one, which takes whatever does not fit."""
     # A recording's row counts only where each of its models has an output.
     recorded = writer.manifest.models if writer and writer.manifest.traffic is not None else ()
     others = {model.name: Stage(model.name, model.signature, model.prices) for model in recorded}
     others |= {stage.model: stage for stage in plan.beside}
-    known = plan.config.get(large.model)
-    if needs_large or plan.audit or (large.signature and large.signature.server) or (known and not large.signature):
-        others[large.model] = large
+    others[large.model] = large
     staged = [stage.model for stage in stages]
-    if large.model not in (*others, *staged):
-        log.warning(f"{large.model} is not loaded, so {staged[-1]} answers even at settings that it was not tested at.")
     added = [placed(stage, plan.config, plan.hardware) for name, stage in others.items() if name not in staged]
     return sorted([*stages, *added], key=lambda stage: stage.model == large.model)
 
 
-def _own_metric(summary: Summary) -> str:
+def _own_metric(fitted: Fitted) -> str:
     """A cascade's file may name a metric, but only the user can ask for their own code to run."""
-    metric = summary.expected.metric or "exact"
+    metric = (not fitted.task.caution and fitted.summary.expected.metric) or SAME
     if is_custom(metric):
         raise SmallfirstError(f"Audits would run the metric {metric}. If you trust it, say so with --metric {metric}.")
     return metric

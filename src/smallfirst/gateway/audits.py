@@ -15,7 +15,8 @@ from smallfirst.gateway.capture import Sink
 from smallfirst.gateway.monitor import Monitor
 from smallfirst.gateway.recorder import Captured
 from smallfirst.metrics.base import Metric
-from smallfirst.metrics.structured import answer_of, measure
+from smallfirst.metrics.structured import measure
+from smallfirst.task.answers import answer_of
 
 MAX_PENDING = 512
 DRAIN_SECONDS = 20
@@ -104,7 +105,7 @@ class Auditor:
         try:
             if large.error:
                 self.drop("large model")
-            elif self.metric:
+            elif self.metric and not answering.unfitted[0]:  # the promise is about the requests that fit
                 loop = asyncio.get_running_loop()
                 agreement = await loop.run_in_executor(self._thread, self._agreement, answering, answer, large)
                 self.monitor.agreed(agreement)
@@ -122,6 +123,7 @@ class Auditor:
                     cost=_known(float(decisions.cost[0])),
                     large_cost=_known(large_cost),
                     agreement=_known(agreement),
+                    fits=not answering.unfitted[0],
                 )
                 await self.sink.add(captured)
 

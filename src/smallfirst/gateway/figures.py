@@ -19,6 +19,7 @@ from collections.abc import Mapping
 from smallfirst.core.messages import Json
 from smallfirst.core.prices import CostUnit
 from smallfirst.stats.sequence import ConfidenceSequence
+from smallfirst.task.answers import measure_name
 
 Figures = Mapping[str, float]
 
@@ -60,6 +61,7 @@ def agreement_of(
     low, high = at_worst.interval[0], at_best.interval[1]
     return {
         "metric": metric,
+        "measure": measure_name(metric, "the last model"),
         "audits": at_worst.size,
         "mean": at_worst.mean,
         "low": low,

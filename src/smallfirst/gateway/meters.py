@@ -13,7 +13,7 @@ OF_A_TASK = {  # each one's meaning, and its label
     "deferred": ("Answers that were not the first model's.", None),
     "unfitted": ("Requests deferred for settings that the rule was not fitted for.", None),
     "pinned": ("Requests that only the last model could take.", "reason"),
-    "unlike": ("Requests whose instructions, tools or format are not those of the fit.", None),
+    "unlike": ("Requests deferred since their fixed text, tools, format or turns are not the task's.", None),
     "recorded": ("Examples written to the recording.", None),
     "dropped": ("Audits and records that were given up.", "reason"),
 }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.summary import UNLIKE
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.prices import CostUnit
@@ -49,7 +50,8 @@ class Monitor:
         )
         self.recent: deque[float] = deque(maxlen=RECENT)
         self._spared_cost = summary.spared_cost if summary and summary.expected.cost_unit == unit else None
-        self._warned = self._warned_of_unlike = False
+        self._warned = False
+        self._warned_of_unlike = bool(fitted and fitted.task.caution)  # which has been said
 
     def take_the_gauges(self) -> None:
         for (part, key), meaning in GAUGES.items():
@@ -59,18 +61,17 @@ class Monitor:
     def requests(self) -> int:
         return round(self.meters.figures["requests"])
 
-    def asked(self, unlike: bool) -> None:
+    def asked(self) -> None:
         self.meters.add(requests=1)
-        if not unlike:
-            return
+
+    def unlike(self) -> None:
         self.meters.count("unlike")
         times = self.meters.counts["unlike"].total()
         if not self._warned_of_unlike and times >= max(MIN_UNLIKE, UNLIKE_SHARE * self.requests):
             self._warned_of_unlike = True
             log.warning(
-                f"{times:,} of {self.requests:,} requests to {self.task} are unlike its recording's, in their system "
-                "prompt, tools or response format. The promise does not cover those. Fit again, or serve TASK=CASCADE, "
-                "which sends other tasks to the last model."
+                f"{times:,} of {self.requests:,} requests to {self.task} {UNLIKE}, so the last model answered them. "
+                "If the prompt was edited, fit again."
             )
 
     def answered(self, cost: float, large_cost: float | None, first_score: float | None, seconds: float) -> None:

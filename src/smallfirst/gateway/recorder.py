@@ -16,13 +16,13 @@ from smallfirst.core.settings import kind_of
 from smallfirst.data.template import Template
 from smallfirst.metrics.base import Metric
 from smallfirst.metrics.registry import make_metric
-from smallfirst.metrics.structured import answer_of
-from smallfirst.recording.manifest import SCORING_VERSION, Scoring
+from smallfirst.recording.manifest import SCORING_VERSION
 from smallfirst.recording.parts import examples_table, outputs_table
 from smallfirst.recording.writer import Writer, new_model
+from smallfirst.task.answers import SAME, answer_of
 
 MAX_SETTINGS = 256  # different ones that are counted
-PICK_UNTIL = 512  # rows; until then the metric is picked again each time that they double
+PICK_UNTIL = 8192  # rows; until then the answers' type is learned again each time that they double
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Captured:
     cost: float | None = None  # of that
     large_cost: float | None = None
     agreement: float | None = None
+    fits: bool = True  # the task of the cascade that served it
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -74,9 +75,9 @@ class Recorder:
         self.means = means
         before = writer.manifest.scoring
         self._named = metric or (None if before.picked else before.metric)
-        self._metric: tuple[str, Metric] | None = None
-        if self.rows and metric:
-            score_recording(writer, metric, means)
+        self._metric: tuple[object, Metric] | None = None
+        if self.rows and (metric or before.is_outdated):
+            score_recording(writer, self._named, means)
 
     @property
     def rows(self) -> int:
@@ -116,13 +117,16 @@ class Recorder:
                 cases = rows["case"].take(answered)
                 tables[model.quality] = qualities(self._metric_named(name), cases, asked, texts, references)
         version = writer.manifest.scoring.version if before else SCORING_VERSION
-        scoring = Scoring(metric=name, picked=not self._named, agreement_with=models[-1].name, version=version)
+        changes = {"metric": name, "picked": not self._named, "agreement_with": models[-1].name, "version": version}
+        scoring = writer.manifest.scoring.model_copy(update=changes)
         writer.append_all(tables, traffic=dict(traffic), scoring=scoring)
         doubled = before < PICK_UNTIL and self.rows.bit_length() > before.bit_length()
-        if not self._named and answered and (doubled or not name):
-            score_recording(writer, None, self.means)
+        if name in (None, SAME) and answered and (doubled or not scoring.answer_type):
+            score_recording(writer, self._named, self.means)
 
     def _metric_named(self, name: str) -> Metric:
-        if not self._metric or self._metric[0] != name:
-            self._metric = name, make_metric(name, self.means.labels, self.means.device, self.means.config)
+        answer_type = self.writer.manifest.scoring.answer_type
+        if not self._metric or self._metric[0] != (name, answer_type):
+            metric = make_metric(name, self.means.labels, self.means.device, self.means.config, None, answer_type)
+            self._metric = (name, answer_type), metric
         return self._metric[1]

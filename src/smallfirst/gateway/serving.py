@@ -14,7 +14,6 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Message
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.data.patterns import Pattern
 from smallfirst.data.segments import segments_of
 from smallfirst.data.template import Template
 from smallfirst.engines.base import Stream
@@ -22,12 +21,13 @@ from smallfirst.gateway.audits import Auditor
 from smallfirst.gateway.monitor import Monitor
 from smallfirst.gateway.redaction import Redaction
 from smallfirst.protocols.base import without_input
+from smallfirst.task.prompt import Prompt
 
 
 @dataclass(frozen=True)
 class Served:
     name: str
-    patterns: tuple[Pattern, ...]
+    prompt: Prompt | None  # by which its requests are known
     runner: Runner
     template: Template
     auditor: Auditor
@@ -41,7 +41,7 @@ class Served:
 
     @property
     def last(self) -> Model:
-        return self.runner.models[self.runner.safest]
+        return self.runner.models[self.runner.large]
 
 
 class Attempt:
@@ -92,8 +92,7 @@ class Attempt:
         """An upload's file lives as long as `files`, which the audits take over."""
         served = self.served
         if not self._bypass:
-            alike = (pattern.matches(self._as_stored or self.request) for pattern in served.patterns)
-            served.monitor.asked(unlike=bool(served.patterns) and not any(alike))
+            served.monitor.asked()
         if self._as_stored is None:
             served.auditor.drop("redaction")
         try:
@@ -131,6 +130,8 @@ class Attempt:
         if self._bypass:
             await answering.run()
             return answering
+        if answering.misfits[0] == "unlike":
+            served.monitor.unlike()
         try:
             await answering.run()
         except BaseException:
@@ -159,7 +160,7 @@ class Attempt:
             monitor.meters.count("deferred")
         if self._pinned:
             monitor.meters.count("pinned", self._pinned)
-        elif answering.unfitted[0]:
+        elif answering.unfitted[0] and answering.misfits[0] != "unlike":
             monitor.meters.count("unfitted")
         by_large = model.stage.model == self.served.runner.large
         large_cost = float(decisions.costs[decisions.stage[0], 0]) if by_large else None

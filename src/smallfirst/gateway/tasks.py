@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from smallfirst.core.request import Request
-from smallfirst.data.patterns import best_match
 from smallfirst.gateway.calls import Call
 from smallfirst.gateway.serving import Served
 
@@ -40,4 +39,18 @@ class Tasks:
     def _recognised(self, request: Request) -> Served | None:
         redaction = self._others[0].redaction
         request = (redaction and redaction.of_request(request)) or request
-        return self.named.get(best_match(request, {task.name: task.patterns for task in [*self.named.values()]}) or "")
+        return self._recognised_as_stored(request)
+
+    def _recognised_as_stored(self, request: Request) -> Served | None:
+        return self._fitting(request, least_text=0)
+
+    def _fitting(self, request: Request, least_text: int) -> Served | None:
+        """The task whose prompt fits with most fixed text. Where two tie, it may be the other's traffic."""
+        fitting = [
+            (len(match.variant.fixed_text), task)
+            for task in [*self.named.values()]
+            if task.prompt and task.prompt.variants and (match := task.prompt.match(request))
+        ]
+        most = max([least_text, *(size for size, _ in fitting)])
+        best = [task for size, task in fitting if size == most]
+        return best[0] if len(best) == 1 else None

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import compress
 
 import numpy as np
 from scipy.special import expit, logit
@@ -12,17 +13,23 @@ from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.example import Example
 from smallfirst.core.progress import progress
 from smallfirst.core.scratch import chunks
+from smallfirst.data.template import Template
 from smallfirst.encoders.remembering import RememberingEncoder
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import each, shape_of
 from smallfirst.labelling.paid import Paid
+from smallfirst.metrics.rescoring import TYPED_FROM
 from smallfirst.stats.logistic import logistic
-from smallfirst.students.answers import answer_in, labels_of, meaning
-from smallfirst.students.engine import STUDENT, StudentModel, text_for
-from smallfirst.students.labels import NothingToLearn, learnable_labels
+from smallfirst.students.answers import answer_in
+from smallfirst.students.engine import STUDENT, StudentModel
+from smallfirst.students.labels import NothingToLearn
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.reading import Reading
-from smallfirst.students.training import load_encoder, train_student
+from smallfirst.students.teaching import teach_student
+from smallfirst.students.training import load_encoder
+from smallfirst.task.answers import AnswerType
+from smallfirst.task.learning import learn_prompt
+from smallfirst.task.prompt import Prompt
 
 SURE = 1e-4  # no probability counts as nearer than this to 0 or 1
 RECALIBRATION = np.array([2.0, 10.0])  # how firmly the shift and the slope are held
@@ -37,13 +44,21 @@ class Guesses:
     answers: list[str]
     chances: Floats
     sources: list[str]
+    answer_type: AnswerType
 
     @classmethod
-    def none(cls, size: int) -> "Guesses":
-        return cls([""] * size, np.zeros(size), [STUDENT] * size)
+    def none(cls, size: int, answer_type: AnswerType) -> "Guesses":
+        return cls([""] * size, np.zeros(size), [STUDENT] * size, answer_type)
+
+    def as_keys(self, answers: Sequence[str] | None = None) -> list[str]:
+        """Of these answers, or else of its own."""
+        answers = self.answers if answers is None else answers
+        known = {answer: self.answer_type.key(answer) for answer in set(answers)}
+        return [known[answer] for answer in answers]
 
     def take(self, rows: Sequence[int] | Ints) -> "Guesses":
-        return Guesses([self.answers[row] for row in rows], self.chances[rows], [self.sources[row] for row in rows])
+        answers, sources = ([column[row] for row in rows] for column in (self.answers, self.sources))
+        return Guesses(answers, self.chances[rows], sources, self.answer_type)
 
     def recalibrated(self, sample: "Guesses", truth: Sequence[str]) -> "Guesses":
         """With the odds moved as far as a random sample of such guesses shows them to be off."""
@@ -51,71 +66,71 @@ class Guesses:
         features = np.c_[np.ones(spoke.sum()), logit(sample.chances[spoke].clip(SURE, 1 - SURE))]
         shift, slope = logistic(features, sample.agree_with(truth)[spoke], np.array([0.0, 1.0]), RECALIBRATION)
         chances = expit(shift + slope * logit(self.chances.clip(SURE, 1 - SURE))) * (self.chances > 0)
-        return Guesses(self.answers, chances, self.sources)
+        return replace(self, chances=chances)
 
     def agree_with(self, answers: Sequence[str]) -> Floats:
-        return np.array([meaning(a) == meaning(b) for a, b in zip(self.answers, answers, strict=True)], dtype=float)
+        return np.array([a == b for a, b in zip(self.as_keys(), self.as_keys(answers), strict=True)], dtype=float)
 
 
 class Learner:
     """Trains a student anew as the large model's answers grow."""
 
-    def __init__(self, inputs: Sequence[Example], encoder: str, seed: int, hardware: Hardware) -> None:
+    def __init__(
+        self, inputs: Sequence[Example], template: Template, encoder: str, seed: int, hardware: Hardware
+    ) -> None:
         self.seconds = 0.0
         self.hindrance: NothingToLearn | None = None
         self._inputs = inputs
+        self._sample = inputs[:: len(inputs) // READ_FROM + 1]
+        self._template = template
         self._encoder_name = encoder
         self._seed = seed
         self._hardware = hardware
 
     @cached_property
-    def _reading(self) -> Reading:
-        return Reading.of(self._inputs[:: len(self._inputs) // READ_FROM + 1])
-
-    @cached_property
-    def _texts(self) -> list[str | None]:
-        return [text_for(self._reading, example) for example in self._inputs]
+    def _prompt(self) -> Prompt:
+        return learn_prompt(self._sample, template=self._template.given_parts)
 
     @cached_property
     def _encoder(self) -> RememberingEncoder | str:
-        encoder = load_encoder(self._encoder_name, [*filter(None, self._texts[:READ_FROM])], required=False)
+        matches = filter(None, map(self._prompt.match, self._sample))
+        encoder = load_encoder(self._encoder_name, list(map(Reading().text, matches)), required=False)
         return RememberingEncoder(encoder) if encoder else "ngrams"
 
     def guesses(self, taught: Mapping[int, str], others: Sequence[int], last_pass: bool = False) -> Guesses:
         """For the taught inputs, each by a student that did not learn from it, and then for the others."""
         began = time.perf_counter()
+        answer_type = AnswerType.of(list(taught.values()), self._sample[:TYPED_FROM])
+        guesses = Guesses.none(len(taught) + len(others), answer_type)
         try:
             self.hindrance = None
-            return self._guesses(taught, others, last_pass and bool(self._hardware.pool))
+            if self._encoder_name != "none":
+                self._guess(guesses, taught, others, last_pass and bool(self._hardware.pool))
         except NothingToLearn as hindrance:
             self.hindrance = hindrance
-            return Guesses.none(len(taught) + len(others))
-        finally:
-            self.seconds += time.perf_counter() - began
+        self.seconds += time.perf_counter() - began
+        return guesses
 
-    def _guesses(self, taught: Mapping[int, str], others: Sequence[int], on_cluster: bool) -> Guesses:
-        guesses = Guesses.none(len(taught) + len(others))
-        if self._encoder_name == "none":
-            return guesses
-        texts = [self._texts[place] for place in (*taught, *others)]
-        rows = [row for row in range(len(taught)) if texts[row] is not None]
+    def _guess(self, guesses: Guesses, taught: Mapping[int, str], others: Sequence[int], on_cluster: bool) -> None:
+        requests = [self._inputs[place] for place in taught]
         answers = list(taught.values())
-        labels = labels_of([answers[row] for row in rows])
-        learnable_labels(labels)  # before an encoder is fetched for nothing
-        trained = train_student([texts[row] or "" for row in rows], labels, encoder=self._encoder, seed=self._seed)
-        _fill(guesses, [rows[at] for at in trained.rows], trained.out_of_fold)
-        readable = [row for row in range(len(taught), len(texts)) if texts[row] is not None]
+        answer_type = guesses.answer_type
+        lesson = teach_student(
+            requests, answers, range(len(taught)), self._prompt, answer_type, lambda: self._encoder, seed=self._seed
+        )
+        _fill(guesses, lesson.rows, lesson.out_of_fold)
+        guesses.chances[list(compress(lesson.rows, lesson.withheld))] = 0
+        texts = {row: lesson.model.text_for(self._inputs[place]) for row, place in enumerate(others, len(taught))}
+        readable = [row for row, text in texts.items() if text is not None]
         blocks = list(chunks(readable, CHUNK))
         work = [[texts[row] or "" for row in block] for block in blocks]
-        made: Iterator[tuple[int, Predictions]] = enumerate(map(trained.student.predict, work))
+        made: Iterator[tuple[int, Predictions]] = enumerate(map(lesson.model.student.predict, work))
         if on_cluster and work:
-            worker = partial(_predicting, StudentModel.of(trained.student, self._reading))
-            made = each(worker, work, self._hardware, shape_of(self._hardware))
+            made = each(partial(_predicting, lesson.model), work, self._hardware, shape_of(self._hardware))
         with progress("Asking the student", len(readable), quiet=True) as advance:
             for number, predictions in made:
                 _fill(guesses, blocks[number], predictions)
                 advance(len(blocks[number]))
-        return guesses
 
 
 def _predicting(model: StudentModel, _: Hardware) -> Callable[[Sequence[str]], Predictions]:
@@ -133,7 +148,7 @@ def combined(student: Guesses, helpers: Sequence[Paid], places: Sequence[int], t
     """Each input's likeliest answer. The first inputs have the `truth`, and show whom to believe when."""
     if not helpers:
         return student
-    sources = [student, *(_opinions(helper, places) for helper in helpers)]
+    sources = [student, *(_opinions(helper, places, student.answer_type) for helper in helpers)]
     confidence = [logit(source.chances.clip(SURE, 1 - SURE)) / 4 for source in sources]
     chances = np.zeros((len(sources), len(places)))
     for index, source in enumerate(sources):
@@ -150,14 +165,16 @@ def combined(student: Guesses, helpers: Sequence[Paid], places: Sequence[int], t
         chances[index] = expit(features @ weights) * speaks * bool(len(learning))
     best = chances.argmax(axis=0).tolist()
     answers = [sources[index].answers[row] for row, index in enumerate(best)]
-    return Guesses(answers, chances.max(axis=0), [sources[index].sources[row] for row, index in enumerate(best)])
+    names = [sources[index].sources[row] for row, index in enumerate(best)]
+    return Guesses(answers, chances.max(axis=0), names, student.answer_type)
 
 
-def _opinions(helper: Paid, places: Sequence[int]) -> Guesses:
+def _opinions(helper: Paid, places: Sequence[int], answer_type: AnswerType) -> Guesses:
     """With the model's own probabilities, which are yet to be calibrated. One half stands where it gives none."""
     replies = [helper.asked.get(place) for place in places]
     own = [
         0.0 if not reply or reply.error else 0.5 if reply.logprob is None else max(np.exp(reply.logprob), SURE)
         for reply in replies
     ]
-    return Guesses([reply.text if reply else "" for reply in replies], np.array(own), [helper.name] * len(places))
+    texts = [reply.text if reply else "" for reply in replies]
+    return Guesses(texts, np.array(own), [helper.name] * len(places), answer_type)

@@ -23,8 +23,8 @@ from smallfirst.engines import registry
 from smallfirst.engines.asking import within_budget
 from smallfirst.engines.base import Engine, Hardware, Needs
 from smallfirst.engines.faults import FAULTS, SERVER_DOWN, TIMEOUT
-from smallfirst.metrics.structured import answer_of
 from smallfirst.recording.manifest import Model
+from smallfirst.task.answers import answer_of
 
 
 class OutOfMoney(Exception):

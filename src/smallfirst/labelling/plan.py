@@ -1,7 +1,8 @@
 """Which guesses to rely on, and how many of them to check."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,44 +11,61 @@ from scipy.special import pdtr
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.labelling.guessing import Guesses
+from smallfirst.metrics.labels import ROWS_PER_LABEL
 from smallfirst.stats.spot_check import errors_to_find
-from smallfirst.students.answers import meaning
 
 LEAST_CHANCE = 0.5  # the promise leaves room for some errors, which is no reason to write one that is likely
 RATES = np.geomspace(1e-4, 0.6, 48)
 POINTS = 200
+ESTIMATE_RISK = 0.4  # that an allowance which is no promise is exceeded
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """How many rows may get a wrong answer: any rows, or those to which the large model would give `label`."""
+    """How many rows may get a wrong answer: any rows, or those to which the large model would give one of `labels`."""
 
     rows: int
-    label: str | None = None
+    labels: frozenset[str] = frozenset()  # their keys
     share_of_errors: float = 1.0
+    promised: bool = True
 
     def risks(self, guesses: Guesses) -> Floats:
-        may_lose = np.array([meaning(answer) != self.label for answer in guesses.answers]) if self.label else True
+        may_lose = np.array([{key} != self.labels for key in guesses.as_keys()]) if self.labels else True
         return np.asarray((1 - guesses.chances) * self.share_of_errors * may_lose)
 
     def counts(self, guess: str, truth: str | None) -> bool:
-        """A check that failed counts as an error."""
+        """Both are keys. A check that failed counts as an error."""
         if truth is None:
-            return meaning(guess) != self.label
-        return meaning(guess) != meaning(truth) and self.label in (None, meaning(truth))
+            return {guess} != self.labels
+        return guess != truth and (not self.labels or truth in self.labels)
 
 
-def allowances(target: Target, rows: int, tried: Guesses, truth: Sequence[str], copies: Floats) -> list[Allowance]:
-    """A label's recall is at least the rows that are known to have it, over those and the ones that are missed."""
-    allowed = [Allowance(math.floor((1 - target.value) * rows + 1e-9))]
+def allowances(
+    target: Target, rows: int, tried: Guesses, truth: Sequence[str], copies: Floats, guessed: Counter[str]
+) -> list[Allowance]:
+    """A label's recall is at least the rows that are known to have it, over those and the ones that are missed.
+
+    `guessed` counts the other rows by the key of their guess.
+    """
+    keys = tried.as_keys(truth)
     wrong = (tried.agree_with(truth) == 0) & (tried.chances > 0)
-    for floor in target.floors:
-        label = meaning(floor.label)
-        has_it = np.array([meaning(answer) == label for answer in truth])
-        guessed_otherwise = np.array([meaning(answer) != label for answer in tried.answers])
-        share = ((wrong & has_it).sum() + 1) / ((wrong & guessed_otherwise).sum() + 2)
-        missable = math.floor(copies[has_it].sum() * (1 - floor.value) / floor.value + 1e-9)
-        allowed.append(Allowance(missable, label, float(share)))
+
+    def for_labels(labels: Collection[str], recall: float, promised: bool) -> Allowance:
+        has_one = np.array([key in labels for key in keys])
+        may_lose = np.array([{key} != set(labels) for key in tried.as_keys()])
+        share = ((wrong & has_one).sum() + 1) / ((wrong & may_lose).sum() + 2)
+        missable = math.floor(copies[has_one].sum() * (1 - recall) / recall + 1e-9)
+        return Allowance(missable, frozenset(labels), float(share), promised)
+
+    allowed = [Allowance(math.floor((1 - target.value) * rows + 1e-9))]
+    allowed += [for_labels([tried.answer_type.key(floor.label)], floor.value, True) for floor in target.floors]
+    sizes = {key: times + guessed[key] for key, times in Counter(keys).items() if times >= ROWS_PER_LABEL}
+    rare = [key for key, size in sizes.items() if size < sum(sizes.values()) / (2 * len(sizes))]
+    # The others are taken to lose as much as the whole table may, and the rare ones must make up the mean.
+    needed = target.mean_recall * len(sizes) - target.value * (len(sizes) - len(rare))
+    if rare and needed > 0:
+        protection = for_labels(rare, needed / len(rare), False)
+        allowed += [protection] if protection.rows < allowed[0].rows else []
     return allowed
 
 
@@ -67,7 +85,7 @@ class Plan:
 
     @classmethod
     def best(cls, guesses: Guesses, copies: Floats, allowed: Sequence[Allowance], confidence: float) -> "Plan":
-        """Checking more costs calls, and lets more guesses pass. The allowances share the risk of a broken promise."""
+        """Checking more costs calls, and lets more guesses pass. The promises share the risk of a broken one."""
         risks = np.stack([allowance.risks(guesses) for allowance in allowed])
         weight = (risks / [[allowance.rows + 1] for allowance in allowed]).max(axis=0)
         unlikely: Mask = guesses.chances < LEAST_CHANCE
@@ -75,9 +93,10 @@ class Plan:
         usable = int((~unlikely).sum())
         points = np.linspace(0, max(usable - 1, 0), POINTS).astype(np.int64)
         expected = (risks * copies)[:, order].cumsum(axis=1)[:, points]
+        shared = (1 - confidence) / sum(one.promised for one in allowed)
         plans = []
         for rate in RATES.tolist():
-            stops = [errors_to_find(one.rows, rate, (1 - confidence) / len(allowed)) for one in allowed]
+            stops = [errors_to_find(one.rows, rate, shared if one.promised else ESTIMATE_RISK) for one in allowed]
             reaches = pdtr(np.array(stops)[:, None] - 1, rate * expected).prod(axis=0) if all(stops) else np.zeros(1)
             plans.append(cls(order, usable, usable * float(reaches.mean()), rate, stops))
         return max(plans, key=lambda plan: plan.spared)

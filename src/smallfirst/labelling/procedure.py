@@ -1,7 +1,9 @@
 """The steps of `answer`: learn from the rows that need the large model anyway, spot-check the rest, and finish."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -14,9 +16,9 @@ from smallfirst.labelling.guessing import Guesses, Learner, combined
 from smallfirst.labelling.paid import Paid
 from smallfirst.labelling.plan import Allowance, Plan, allowances
 from smallfirst.stats.spot_check import passing
-from smallfirst.students.answers import meaning
-from smallfirst.students.labels import OpenText
+from smallfirst.students.labels import MIN_REPEATS, OpenText
 from smallfirst.students.training import MAX_LEARNED_ROWS
+from smallfirst.task.answers import AnswerType, label_key
 
 FIRST_SHARE = 0.04  # of the inputs, which are drawn at random
 FIRST_ROWS = (100, 1000)
@@ -45,6 +47,9 @@ class Procedure:
         self.target = target
         self.unit = unit
         self.first: list[int] = []
+        self.answer_type = AnswerType()
+        self.trials: list[tuple[str, str]] = []  # the keys of a guess and of the truth, where both are known
+        self.surprise = 1.0  # the errors that the spot check found, over those that the chances foretold
         self._helpers: list[Paid] = []
         self._typical: dict[int, float] = {}  # rows of the first sample that no round would have picked, with chances
 
@@ -64,8 +69,8 @@ class Procedure:
                 rest, guesses, plan, allowed = self._planned(shuffled, last_pass=True)
             passed = self._spot_check(rest, guesses, plan, allowed, np.random.default_rng([seed, 1]))
         self.large.ask((place for place in shuffled if place not in passed), "about the rest", last_pass=True)
-        found = set(map(meaning, self._taught.values()))
-        for floor in (floor for floor in self.target.floors if meaning(floor.label) not in found):
+        found = set(map(label_key, self._taught.values()))
+        for floor in (floor for floor in self.target.floors if label_key(floor.label) not in found):
             log.warning(f"{self.large.name} never answered {floor.label!r}. Check its spelling in --min-recall.")
         return passed
 
@@ -73,6 +78,10 @@ class Procedure:
     def _taught(self) -> dict[int, str]:
         """In an order that does not depend on which reply came first."""
         return {place: reply.text for place, reply in sorted(self.large.asked.items()) if not reply.error}
+
+    @property
+    def _knows_one_label(self) -> bool:
+        return sum(times >= MIN_REPEATS for times in Counter(map(label_key, self._taught.values())).values()) == 1
 
     def _open(self, places: Sequence[int]) -> list[int]:
         return [place for place in places if place not in self.large.asked]
@@ -88,7 +97,7 @@ class Procedure:
 
         def spared(helpers: list[Paid]) -> float:
             guesses = combined(student, helpers, places, truth)
-            allowed = allowances(self.target, int(self.copies.sum()), guesses, truth, copies)
+            allowed = allowances(self.target, int(self.copies.sum()), guesses, truth, copies, Counter())
             return Plan.best(guesses, copies, allowed, self.target.confidence or 0).spared / len(places)
 
         for model in self.cheaper:
@@ -118,7 +127,10 @@ class Procedure:
         sample = tried.take(list(typical.values()))
         self._typical = dict(zip(typical, sample.chances.tolist(), strict=True))
         guesses = guesses.recalibrated(sample, [taught[place] for place in typical])
-        allowed = allowances(self.target, int(self.copies[among].sum()), tried, truth, copies[list(taught)])
+        guessed = Counter(compress(guesses.as_keys(), guesses.chances > 0))
+        allowed = allowances(self.target, int(self.copies[among].sum()), tried, truth, copies[list(taught)], guessed)
+        self.answer_type = tried.answer_type
+        self.trials = [*compress(zip(tried.as_keys(), tried.as_keys(truth), strict=True), tried.chances > 0)]
         return rest, guesses, Plan.best(guesses, copies[rest], allowed, self.target.confidence or 0), allowed
 
     def _learn(self, pool: Sequence[int]) -> tuple[list[int], Guesses, Plan, list[Allowance]]:
@@ -127,6 +139,8 @@ class Procedure:
             planned = rest, _, plan, _ = self._planned(pool)
             doomed = len(rest) - round(plan.passing)
             asked = len(self.large.asked)
+            if self._knows_one_label and asked < min(FIRST_ROWS[1], len(pool) / 4):
+                doomed = len(rest)  # the other may just be rare
             step = min(doomed // 2, round(GROWTH * asked), MAX_LEARNED_ROWS - asked)
             if isinstance(self.learner.hindrance, OpenText) and asked >= FIRST_ROWS[1] / 2:
                 log.info("The answers are open text, which a student cannot learn.")
@@ -147,13 +161,22 @@ class Procedure:
         drawn = random.binomial(self.copies[rest][rows], plan.rate) if all(plan.stops) else []
         checked = {at: rows[at] for at in np.flatnonzero(drawn).tolist()}
         self.large.ask([rest[row] for row in checked.values()], "about random rows, as a test")
+        replies = {at: self.large.asked[rest[row]] for at, row in checked.items()}
+        key = guesses.answer_type.key
+        pairs = {
+            at: (key(guesses.answers[rows[at]]), None if reply.error else key(reply.text))
+            for at, reply in replies.items()
+        }
         reach = len(drawn)
         for allowance, stop in zip(allowed, plan.stops, strict=True):
             errors = np.zeros(len(drawn), dtype=np.int64)
-            for at, row in checked.items():
-                reply = self.large.asked[rest[row]]
-                errors[at] = drawn[at] * allowance.counts(guesses.answers[row], None if reply.error else reply.text)
+            for at, pair in pairs.items():
+                errors[at] = drawn[at] * allowance.counts(*pair)
             reach = min(reach, passing(errors, stop))
+        seen = {at: (guess, truth) for at, (guess, truth) in pairs.items() if at <= reach and truth is not None}
+        self.trials += seen.values()
+        foretold = sum(1 - float(guesses.chances[rows[at]]) for at in seen)
+        self.surprise = (sum(guess != truth for guess, truth in seen.values()) + 1) / (foretold + 1)
         return {
             rest[row]: Guess(guesses.answers[row], round(float(guesses.chances[row]), 4), guesses.sources[row])
             for row in rows[:reach]

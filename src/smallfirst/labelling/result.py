@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from smallfirst.cascade.by_label import SHOWN
 from smallfirst.cascade.target import Target
 from smallfirst.core.messages import Json
 from smallfirst.core.money import format_money
@@ -17,6 +18,7 @@ from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, percent, table
 from smallfirst.data.examples import BadRow
 from smallfirst.labelling.procedure import Guess, Procedure
+from smallfirst.labelling.recall import label_figures
 from smallfirst.labelling.table import Table
 
 COLUMNS = ("answer", "model", "probability", "error")
@@ -35,6 +37,7 @@ class Labelling(Tabular):
     promise: Target | None  # None after a dry run, or a stop at `max_spend`
     large_model: str
     answered_by: dict[str, int] = field(default_factory=dict)
+    labels: dict[str, Json] = field(default_factory=dict)  # each one's `rows`, and its estimated `recall`
     student_seconds: float = 0.0
     errors: int = 0
     first_error: str | None = None
@@ -86,7 +89,15 @@ class Labelling(Tabular):
         names = dict.fromkeys([*self.answered_by, *self.calls])
         rows = [[name, f"{self.answered_by.get(name, 0):,}", f"{self.calls.get(name, 0):,}"] for name in names]
         where = f"{self.path} has {count(self.rows, 'row')}.\n" if self.path else ""
-        return f"{where}{text}\n\n{table(['model', 'rows', 'calls'], rows)}"
+        return f"{where}{text}\n\n{table(['model', 'rows', 'calls'], rows)}{self._label_table()}"
+
+    def _label_table(self) -> str:
+        """Those with the lowest recall first."""
+        lowest = sorted(self.labels.items(), key=lambda item: item[1]["recall"])[:SHOWN]
+        rows = [[" ".join(name.split())[:40], f"{own['rows']:,}", f"{own['recall']:.2f}"] for name, own in lowest]
+        others = len(self.labels) - len(rows)
+        more = f"\n--json has {count(others, 'more label')}, which lose less." if others else ""
+        return f"\n\n{table(['label', 'rows', 'estimated recall'], rows)}{more}" if rows else ""
 
 
 def added_columns(table: Table, procedure: Procedure, passed: Mapping[int, Guess]) -> dict[str, list[Any]]:
@@ -124,6 +135,7 @@ def summed_up(table: Table, procedure: Procedure, added: dict[str, list[Any]], f
         promise=procedure.target if finished else None,
         large_model=large.name,
         answered_by=dict(Counter(filter(None, added["model"]))),
+        labels=label_figures(added["answer"], added["probability"], procedure) if finished else {},
         student_seconds=procedure.learner.seconds,
         errors=len(errors),
         first_error=next(iter(errors), None),

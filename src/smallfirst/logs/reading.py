@@ -7,15 +7,15 @@ from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.scratch import Seen
 from smallfirst.data.examples import BadRow, split_of
+from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, listed
-from smallfirst.data.task import Task
 from smallfirst.logs.call import REPEATED, Call, Skipped
 from smallfirst.logs.entry import Entry, Skips
 from smallfirst.logs.formats import read_call
 
 
 def log_entries(
-    records: Iterable[Row], task: Task, group: str | None, unnamed: str, skips: Skips
+    records: Iterable[Row], task: Preset, group: str | None, unnamed: str, skips: Skips
 ) -> Iterator[Entry | BadRow]:
     """`unnamed` is the model of a call that names none. Only some calls need have the reference or the group."""
     seen = Seen()

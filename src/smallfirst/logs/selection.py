@@ -13,9 +13,9 @@ from smallfirst.core.progress import log
 from smallfirst.core.scratch import Spool
 from smallfirst.core.text import count, table
 from smallfirst.core.when import format_moment
-from smallfirst.data.recognition import TaskRecogniser, Wording
 from smallfirst.logs.entry import Choice, Entry, Skips
 from smallfirst.logs.models import common_name, undated
+from smallfirst.task.discovery import TaskRecogniser, Wording
 
 ALL = "all"
 DOMINANT = 0.9  # of the calls; a task with as many is taken unasked

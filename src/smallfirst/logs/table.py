@@ -9,9 +9,9 @@ from smallfirst.core.output import Output
 from smallfirst.core.progress import log
 from smallfirst.core.when import moment_of
 from smallfirst.data.examples import BadRow, Ids, to_example
+from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, as_text, is_blank, plain
 from smallfirst.data.source import Data, folder_of, read_rows
-from smallfirst.data.task import Task
 from smallfirst.data.template import Template
 from smallfirst.logs.call import UNANSWERED, add_usage
 from smallfirst.logs.entry import Entry, Skips
@@ -38,7 +38,7 @@ class Table:
 
     answers: dict[str, str]
     template: Template
-    task: Task
+    task: Preset
     group: str | None
     reads_costs: bool  # False where the user gave them, since a table's `cost` may be that of something else
 

@@ -34,10 +34,22 @@ PROMPT = (
 MAX_NEW_TOKENS = 1024  # room for a judge that thinks first
 _ONE_AT_A_TIME = threading.Lock()  # so that a gateway's audit and its recording pay once for a verdict
 MIN_PAIRS = 20  # to judge the judge by
+CONTROLS = 16  # answers that are known to be wrong
+MIN_CONTROLS = 4
+MAX_PASSED = 0.25  # of those
+WRONG_ANSWERS = (
+    "No idea.",
+    "Lorem ipsum dolor sit amet.",
+    "Purple elephants dance on Tuesdays.",
+    "I will not look at that.",
+)
 
 
 class Judge(Metric):
-    """1 where the output is no worse than the reference, 0 where it loses in both orders, and 0.5 between."""
+    """1 where the output is no worse than the reference, 0 where it loses in both orders, and 0.5 between.
+
+    The judge is also shown answers that are known to be wrong. If it passes those, none of its verdicts count.
+    """
 
     reads_inputs = True
 
@@ -55,6 +67,7 @@ class Judge(Metric):
         if self.account.spending.limit is not None and self.signature.takes_key and not prices:
             raise SmallfirstError(f"--max-spend needs the prices of the judge {name}. Give them in models.toml.")
         self._pairs = self._swayed = 0
+        self._controls: list[float] = []  # what the wrong answers got
         self._warned: set[str] = set()
 
     @cached_property
@@ -65,6 +78,28 @@ class Judge(Metric):
         return self.given([""] * len(texts), texts, references)
 
     def given(self, inputs: Sequence[str], texts: Sequence[str], references: Sequence[References]) -> list[float]:
+        if self._passes_wrong_answers(inputs, references):
+            self._warn(
+                "blind",
+                "passes answers that are known to be wrong, so only equal answers count as right. Name another judge.",
+            )
+            pairs = zip(texts, references, strict=True)
+            return [1.0 if text.strip() in map(str.strip, several) else math.nan for text, several in pairs]
+        return self._judged(inputs, texts, references)
+
+    def _passes_wrong_answers(self, inputs: Sequence[str], references: Sequence[References]) -> bool:
+        """A lone audit brings one request, so that one is tried with several wrong answers."""
+        if len(self._controls) < CONTROLS:
+            step = max(len(inputs) // CONTROLS, 1)
+            cases = [(request, several[0]) for request, several in zip(inputs, references, strict=True)][::step]
+            cases *= 1 if self._controls else math.ceil(MIN_CONTROLS / len(cases))
+            cases = cases[: CONTROLS - len(self._controls)]
+            wrong = [WRONG_ANSWERS[(len(self._controls) + at) % len(WRONG_ANSWERS)] for at in range(len(cases))]
+            self._controls += self._judged([case[0] for case in cases], wrong, [[case[1]] for case in cases])
+        judged = [value for value in self._controls if not math.isnan(value)]
+        return sum(judged) > MAX_PASSED * len(judged)
+
+    def _judged(self, inputs: Sequence[str], texts: Sequence[str], references: Sequence[References]) -> list[float]:
         rows = [
             [_both_orders(request, text, reference) for reference in several]
             for request, text, several in zip(inputs, texts, references, strict=True)

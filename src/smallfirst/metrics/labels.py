@@ -1,7 +1,7 @@
 """A replay's answers as labels, where they are such."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +14,9 @@ from smallfirst.metrics.choice import Choice
 from smallfirst.recording.parts import aligned
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
+from smallfirst.task.answers import ALL_OR_NOTHING
 
-OF_LABELS = (None, "choice", "exact", "number", "json")  # metrics under which an answer is right or wrong
+OF_LABELS = (None, *ALL_OR_NOTHING)
 MAX_LABELS = 500
 MAX_SPELLINGS = 20_000
 ROWS_PER_LABEL = 3
@@ -30,10 +31,10 @@ class Labelled:
     truth: Ints
     answers: Ints  # shaped [models, rows]
     _places: dict[str, int]
-    _choice: Choice
+    _meaning: Callable[[str], str]
 
     def place(self, text: str | None) -> int:
-        return UNKNOWN if text is None else self._places.get(self._choice.meaning(without_thinking(text)), UNKNOWN)
+        return UNKNOWN if text is None else self._places.get(self._meaning(without_thinking(text)), UNKNOWN)
 
 
 def labelled(replay: Replay, required: bool = False) -> Labelled | None:
@@ -47,22 +48,22 @@ def labelled(replay: Replay, required: bool = False) -> Labelled | None:
     has_texts = all((outputs.has("text") | outputs.has("error")).all() for outputs in replay.outputs)
     if None in spellings or len(spellings) > MAX_SPELLINGS or not has_texts:
         return None
-    choice = Choice(scoring.labels)
+    meaning_of = scoring.answer_type.key if scoring.answer_type else Choice(scoring.labels).meaning
     places: dict[str, int] = {}
     names: list[str] = []
     for text in (without_thinking(text or "").strip() for text, _ in spellings.most_common()):
-        if (meaning := choice.meaning(text)) not in places:
+        if (meaning := meaning_of(text)) not in places:
             places[meaning] = len(names)
             names.append(text)
     if len(names) > MAX_LABELS or (not required and not 1 < len(names) <= len(replay) / ROWS_PER_LABEL):
         return None
-    reading = Labelled(names, np.zeros(0, np.int64), np.zeros(0, np.int64), places, choice)
+    reading = Labelled(names, np.zeros(0, np.int64), np.zeros(0, np.int64), places, meaning_of)
     truth = _places(reading, truths)
     answers = [
         truth if is_person(model.signature) else _places(reading, outputs.values("text"))
         for model, outputs in zip(replay.models, replay.outputs, strict=True)
     ]
-    return Labelled(names, truth, np.stack(answers), places, choice)
+    return Labelled(names, truth, np.stack(answers), places, meaning_of)
 
 
 def _places(reading: Labelled, texts: Sequence[str | None]) -> Ints:

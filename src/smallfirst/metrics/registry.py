@@ -12,11 +12,12 @@ from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
 from smallfirst.metrics.custom import Custom
 from smallfirst.metrics.number import NUMBER
-from smallfirst.metrics.structured import parsed
 from smallfirst.metrics.words import plain_digits, split
+from smallfirst.task.answers import SAME, AnswerType, Calls, parsed
 
 # Name: (module, class, extra). `judge` and each metric with an extra take an argument, as `name:ARGUMENT`.
 METRICS: dict[str, tuple[str, str, str | None]] = {
+    SAME: ("same", "Same", None),
     "exact": ("words", "Exact", None),
     "f1": ("words", "F1", None),
     "choice": ("choice", "Choice", None),
@@ -28,6 +29,8 @@ METRICS: dict[str, tuple[str, str, str | None]] = {
     "bleurt": ("bleurt", "Bleurt", "local"),
     "judge": ("judge", "Judge", None),
 }
+CHEAP = (SAME, "exact", "f1", "choice", "number", "json", "chrf")  # which run no model
+MOST = 0.8  # of the references; a few odd ones, such as refusals, change nothing
 MAX_LABELS = 30
 MAX_CLASS_NUMBERS = 6
 
@@ -47,6 +50,7 @@ def make_metric(
     device: str | None = None,
     config: Config | None = None,
     spending: Spending | None = None,
+    answer_type: AnswerType | None = None,
 ) -> Metric:
     if is_custom(name):
         return Custom(name)
@@ -57,28 +61,40 @@ def make_metric(
     if extra:
         require_extra(extra, f"The metric {kind}")
     found = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
-    arguments: dict[str, tuple[object, ...]] = {"choice": (labels,), "judge": (model, device, config or {}, spending)}
+    arguments: dict[str, tuple[object, ...]] = {
+        SAME: (answer_type or AnswerType(),),
+        "choice": (labels,),
+        "judge": (model, device, config or {}, spending),
+    }
     metric: Metric = found(*arguments.get(kind, (model or None, device) if extra else ()))
     return metric
 
 
-def pick_metric(references: Sequence[References], called: str = "the references") -> tuple[str, str]:
-    """A metric that suits these references, and the reason."""
+def default_metric(references: Sequence[References], agreement_with: str | None) -> tuple[str, str]:
+    """For a user who names none, with the reason."""
+    if agreement_with:
+        return SAME, "agreement means the same answer"
+    return pick_metric([several for several in references if not isinstance(several[0], Calls)] or references)
+
+
+def pick_metric(references: Sequence[References]) -> tuple[str, str]:
+    """A metric that suits these references, and the reason. Only open text gets partial credit."""
     first = [several[0].strip() for several in references]
     distinct = len({text.casefold() for text in first})
-    if _are_class_numbers(first):
-        return "choice", f"{called} are {distinct} numbered labels"
     # A leading zero marks a code, which 7 does not match.
-    if all(NUMBER.fullmatch(plain_digits(text)) and not re.match(r"0\d", text) for text in first):
-        return "number", "every reference is a number"
-    if all(isinstance(parsed(text), dict | list) for text in first):
-        return "json", "every reference is JSON"
+    numbers = [text for text in first if NUMBER.fullmatch(plain_digits(text)) and not re.match(r"0\d", text)]
+    if len(numbers) >= MOST * len(first):
+        if _are_class_numbers(numbers):
+            return "choice", f"the references are {distinct} numbered labels"
+        return "number", "the references are numbers"
+    if sum(isinstance(parsed(text), dict | list) for text in first) >= MOST * len(first):
+        return "json", "the references are JSON"
     length = statistics.median(map(_length, first))
     if distinct <= min(MAX_LABELS, len(first) / 3) and length <= 8:
-        return "choice", f"{called} are {distinct} labels"
-    if length <= 3:
-        return "exact", f"{called} are short answers"
-    return ("f1", f"{called} are phrases") if length <= 7 else ("chrf", f"{called} are sentences")
+        return "choice", f"the references are {distinct} labels"
+    if length <= 3 or distinct <= len(first) / 10:
+        return "exact", "the references are short answers" if length <= 3 else "the references repeat"
+    return ("f1", "the references are phrases") if length <= 7 else ("chrf", "the references are sentences")
 
 
 def _are_class_numbers(references: Sequence[str]) -> bool:

@@ -1,16 +1,64 @@
-"""Giving qualities to answers that no recorded model gave: a student's, or a majority's."""
+"""Giving qualities to answers that have none that holds: a student's, a majority's, and those with outdated scores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.example import Example
+from smallfirst.core.files import StrPath
+from smallfirst.core.prices import CostUnit
+from smallfirst.core.progress import log
+from smallfirst.engines.person import is_person
 from smallfirst.metrics.base import References
-from smallfirst.metrics.registry import make_metric, runs_unasked
-from smallfirst.metrics.structured import answer_of, measure
+from smallfirst.metrics.registry import CHEAP, default_metric, make_metric, runs_unasked
+from smallfirst.metrics.structured import measure
+from smallfirst.recording.manifest import SCORING_VERSION
+from smallfirst.recording.parts import examples_of
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.replay import Replay
+from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.task.answers import SAME, AnswerType, answer_of
+
+PICKED_FROM = 20_000  # references
+TYPED_FROM = 200  # requests
+
+
+def answer_type_of(reader: Reader, references: Sequence[References]) -> AnswerType:
+    first = next(reader.chunks("examples", rows=TYPED_FROM))
+    return AnswerType.of([several[0] for several in references[:PICKED_FROM] if several], list(examples_of(first)))
+
+
+def scored_replay(
+    path: StrPath, names: Sequence[str] | None = None, unit: CostUnit | None = None, group: str | None = None
+) -> Replay:
+    """A replay by today's metrics. Outdated scores are made again in memory, where that runs no model."""
+    replay = load_replay(path, names, unit, group)
+    scoring = replay.manifest.scoring
+    if not scoring.is_outdated:
+        return replay
+    has_texts = all((made.has("text") | made.has("tool_calls") | made.has("error")).all() for made in replay.outputs)
+    if scoring.metric not in CHEAP or not has_texts:
+        log.warning(f"{path} was scored before its metric was corrected. To score it again: smallfirst record {path}")
+        return replay
+    examples = replay.whole_examples
+    if not scoring.agreement_with and not all(example.references for example in examples):
+        return replay  # its qualities were imported
+    references, _ = targets(replay, examples)
+    known = list(filter(None, references))
+    metric = default_metric(known[:PICKED_FROM], scoring.agreement_with)[0] if scoring.picked else scoring.metric
+    labels = (scoring.labels or tuple(sorted({one for several in known for one in several}))) * (metric == "choice")
+    answer_type = answer_type_of(Reader(path), known) if metric == SAME else None
+    changes = {"metric": metric, "labels": labels, "answer_type": answer_type, "version": SCORING_VERSION}
+    replay = replace(
+        replay, manifest=replay.manifest.model_copy(update={"scoring": scoring.model_copy(update=changes)})
+    )
+    quality, value = replay.quality.copy(), replay.value.copy()
+    for index, (model, outputs) in enumerate(zip(replay.models, replay.outputs, strict=True)):
+        if not is_person(model.signature):
+            quality[index], value[index] = scored(replay, examples, [answer_of(output) or "" for output in outputs])
+            quality[index, outputs.has("error")] = 0
+    return replace(replay, quality=quality, value=value)
 
 
 def targets(replay: Replay, examples: Sequence[Example]) -> tuple[list[References], list[bool]]:
@@ -38,7 +86,7 @@ def scored(replay: Replay, examples: Sequence[Example], answers: Sequence[str]) 
     if not scoring.metric or not runs_unasked(scoring.metric):
         quality = _without_the_metric(replay, examples, answers, references)
         return quality, quality
-    metric = make_metric(scoring.metric, scoring.labels)
+    metric = make_metric(scoring.metric, scoring.labels, answer_type=scoring.answer_type)
     rows = [row for row, several in enumerate(references) if several]
     value = np.full(len(answers), metric.worst)
     value[rows] = measure(metric, None, [answers[row] for row in rows], [references[row] for row in rows])

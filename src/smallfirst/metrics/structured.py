@@ -1,33 +1,12 @@
-"""`json`, tool calls as JSON, and what holds under every metric."""
+"""`json`, and what holds under every metric."""
 
-import json
-import re
 from collections.abc import Sequence
-from decimal import Decimal
-from typing import Any
 
-from smallfirst.core.messages import parsed_arguments
-from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.base import Metric, PairMetric, References
-
-_FENCED = re.compile(r"```(?:json)?(.*?)```", re.DOTALL | re.IGNORECASE)
-INVALID: Any = object()
-
-
-def parsed(text: str) -> Any:
-    """The value of the text or of its fenced block. Numbers are wrapped, since Python takes true for 1."""
-
-    def number(written: str) -> tuple[Decimal]:
-        return (Decimal(written),)
-
-    for candidate in (text, *(fenced[1] for fenced in [_FENCED.search(text)] if fenced)):
-        try:
-            return json.loads(candidate, parse_int=number, parse_float=number, parse_constant=int)
-        except (ValueError, ArithmeticError, RecursionError):
-            continue
-    return INVALID
+from smallfirst.metrics.same import Same
+from smallfirst.task.answers import INVALID, Calls, parsed
 
 
 class Json(PairMetric):
@@ -36,10 +15,6 @@ class Json(PairMetric):
     def pair(self, text: str, reference: str) -> float:
         value = parsed(text)
         return float(value is not INVALID and value == parsed(reference))
-
-
-class Calls(str):
-    """Tool calls, as JSON."""
 
 
 def measure(
@@ -73,6 +48,8 @@ def _answer_in(text: str) -> str:
 
 def _settled(metric: Metric, text: str, references: References) -> float | None:
     """A tool call that is nearly the reference's is still wrong, so those are held to `json`."""
+    if isinstance(metric, Same):
+        return None
     if isinstance(text, Calls) or isinstance(references[0], Calls):
         return metric.best if Json().score([text], [references]) == [1] else metric.worst
     if not metric.rewards_equality:
@@ -81,22 +58,3 @@ def _settled(metric: Metric, text: str, references: References) -> float | None:
     is_equal = any(text == reference.strip() for reference in references)
     is_json = text.startswith(("{", "[", "```"))
     return metric.best if is_equal or (is_json and Json().score([text], [references]) == [1]) else None
-
-
-def answer_of(output: Output) -> str | None:
-    """What a metric scores: the text after any thinking, or tool calls as `[{"name": ..., "arguments": {...}}]`."""
-    if not output.tool_calls:
-        return output.text and without_thinking(output.text)
-    return Calls(json.dumps([_call(call) for call in output.tool_calls], ensure_ascii=False))
-
-
-def stored_answer(text: str | None, calls: str | None) -> str | None:
-    """The same, from a recording's columns."""
-    return answer_of(Output(text, tool_calls=json.loads(calls))) if calls else text and without_thinking(text)
-
-
-def _call(call: Any) -> Any:
-    function = call.get("function", call) if isinstance(call, dict) else call
-    if not isinstance(function, dict) or "name" not in function:
-        return function
-    return {"name": function["name"], "arguments": parsed_arguments(function.get("arguments"))}

@@ -7,8 +7,11 @@ from collections import Counter
 from smallfirst.metrics.base import PairMetric
 
 ARTICLES = {"a", "an", "the"}
-# Unlike SQuAD's script, this keeps the marks that tell -5 from 5, 3.5 from 35 and C++ from C.
-_MARK = re.compile(r"(?P<kept>(?<!\w)[-.](?=\d)|(?<=\d)(?:[./:]|,(?!\d{3}\b))(?=\d)|(?<=\w)[+#]+)|[^\w\s]|_")
+# Unlike SQuAD's script, this keeps marks that tell -5 from 5, 3.5 from 35, C++ from C, A- from A and <5 from >5.
+_MARK = re.compile(
+    r"(?P<kept>(?<!\w)[-.](?=\d)|(?<=\d)(?:[./:]|,(?!\d{3}\b))(?=\d)|(?<=\w)[+#]+"
+    r"|(?:(?<=\b\w)|(?<=\b\w\w)|(?<=\b\w\w\w))-(?![\w-]|\s+\w)|(?:[<>]=?|!=)(?= ?[-$€£]?\.?\d))|[^\w\s]|_"
+)
 
 
 # Thai, Lao, Burmese, Khmer, kana and Chinese characters, which are written without spaces.

@@ -14,6 +14,7 @@ from smallfirst.core.state import Arrays
 from smallfirst.core.text import count
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.checkpoint import Checkpoint, fetch
+from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.proxies import targets
 from smallfirst.proxies.cache import StateCache, state_cache
 from smallfirst.proxies.encoders import Encoder, has_encoder, load_encoder
@@ -23,7 +24,7 @@ from smallfirst.proxies.saved import TUNED, Saved, SavedHead
 from smallfirst.proxies.settings import Settings
 from smallfirst.proxies.tuning import Tuner
 from smallfirst.recording.recording import Reader
-from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.recording.replay import Replay
 from smallfirst.stats.curves import pearson, spearman
 from smallfirst.stats.folds import portion
 
@@ -37,7 +38,7 @@ def fit_proxy(
     if len(models) not in (1, 2):
         raise SmallfirstError("Name the model to imitate with -m, or two for the target gain: -m SMALL -m LARGE.")
     reader = Reader(path)
-    replay = load_replay(path, models, group=group)
+    replay = scored_replay(path, models, group=group)
     recorded = targets.recorded(reader, replay) | {targets.NOVELTY: np.zeros(len(replay))}
     values = {name: targets.require(recorded, name, path) for name in settings.targets}
     held = portion(replay.groups, HELD_OUT_SHARE, settings.seed)

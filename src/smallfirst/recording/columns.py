@@ -9,23 +9,55 @@ import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.messages import ResponseFormat
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
+from smallfirst.core.request import Request, read_input
 from smallfirst.data.row import Row, is_blank, listed
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.recording import Reader
+from smallfirst.task.conversations import conversations
+from smallfirst.task.schemas import constraint_of
+
+CONVERSATION = "conversation "  # how the name of such a group starts
 
 
-def wants_json(reader: Reader) -> pa.ChunkedArray:
+def constraints(reader: Reader) -> pa.ChunkedArray:
+    """What each example's tools and response format allow of an answer. Null allows any."""
+    known: dict[tuple[str | None, ...], int | None] = {}
+    distinct: dict[str, int] = {}
     chunks = []
-    for table in reader.chunks("examples", ["response_format"]):
-        formats = table["response_format"]
-        distinct = formats.drop_null().unique().to_pylist()
-        of_json = [text for text in distinct if ResponseFormat.from_stored(json.loads(text)).kind != "other"]
-        chunks.append(pc.is_in(formats, pa.array(of_json, formats.type)).combine_chunks())
-    return pa.chunked_array(chunks, pa.bool_())
+    for table in reader.chunks("examples", ["tools", "response_format", "settings"]):
+        if table["tools"].null_count == table["response_format"].null_count == len(table):
+            chunks.append(pa.nulls(len(table), pa.int32()))
+            continue
+        rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+        for row in set(rows) - known.keys():
+            tools, response_format, settings = (text and json.loads(text) for text in row)
+            request = Request(
+                **read_input({"tools": tools, "response_format": response_format}), settings=settings or {}
+            )
+            constraint = constraint_of(request)
+            known[row] = None if constraint is None else distinct.setdefault(constraint, len(distinct))
+        chunks.append(pa.array([known[row] for row in rows], pa.int32()))
+    places = pa.chunked_array(chunks, pa.int32()).combine_chunks()
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(places, pa.array(list(distinct), pa.large_string()))])
+
+
+def with_conversations(reader: Reader, examples: pa.Table) -> pa.Array | pa.ChunkedArray:
+    """Each example's group. The turns of one conversation are a group, unless the user has put them in one."""
+    named = examples["group"]
+    chats = (table["messages"] for table in reader.chunks("examples", ["messages"]))
+    if not named.null_count or not any(pc.any(pc.match_substring(chat, '"assistant"')).as_py() for chat in chats):
+        return named
+    requests = (
+        Request(**read_input({"prompt": row["prompt"], "messages": row["messages"] and json.loads(row["messages"])}))
+        for table in reader.chunks("examples", ["prompt", "messages"])
+        for row in table.to_pylist()
+    )
+    first = np.array(conversations(requests))
+    continued = np.bincount(first)[first] > 1
+    return pc.coalesce(named, pa.array([f"{CONVERSATION}{place}" for place in first.tolist()], mask=~continued))
 
 
 def groups(reader: Reader, column: str) -> pa.Array:

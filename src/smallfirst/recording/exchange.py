@@ -13,8 +13,8 @@ from smallfirst.core.frozen import adopting
 from smallfirst.core.output import FLOOR, PER_TOKEN, ROUNDING, Output
 from smallfirst.core.request import read_input
 from smallfirst.data.examples import hashed_columns, settings_of, split_of
+from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, as_number, as_text, is_blank, plain
-from smallfirst.data.task import Task
 from smallfirst.data.template import checked_messages, structured
 
 _MOMENT = TypeAdapter(datetime)
@@ -90,7 +90,9 @@ class Exchanged(BaseModel):
 OUTPUT_KEYS = [name for name in Exchanged.model_fields if name not in SCORED]
 
 
-def parse_line(row: Row, id: str, group: str | None, folder: Path, task: Task) -> tuple[Example, dict[str, Exchanged]]:
+def parse_line(
+    row: Row, id: str, group: str | None, folder: Path, task: Preset
+) -> tuple[Example, dict[str, Exchanged]]:
     if row.problem:
         raise row.error(row.problem)
     shape = 'Write it as "outputs": {"MODEL": {"text": "...", "logprobs": [...]}}.'

@@ -9,10 +9,12 @@ from smallfirst.core.files import Stored, read_json
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
 from smallfirst.data.template import Template
+from smallfirst.migrations import recordings
+from smallfirst.task.answers import AnswerType
 
 MANIFEST = "manifest.json"
-VERSION = 2  # format 1 lacks some columns, which read as empty
-SCORING_VERSION = 2  # rises whenever a built-in metric is corrected
+VERSION = 3
+SCORING_VERSION = 3  # rises whenever a built-in metric is corrected
 
 # An edited manifest cannot point outside its folder.
 TableName = Annotated[str, Field(pattern=r"^[a-z]+(/\w[\w.-]*)?$")]
@@ -69,6 +71,7 @@ class Scoring(Stored):
     picked: bool = False  # from the references, and so picked again when they change
     labels: tuple[str, ...] = ()
     agreement_with: str | None = None  # the model whose outputs stand in for references
+    answer_type: AnswerType | None = None  # under the metric `same`
     version: int = 1
 
     @property
@@ -91,4 +94,5 @@ class Manifest(Stored):
 
 
 def read_manifest(folder: Path) -> Manifest:
-    return read_json(folder / MANIFEST, Manifest, "recording", "`smallfirst record` or `smallfirst import`")
+    made_by = "`smallfirst record` or `smallfirst import`"
+    return read_json(folder / MANIFEST, Manifest, "recording", made_by, recordings.MIGRATIONS)

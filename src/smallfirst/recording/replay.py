@@ -28,6 +28,7 @@ from smallfirst.recording.manifest import Manifest, Model
 from smallfirst.recording.parts import MissingPart
 from smallfirst.recording.recording import Reader
 from smallfirst.stats.folds import joined
+from smallfirst.task.answers import measure_name
 
 COLUMNS = ["id", "key", "case", "input_hash", "split", "group", "time", "served_by", "random", "settings"]
 
@@ -54,7 +55,7 @@ class Replay:
 
     @property
     def measure(self) -> str:
-        return "agreement" if self.manifest.scoring.agreement_with else "quality"
+        return measure_name(self.manifest.scoring.metric, self.manifest.scoring.agreement_with)
 
     @property
     def weighted(self) -> bool:
@@ -90,7 +91,7 @@ class Replay:
 
     @cached_property
     def clusters(self) -> Ints:
-        """The independent draws: the user's groups, and single rows where there is none."""
+        """The independent draws: the user's groups, conversations, and all other rows singly."""
         named = _codes(self.examples["group"])
         return np.unique(np.where(named < 0, named.max() + 1 + np.arange(len(self)), named), return_inverse=True)[1]
 
@@ -124,9 +125,19 @@ class Replay:
         signature = self.models[model].signature
         return np.minimum(self.asked_limits, (signature and signature.decoding.max_new_tokens) or np.inf)
 
-    @property
-    def wants_json(self) -> Mask:
-        return np.asarray(self.examples["wants_json"].to_numpy())
+    @cached_property
+    def constraints(self) -> list[str | None] | None:
+        """What each row's request allows of an answer. None where all allow any."""
+        column = self.examples["constraint"].combine_chunks()
+        distinct = [*column.dictionary.to_pylist(), None]
+        return (
+            None if column.null_count == len(self) else [distinct[at] for at in column.indices.fill_null(-1).to_numpy()]
+        )
+
+    @cached_property
+    def times(self) -> Floats:
+        """In seconds since 1970, and NaN where a row has none."""
+        return np.asarray(self.examples["time"].cast(pa.int64()).to_numpy() / 1e6)
 
     @cached_property
     def whole_examples(self) -> list[Example]:
@@ -228,15 +239,10 @@ def load_replay(
 
 def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, group: str | None) -> Replay:
     path = reader.path
-    if reader.manifest.scoring.is_outdated:
-        log.warning(
-            f"{path} was scored before the metrics were corrected for thinking, marked answers and other scripts. "
-            f"To score it again, which runs no model: smallfirst record {path}"
-        )
     if names and len(set(names)) < len(names):
         raise SmallfirstError("A model is named twice. Name each once, cheapest first.")
     models = [reader.model(name) for name in names] if names else _scored_models(reader)
-    examples = reader.table("examples", COLUMNS).append_column("wants_json", columns.wants_json(reader))
+    examples = reader.table("examples", COLUMNS).append_column("constraint", columns.constraints(reader))
     outputs = [reader.outputs(model, examples) for model in models]
     scored = [reader.qualities(model, examples) for model in models]
     quality, value = (np.stack([table[name].to_numpy() for table in scored]) for name in ("quality", "value"))
@@ -244,6 +250,7 @@ def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, gr
     usable, left_out = usable_rows(path, examples, outputs, quality)
     if group:
         examples = examples.set_column(COLUMNS.index("group"), "group", columns.groups(reader, group))
+    examples = examples.set_column(COLUMNS.index("group"), "group", columns.with_conversations(reader, examples))
     weight = scored[-1]["weight"].fill_null(1).to_numpy()
     unknown = np.full_like(quality, np.nan)
     replay = Replay(reader.manifest, models, examples, outputs, quality, value, weight, unknown, None)

@@ -11,10 +11,10 @@ from smallfirst.core.output import Output
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.diagnostics import deferral_order
 from smallfirst.fitting.fit import Fit
-from smallfirst.metrics.structured import stored_answer
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.base import voted
+from smallfirst.task.answers import stored_answer
 
 SHOWN_WORSE = 6
 SHOWN = 4

@@ -96,7 +96,7 @@ class Auto(Rule):
 
     def _read_answers_alone(self, outputs: Outputs) -> None:
         self.needs = ["input_tokens"] if outputs.has("input_tokens").all() else []
-        self.answers = _frequent(auto_features.whole_answers(outputs), MAX_ANSWERS_ALONE, MIN_REPEATS_ALONE)
+        self.answers = _frequent(auto_features.answers_and_calls(outputs), MAX_ANSWERS_ALONE, MIN_REPEATS_ALONE)
         self.forms = _frequent(auto_features.forms(outputs), MAX_ANSWERS, MIN_REPEATS_ALONE)
 
     def _raw(self, outputs: Outputs) -> Floats:
@@ -132,7 +132,7 @@ class Auto(Rule):
             named = ANSWER_WEIGHT * _one_hot(auto_features.answers(outputs), self.answers)
             columns += [named, named * confidence / 2]
         elif self.answers:
-            columns.append(ANSWER_WEIGHT * _one_hot(auto_features.whole_answers(outputs), self.answers))
+            columns.append(ANSWER_WEIGHT * _one_hot(auto_features.answers_and_calls(outputs), self.answers))
         if self.forms:
             columns.append(ANSWER_WEIGHT * _one_hot(auto_features.forms(outputs), self.forms))
         return np.hstack(columns)

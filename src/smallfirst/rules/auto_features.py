@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints
+from smallfirst.core.hashing import digest
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.ragged import Ragged
 from smallfirst.rules.features import margins, probabilities
@@ -63,7 +64,7 @@ def answer_features(
     texts = answers_of(outputs)
     composition = {text: _composition(text) for text in set(texts)}
     columns = [
-        -np.log1p(places(whole_answers(outputs), known_answers)),
+        -np.log1p(places(answers_and_calls(outputs), known_answers)),
         -np.log1p(places(forms(outputs), known_forms)),
         np.log1p(characters(outputs)),
         outputs.equals("finish_reason", "length").astype(np.float64),
@@ -91,11 +92,21 @@ def places(texts: Sequence[str], known: Sequence[str]) -> Ints:
 
 
 def answers(outputs: Outputs) -> list[str]:
-    return [text.strip().casefold()[:MAX_ANSWER_LENGTH] for text in outputs.values("text")]
+    """As hashes, since a rule is saved with the common ones, and one of those may be someone's own."""
+    return list(map(_hashed, outputs.values("text")))
+
+
+def answers_and_calls(outputs: Outputs) -> list[str]:
+    return list(map(_hashed, answers_of(outputs)))
+
+
+@lru_cache(maxsize=4096)
+def _hashed(answer: str) -> str:
+    return digest(answer.strip().casefold()[:MAX_ANSWER_LENGTH])[:12]
 
 
 def whole_answers(outputs: Outputs) -> list[str]:
-    """The same, with tool calls as answers too."""
+    """In plain text, by which a user gives a label a threshold of its own."""
     return [text.strip().casefold()[:MAX_ANSWER_LENGTH] for text in answers_of(outputs)]
 
 

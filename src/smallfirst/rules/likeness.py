@@ -13,13 +13,11 @@ from smallfirst.core.errors import unknown
 from smallfirst.core.outputs import Outputs
 from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.base import Metric
-from smallfirst.metrics.number import NUMBER
-from smallfirst.metrics.registry import make_metric, pick_metric
-from smallfirst.metrics.structured import Calls, measure, stored_answer
+from smallfirst.metrics.registry import CHEAP, make_metric, pick_metric
+from smallfirst.metrics.structured import measure
 from smallfirst.recording.manifest import Scoring
+from smallfirst.task.answers import SAME, AnswerType, Calls, stored_answer
 
-CHEAP = ("exact", "f1", "choice", "number", "json", "chrf")
-MOSTLY = 0.8
 PICKED_FROM = 2000  # answers
 _ANSWERS = WeakKeyDictionary[Outputs, list[str]]()  # several features read them
 
@@ -28,27 +26,29 @@ _ANSWERS = WeakKeyDictionary[Outputs, list[str]]()  # several features read them
 class Likeness:
     metric: str = "exact"
     labels: Sequence[str] = ()
+    answer_type: dict[str, Any] | None = None
 
     @classmethod
     def for_recording(cls, scoring: Scoring, outputs: Outputs) -> "Likeness":
-        """The recording's own metric, or else one that suits the answers."""
-        if scoring.metric in CHEAP:
+        """The recording's own metric, or else one that suits the answers. Open texts are alike by degrees."""
+        answer_type = scoring.answer_type
+        if scoring.metric == SAME and answer_type and answer_type.kind != "text":
+            return cls(SAME, answer_type=answer_type.model_dump(mode="json"))
+        if scoring.metric in CHEAP and scoring.metric != SAME:
             return cls(scoring.metric, scoring.labels)
         texts = outputs.take(np.arange(min(len(outputs), PICKED_FROM))).values("text")
         answers = [[answer] for text in texts if (answer := without_thinking(text or ""))]
-        if answers and np.mean([bool(NUMBER.fullmatch(text.strip())) for [text] in answers]) >= MOSTLY:
-            return cls("number")  # unlike references, a few answers carry a unit or are refusals
         picked = pick_metric(answers)[0] if answers else "exact"
         return cls("exact" if picked == "choice" else picked)
 
     def state(self) -> dict[str, Any]:
-        return {"metric": self.metric, "labels": list(self.labels)}
+        return {"metric": self.metric, "labels": list(self.labels), "answer_type": self.answer_type}
 
     @cached_property
     def _scorer(self) -> Metric:
         if self.metric not in CHEAP:  # a cascade's file must not name code to run
             raise unknown("metric for comparing answers:", self.metric, CHEAP)
-        return make_metric(self.metric, self.labels)
+        return make_metric(self.metric, self.labels, answer_type=AnswerType.model_validate(self.answer_type or {}))
 
     def of(self, answers: Sequence[str | None], others: Sequence[str | None]) -> Floats:
         """From 0 to 1 for each pair. An empty answer is like no other."""

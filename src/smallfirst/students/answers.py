@@ -3,30 +3,20 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from smallfirst.core.messages import ToolCall
-from smallfirst.metrics.structured import Calls
+from smallfirst.task.answers import AnswerType, Calls
 
 
-def meaning(answer: str) -> str:
-    """Equal for answers that differ only in case, a final stop, or the spacing and order of JSON."""
-    text = answer.strip()
-    if text[:1] in "[{":
-        with suppress(ValueError, RecursionError):
-            return ("calls " if isinstance(answer, Calls) else "") + json.dumps(json.loads(text), sort_keys=True)
-    return text.casefold().rstrip(".!?") or text
-
-
-def labels_of(answers: Sequence[str | None]) -> list[str]:
+def labels_of(answers: Sequence[str | None], answer_type: AnswerType) -> list[str]:
     """Each answer in its commonest spelling. None is one that must not be learned, and so never repeats."""
-    spellings = defaultdict[str, Counter[str]](Counter)
-    for answer in answers:
-        if answer is not None:
-            spellings[meaning(answer)][str(answer) if isinstance(answer, Calls) else json.dumps(answer)] += 1
+    keys = [None if answer is None else answer_type.key(answer) for answer in answers]
+    spellings = defaultdict[str | None, Counter[str]](Counter)
+    for key, answer in zip(keys, answers, strict=True):
+        spellings[key][str(answer) if isinstance(answer, Calls) else json.dumps(answer)] += 1
     label = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
-    return [str(row) if answer is None else label[meaning(answer)] for row, answer in enumerate(answers)]
+    return [str(row) if key is None else label[key] for row, key in enumerate(keys)]
 
 
 def answer_in(label: str, input_hash: str) -> tuple[str, list[Any] | None]:

@@ -22,6 +22,8 @@ from smallfirst.students.predictions import Predictions
 from smallfirst.students.reading import Reading
 from smallfirst.students.saved import SavedStudent
 from smallfirst.students.student import Student
+from smallfirst.task.prompt import Match, Prompt
+from smallfirst.task.turns import ATTACHED
 
 STUDENT = "student"  # the name of its stage
 GRAPH = "onnx"  # among its arrays: the bytes of a tuned encoder
@@ -39,17 +41,18 @@ class StudentModel:
 
     saved: SavedStudentModel
     arrays: Arrays
+    prompt: Prompt  # of the cascade's task
 
     @classmethod
-    def of(cls, student: Student, reading: Reading) -> "StudentModel":
+    def of(cls, student: Student, reading: Reading, prompt: Prompt) -> "StudentModel":
         graph = {GRAPH: np.frombuffer(student.graph, dtype=np.uint8)} if student.graph else {}
-        model = cls(SavedStudentModel(student=student.saved, reading=reading), student.arrays() | graph)
+        model = cls(SavedStudentModel(student=student.saved, reading=reading), student.arrays() | graph, prompt)
         vars(model)["student"] = student
         return model
 
     def __reduce__(self) -> tuple[object, ...]:
         """A worker of a cluster loads its own encoder."""
-        return StudentModel, (self.saved, self.arrays)
+        return StudentModel, (self.saved, self.arrays, self.prompt)
 
     def engine(self, hardware: Hardware) -> Engine:
         return PooledEngine(self.signature, hardware, self.engine) if hardware.pool else StudentEngine(self)
@@ -71,6 +74,11 @@ class StudentModel:
             decoding=Decoding(max_new_tokens=0),
         )
 
+    def text_for(self, request: Request) -> str | None:
+        """What it reads of a request, or None for one that it must not answer."""
+        match = match_for(self.prompt, request)
+        return None if match is None or self.saved.reading.withholds(match) else self.saved.reading.text(match)
+
     def described(self, price_per_hour: float | None) -> str:
         saved = self.saved.student
         means = [f"{saved.encoder.name}{', tuned,' if saved.encoder.tuned_graph else ''}"] if saved.encoder else []
@@ -89,19 +97,20 @@ class StudentEngine(Engine):
     def __init__(self, model: StudentModel) -> None:
         super().__init__(model.signature, Hardware())
         self._student = model.student
-        self._reading = model.saved.reading
+        self._model = model
 
     def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
-        texts = [text_for(self._reading, request) for request in requests]
+        texts = list(map(self._model.text_for, requests))
         known = [position for position, text in enumerate(texts) if text is not None]
         predictions = self._student.predict([texts[position] or "" for position in known])
         outputs = dict(zip(known, outputs_of(predictions, [requests[position] for position in known]), strict=True))
         yield [(position, outputs.get(position) or Output("", fault=OTHER_TASK)) for position in range(len(requests))]
 
 
-def text_for(reading: Reading, request: Request) -> str | None:
-    """A student has one answer to give, so a request for several is not of its task."""
-    return reading.text(request) if request.settings.get("n", 1) == 1 else None
+def match_for(prompt: Prompt, request: Request) -> Match | None:
+    """A student reads only text, and has only one answer to give."""
+    match = prompt.match(request) if request.settings.get("n", 1) == 1 and not request.audio else None
+    return None if match and any(role.endswith(ATTACHED) for role in match.variant.roles) else match
 
 
 def outputs_of(predictions: Predictions, requests: Sequence[Request]) -> list[Output]:

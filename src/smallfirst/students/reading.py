@@ -1,112 +1,110 @@
-"""Which part of a request a student reads: the part that varies from one to the next."""
+"""What a student reads of a request's slots, and which requests it leaves to the next stage.
+
+It reads texts, choices and the values in the user's message. Dates, ids and the names and amounts around a question
+would only be noise, so of those it reads the values that were seen to change the answer.
+"""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property
 
+import numpy as np
+from scipy.special import bdtrc
+
+from smallfirst.core.arrays import Mask
 from smallfirst.core.files import Stored
-from smallfirst.core.hashing import digest
-from smallfirst.core.request import Request
-from smallfirst.data.recognition import wording_of
+from smallfirst.task.prompt import Match
+from smallfirst.task.slots import Filled, value_hash
 
-SHARED = 0.5  # of the distinct inputs; a piece that more of them have belongs to the task
-SHARED_INSTRUCTION = 0.05  # a system prompt may have had several versions
-MIN_INPUTS = 5  # fewer say nothing about what is shared
-NEEDED = 0.8  # of the task's own text, for a request to be of that task
-MIN_TASK_CHARACTERS = 20
-READ_CHARACTERS = 100_000  # from each end of a message
-
-_BREAK = re.compile(r"\s*\n\s*|(?<=[.!?:])\s+|(?<=[。！？：])")
-
-
-class _Piece(NamedTuple):
-    key: str
-    text: str
-    instructs: bool
+READ_CHARACTERS = 100_000  # from each end of a slot
+MIN_DRAWS = 10  # of a choice or a shape of conversation, to say anything of it
+TELLING_DRAWS = 50  # to learn what a value that changes the answer does
+SURPRISE = 1e-3  # that any value seems telling by chance
+HIGH_ERROR = 0.1
 
 
 class Reading(Stored):
-    """It keeps hashes of the shared sentences, and none of their text."""
+    """Both fields hold hashes of cases: a shape of conversation, a slot's value, or the size of its number."""
 
-    dropped: tuple[str, ...] = ()
-    required: dict[str, int] = {}  # the pieces that most requests had, with their lengths
-    instructed: bool = False  # whether any request had a system prompt
-    frames: tuple[str, ...] = ()  # each set of tools, with the response format
+    telling: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()  # too rare to learn, or learned badly
 
     @classmethod
-    def of(cls, requests: Sequence[Request]) -> "Reading":
-        distinct = list({request.input_hash: request for request in requests}.values())
-        pieces: dict[str, _Piece] = {}
-        counts = Counter[str]()
-        for request in distinct:
-            of_request = {piece.key: piece for piece in _pieces(request)}
-            pieces |= of_request
-            counts.update(of_request.keys())
-        shares = {key: times / len(distinct) for key, times in counts.items() if times >= MIN_INPUTS}
-        return cls(
-            dropped=tuple(sorted(key for key, share in shares.items() if share > _needed_share(pieces[key]))),
-            required={key: len(pieces[key].text) for key, share in shares.items() if share > NEEDED},
-            instructed=any(piece.instructs for piece in pieces.values()),
-            frames=tuple(sorted(set(map(_frame, distinct)))),
-        )
+    def of(cls, matches: Sequence[Match], labels: Sequence[str], draws: Sequence[int]) -> "Reading":
+        """From the learning rows. An answer that is not learned has a label of its own."""
+        times = Counter(labels)
+        classes = [label if times[label] > 1 else "" for label in labels]
+        shares = {label: number / len(classes) for label, number in Counter(classes).items()}
+        given = defaultdict[str, dict[int, str]](dict)  # by case and draw
+        always_read = set()
+        for match, label, draw in zip(matches, classes, draws, strict=True):
+            for case, is_read in _cases(match):
+                given[case][draw] = label
+                always_read |= {case} if is_read else set()
+        repeated = {case: Counter(by_draw.values()) for case, by_draw in given.items() if len(by_draw) > 2}
+        telling = {case for case, own in repeated.items() if _chance(own, shares) < SURPRISE / len(repeated)}
+        # A choice that every row has is no case of its own, however few the rows are.
+        rare = {case for case in always_read if len(given[case]) < min(MIN_DRAWS, len(set(draws)))}
+        withheld = rare | {case for case in telling if len(given[case]) < TELLING_DRAWS}
+        return cls(telling=tuple(sorted(telling - always_read - withheld)), withheld=tuple(sorted(withheld)))
+
+    def without_the_badly_learned(self, matches: Sequence[Match], wrong: Mask) -> "Reading":
+        """`wrong` marks the rows that a student which never saw them would have answered wrongly."""
+        rows = defaultdict[str, list[int]](list)
+        for row, match in enumerate(matches):
+            for case, is_read in _cases(match):
+                if is_read or case in self._telling:
+                    rows[case].append(row)
+        bad = set()
+        for case, own in rows.items():
+            errors = int(wrong[own].sum())
+            elsewhere = (wrong.sum() - errors + 1) / (len(wrong) - len(own) + 2)
+            is_worse = errors > max(HIGH_ERROR, 2 * elsewhere) * len(own)
+            if is_worse and 2 * len(own) < len(wrong) and bdtrc(errors - 1, len(own), elsewhere) < SURPRISE:
+                bad.add(case)
+        return Reading(telling=self.telling, withheld=tuple(sorted({*self.withheld, *bad})))
 
     @cached_property
-    def _dropped(self) -> frozenset[str]:
-        return frozenset(self.dropped)
+    def _telling(self) -> frozenset[str]:
+        return frozenset(self.telling)
 
-    @cached_property
-    def _least_of_task(self) -> float:
-        characters = sum(self.required.values())
-        return NEEDED * characters if characters >= MIN_TASK_CHARACTERS else 0
+    def text(self, match: Match) -> str:
+        return " ".join(_ends(filled.value) for filled in match.slots if self._reads(filled))
 
-    def text(self, request: Request) -> str | None:
-        """None for a request of another task, whose answer a student cannot know however familiar its words are."""
-        messages = request.messages or ()
-        if request.audio or any(message.text is None for message in messages) or _frame(request) not in self.frames:
-            return None
-        if not self.instructed and any(message.is_instruction and message.text for message in messages):
-            return None
-        pieces = list(_pieces(request))
-        if sum(self.required.get(key, 0) for key in {piece.key for piece in pieces}) < self._least_of_task:
-            return None
-        return " ".join(piece.text for piece in pieces if piece.key not in self._dropped)
+    def _reads(self, filled: Filled) -> bool:
+        return _is_always_read(filled) or (bool(self.telling) and not self._telling.isdisjoint(_of_slot(filled)))
+
+    def withholds(self, match: Match) -> bool:
+        return bool(self.withheld) and any(case in self.withheld for case, _ in _cases(match))
 
 
-def _needed_share(piece: _Piece) -> float:
-    return SHARED_INSTRUCTION if piece.instructs else SHARED
+def _is_always_read(filled: Filled) -> bool:
+    return filled.slot.kind in ("text", "choice") or (filled.asked and filled.slot.kind in ("number", "value"))
 
 
-def _pieces(request: Request) -> Iterator[_Piece]:
-    for message in request.chat(None):
-        calls = (f"\n{call.name} {call.arguments}" for call in message.tool_calls)
-        text = (message.text or "") + "".join(calls)
-        if len(text) > 2 * READ_CHARACTERS:
-            text = f"{text[:READ_CHARACTERS]}\n{text[-READ_CHARACTERS:]}"
-        yield from _instructions(text) if message.is_instruction else _split(text, instructs=False)
+def _cases(match: Match) -> Iterator[tuple[str, bool]]:
+    """Each with whether the student always sees it."""
+    yield value_hash(" ".join(match.variant.roles)), True
+    for filled in match.slots:
+        if filled.slot.kind == "choice" or not _is_always_read(filled):
+            yield from ((case, filled.slot.kind == "choice") for case in _of_slot(filled))
 
 
-@lru_cache(maxsize=64)
-def _instructions(text: str) -> list[_Piece]:
-    return _split(text, instructs=True)
+def _of_slot(filled: Filled) -> list[str]:
+    if filled.slot.kind == "date":  # a burst would make its day seem telling
+        return []
+    cases = [f"{filled.name} {filled.value}"]
+    if filled.slot.kind == "number":
+        cases.append(f"{filled.name} size {re.sub(r'(?<=[0-9,])[0-9]', '0', filled.value.partition('.')[0])}")
+    return list(map(value_hash, cases))
 
 
-def _split(text: str, instructs: bool) -> list[_Piece]:
-    sentences = filter(None, map(str.strip, _BREAK.split(text)))
-    return [
-        _Piece(_instruction_key(piece) if instructs else digest(piece)[:12], piece, instructs) for piece in sentences
-    ]
+def _chance(own: Counter[str], shares: dict[str, float]) -> float:
+    """That some label would be this common among so many rows, if the case made no difference."""
+    tails = bdtrc(np.array([*own.values()]) - 1, own.total(), [shares[label] for label in own])
+    return float(tails.min()) * min(len(shares), own.total())
 
 
-@lru_cache(maxsize=8192)
-def _instruction_key(sentence: str) -> str:
-    """A sentence of a system prompt stays the same one when a date or a name in it changes."""
-    return digest(wording_of(sentence))[:12]
-
-
-def _frame(request: Request) -> str:
-    if not request.tools and not request.wants_json:
-        return ""
-    response_format = request.response_format.stored() if request.wants_json and request.response_format else None
-    return digest(sorted(tool.name or "" for tool in request.tools or ()), response_format)[:12]
+def _ends(text: str) -> str:
+    return f"{text[:READ_CHARACTERS]}\n{text[-READ_CHARACTERS:]}" if len(text) > 2 * READ_CHARACTERS else text

@@ -14,11 +14,10 @@ from smallfirst.core.scratch import chunks
 from smallfirst.engines import asking
 from smallfirst.engines.base import Needs, in_order
 from smallfirst.metrics.rescoring import scored
-from smallfirst.metrics.structured import answer_of
 from smallfirst.recording.manifest import Model
 from smallfirst.recording.replay import Replay
-from smallfirst.students.answers import meaning
 from smallfirst.students.engine import STUDENT, StudentEngine, StudentModel
+from smallfirst.task.answers import answer_of, label_key
 
 CHUNK = 1024
 
@@ -55,5 +54,5 @@ def with_student(
 def answers_repeat(replay: Replay) -> bool:
     """Whether a student would have something to learn from the last model's answers."""
     texts = replay.outputs[-1].take(np.arange(min(len(replay), 5000)))
-    meanings = [meaning(answer) for output in texts if (answer := answer_of(output))]
+    meanings = [label_key(answer) for output in texts if (answer := answer_of(output))]
     return len(meanings) >= 200 and len(set(meanings)) <= len(meanings) / 10

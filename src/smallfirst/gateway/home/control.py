@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import product
 
 import sqlalchemy as sa
 
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.storage import identity
 from smallfirst.core.errors import SmallfirstError, unknown
-from smallfirst.data.patterns import Pattern
 from smallfirst.engines.person import is_person
 from smallfirst.engines.registry import public_name
 from smallfirst.gateway.home.database import Transaction
@@ -28,10 +26,6 @@ def promote(home: Home, task: str, fitted: Fitted, unless_known: bool = False) -
         had_it = sa.select(EVENTS.c.id).where(EVENTS.c.task == name, EVENTS.c.cascade == identity(fitted))
         if unless_known and transaction.execute(had_it).first():
             return
-    for other, life in () if name in known else known.items():
-        # Requests would match both, and so get neither's cascade. Two tasks of the operator's may come by name.
-        if not life.promoted and any(map(_same_prompt, product(life.patterns, fitted.form.patterns))):
-            raise SmallfirstError(f"This cascade's requests already belong to the task {other}. Promote it there.")
     if name not in known and len(known) >= MAX_TASKS:
         raise SmallfirstError(f"A home holds {MAX_TASKS} tasks, and this one is full. Start a second one.")
     serving = home.keep(name, fitted, by_operator=True)
@@ -39,12 +33,8 @@ def promote(home: Home, task: str, fitted: Fitted, unless_known: bool = False) -
         transaction.create(name, Life())
         with transaction.changing(name) as life:
             if life.serving != serving:
-                life.promote(serving, fitted.form.patterns)
+                life.promote(serving)
         transaction.note(name, "promoted", "The operator promoted this cascade.", serving.cascade)
-
-
-def _same_prompt(pair: tuple[Pattern, Pattern]) -> bool:
-    return len({(pattern.frame, pattern.start.hash, pattern.opening.hash) for pattern in pair}) == 1
 
 
 def roll_back(home: Home, task: str) -> None:

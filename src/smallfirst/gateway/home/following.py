@@ -10,6 +10,7 @@ from smallfirst.cascade import storage
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.placing import placed
 from smallfirst.cascade.stage import Stage
+from smallfirst.core.request import Request
 from smallfirst.data.template import Template
 from smallfirst.gateway.assembly import Assembly, Plan
 from smallfirst.gateway.calls import Call
@@ -17,10 +18,12 @@ from smallfirst.gateway.errors import Refusal
 from smallfirst.gateway.home.folder import MAX_TASKS, Home, task_name
 from smallfirst.gateway.home.life import Life, State
 from smallfirst.gateway.home.outbox import Outbox, TaskSink
+from smallfirst.gateway.home.patterns import Pattern, best_match
 from smallfirst.gateway.meters import TaskMeters
 from smallfirst.gateway.redaction import Redaction
 from smallfirst.gateway.serving import Served
 from smallfirst.gateway.tasks import OTHER, Tasks
+from smallfirst.task.prompt import Prompt
 
 
 class HomeTasks(Tasks):
@@ -44,6 +47,7 @@ class HomeTasks(Tasks):
         self._redaction = redaction
         self._rules = rules
         self._promoted: dict[str, str | None] = {}
+        self._patterns: dict[str, tuple[Pattern, ...]] = {}
         self._meters: dict[str, TaskMeters] = {}
         registry = assembly.meters.registry
         self._states = Gauge("smallfirst_task_state", "1 for each task's state.", ["task", "state"], registry=registry)
@@ -64,6 +68,11 @@ class HomeTasks(Tasks):
             self.named.setdefault(name, self._loaded(name, self._plan))
         return self.named.get(name or "") or self.other()
 
+    def _recognised_as_stored(self, request: Request) -> Served | None:
+        """A found task keeps the requests of an edited prompt, to learn them. Its cascade takes only those that fit."""
+        found = best_match(request, dict(self._patterns))
+        return self._fitting(request, least_text=1) or self.named.get(found or "") or self._fitting(request, 0)
+
     def is_for_another_model(self, model: object) -> bool:
         is_ours = not isinstance(model, str) or model in self._our_names or task_name(model) in self.named
         return not is_ours and bool(self.other().last.signature.server)
@@ -74,21 +83,24 @@ class HomeTasks(Tasks):
         wanted = life.serving.cascade if life.serving and not life.paused else None
         task = self.named.get(name)
         if task is None or (task.cascade, self._promoted.get(name)) != (wanted, life.promoted):
-            task = self._loaded(name, self._plan_of(name, wanted, life.promoted))
+            plan, prompt = self._plan_of(name, wanted, life.promoted)
+            task = replace(self._loaded(name, plan), prompt=prompt)
             self._promoted[name] = life.promoted
             task.auditor.cascade = wanted
         task.monitor.take_the_gauges()
         task.auditor.share = life.audit_share(goal)
         task.auditor.keeps_deferred = bool(wanted) and life.learns(goal)
-        self.named[name] = replace(task, patterns=life.patterns)
+        self.named[name] = task
+        self._patterns[name] = life.patterns
         self.other().auditor.share = float(len(self.named) < MAX_TASKS)
         for state in get_args(State):
             self._states.labels(name, state).set(state == life.state(goal))
 
-    def _plan_of(self, name: str, wanted: str | None, promoted: str | None) -> Plan:
-        """Whatever serves after a promoted cascade asks the last model as that did: with its template and settings."""
+    def _plan_of(self, name: str, wanted: str | None, promoted: str | None) -> tuple[Plan, Prompt | None]:
+        """Whatever serves after a promoted cascade knows its requests by that one's prompt, and asks as that did."""
         stored = {key: storage.load(self._home.cascade(name, key), self._rules) for key in {wanted, promoted} if key}
         template = Template()
+        prompt = stored[promoted].task.prompt if promoted else None
         last = self._stages[-1]
         if promoted:
             framing = stored[promoted]
@@ -98,7 +110,7 @@ class HomeTasks(Tasks):
                 large = placed(large, self._plan.config, self._plan.hardware)
                 last = replace(last, signature=large.signature, prices=large.prices)
         if not wanted:
-            return replace(self._plan, served=[*self._stages[:-1], last], template=template)
+            return replace(self._plan, served=[*self._stages[:-1], last], template=template), prompt
         fitted = stored[wanted]
         summary = fitted.summary.model_copy(update={"large_signature": last.signature, "large_prices": last.prices})
         stages = tuple(
@@ -108,7 +120,7 @@ class HomeTasks(Tasks):
             for stage in fitted.stages
         )
         served = replace(fitted, stages=stages, summary=summary, template=template)
-        return replace(self._plan, served=served, beside=self._stages[:-1])
+        return replace(self._plan, served=served, beside=self._stages[:-1]), prompt
 
     def _loaded(self, name: str, plan: Plan) -> Served:
         meters = self._meters.setdefault(name, TaskMeters(self._assembly.meters, name, self._outbox.add_figures))

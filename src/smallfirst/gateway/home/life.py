@@ -1,7 +1,7 @@
 """A task's life: collecting, testing, serving and falling back. It does no I/O.
 
-Rows are cut by time. Those from before `since` are of other traffic, and neither teach nor test. Random rows after
-`fresh_since` have been seen by no attempt, so the latest of them test the next one, and all others teach it.
+Rows from before `since` are of other traffic, and neither teach nor test. An attempt's tests are drawn from the random
+rows after `tests_since`, when the last model changed, and all others teach. It waits until enough of them are `fresh`.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from smallfirst.core.files import Stored
-from smallfirst.data.patterns import Pattern
+from smallfirst.gateway.home.patterns import Pattern
 from smallfirst.stats import change
 
 State = Literal["collecting", "testing", "serving", "fallen-back", "paused", "does-not-pay"]
@@ -26,7 +26,9 @@ MAX_ROWS = 50_000
 REST_SECONDS = 7 * 86_400
 LEAST_GAIN = 0.02  # of the last model's cost
 SHARING = 4  # the larger, the more of the risk is saved for later attempts
-MAX_VERSIONS = 16
+RECENT_VERSIONS = 8
+SETTLED_ROWS = 200  # of one version in a row, after which the earlier ones are forgotten
+MISFITS_IN_A_ROW = 10
 MAX_EARLIER = 20
 
 
@@ -89,6 +91,7 @@ class Life(Standing):
     earlier: tuple[Standing, ...] = ()  # what a rollback returns to, the latest last
     paused: bool = False
     since: float = 0.0
+    tests_since: float = 0.0
     fresh_since: float = 0.0
     latest: float = 0.0
     rows: int = 0
@@ -96,7 +99,9 @@ class Life(Standing):
     tried_rows: int = 0
     attempts: int = 0
     training: bool = False
-    versions: tuple[str, ...] = ()  # of the last model
+    versions: tuple[str, ...] = ()  # of the last model, with an entry for each change
+    version_rows: int = 0  # since the latest
+    misfits: int = 0  # audits in a row that did not fit the cascade's task
 
     @property
     def cascades(self) -> set[str]:
@@ -162,26 +167,44 @@ class Life(Standing):
 
     def meets(self, version: str, time: float) -> bool:
         """Whether the last model has changed. Its older answers still teach, but no longer test."""
-        if version in self.versions or len(self.versions) >= MAX_VERSIONS:
+        if self.versions[-1:] == (version,):
+            self.version_rows += 1
+            self.versions = (version,) if self.version_rows >= SETTLED_ROWS else self.versions
             return False
-        self.versions = (*self.versions, version)
-        if len(self.versions) == 1:
+        # Where a provider spreads its calls over two versions, the mix is the model.
+        is_change = bool(self.versions) and self.versions.count(version) < 2
+        self.versions = (*self.versions, version)[-RECENT_VERSIONS:]
+        self.version_rows = 1
+        if not is_change:
             return False
-        self.fresh_since = max(self.fresh_since, self.latest, time)
+        self.tests_since = self.fresh_since = max(self.fresh_since, self.latest, time)
         self.fresh = 0
         for standing in (self, *self.earlier):
             standing.doubted = standing.serving is not None
         self.training = False  # its tests are of the old version
         return True
 
+    def outgrows(self, fits: bool, time: float) -> bool:
+        """Whether the requests have changed, as when the prompt was edited. The task then starts afresh."""
+        self.misfits = 0 if fits else self.misfits + 1
+        if self.misfits != MISFITS_IN_A_ROW or self.doubted:
+            return False
+        self.doubted = True
+        self.training = False
+        self._forget_rows(time)
+        return True
+
+    def _forget_rows(self, time: float) -> None:
+        self.since = self.fresh_since = max(self.latest, time)
+        self.rows = self.fresh = self.tried_rows = 0
+
     def switch(self, serving: Serving | None) -> None:
         self.earlier = (*self.earlier, Standing(**{name: getattr(self, name) for name in _STANDING}))[-MAX_EARLIER:]
         self._serve(serving)
 
-    def promote(self, serving: Serving, patterns: tuple[Pattern, ...]) -> None:
+    def promote(self, serving: Serving) -> None:
         self.switch(serving)
         self.promoted = serving.cascade
-        self.patterns = patterns or self.patterns
 
     def roll_back(self) -> None:
         self._serve(None)
@@ -193,14 +216,13 @@ class Life(Standing):
         self._serve(None)
         self.earlier = ()  # which were certified on the old traffic too
         self.fallen = True
-        self.since = self.fresh_since = max(self.latest, time)
-        self.rows = self.fresh = self.tried_rows = 0
+        self._forget_rows(time)
 
     def _serve(self, serving: Serving | None) -> None:
         self.serving = serving
         self.fallen = self.doubted = self.training = False
         self.resting_until = self.agreed = self.cost = self.large_cost = 0.0
-        self.audits = 0
+        self.audits = self.misfits = 0
         self.wealth = change.START
 
     def begin_attempt(self, goal: Goal) -> "Attempt":
@@ -210,7 +232,7 @@ class Life(Standing):
             number=self.attempts,
             risk=goal.risk(self.attempts),
             since=self.since,
-            fresh_since=self.fresh_since,
+            tests_since=self.tests_since,
             until=self.latest,
             tests=self.wanted_tests(goal),
             rows=self.rows,
@@ -239,7 +261,7 @@ class Life(Standing):
             return "fallen-back"
         if self.serving:
             return "kept"
-        if found.crashed or (not found.hopeless and attempt.rows < ENOUGH_TO_TELL * goal.first_rows):
+        if found.crashed or (not found.hopeless and attempt.rows * found.draw_share < ENOUGH_TO_TELL * goal.first_rows):
             return "too-few-rows"
         self.resting_until = time + REST_SECONDS
         return "does-not-pay"
@@ -256,7 +278,7 @@ class Attempt(Stored):
     number: int
     risk: float
     since: float
-    fresh_since: float
+    tests_since: float
     until: float
     tests: int
     rows: int
@@ -268,6 +290,7 @@ class Found(Stored):
 
     serving: Serving | None = None
     relative_cost: float = 1.0
+    draw_share: float = 1.0  # independent draws for each row
     hopeless: bool = False
     crashed: bool = False
     detail: str = ""

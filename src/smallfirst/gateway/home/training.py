@@ -3,17 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.target import Target
+from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.hashing import digest, unit_interval
 from smallfirst.fitting.cut import with_test_rows
 from smallfirst.fitting.fit import fit_cascade
 from smallfirst.fitting.student import StudentOptions
 from smallfirst.gateway.home.folder import Home
 from smallfirst.gateway.home.life import Attempt, Found, Goal
-from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.metrics.rescoring import scored_replay
+from smallfirst.recording.replay import Replay
 from smallfirst.rules.registry import make_rule
 from smallfirst.students.labels import NothingToLearn, OpenText
 
@@ -22,10 +24,8 @@ TICK = 1e-6  # a recording rounds its times to these
 
 def certified(replay: Replay, attempt: Attempt, goal: Goal, student: StudentOptions | None) -> Fitted:
     """The cascade states the goal's confidence, which covers all attempts together."""
-    times = replay.examples["time"].cast(pa.int64()).to_numpy() * TICK
-    within = (times > attempt.since + TICK) & (times <= attempt.until)
-    fresh = np.flatnonzero(within & replay.random & (times > attempt.fresh_since + TICK))
-    tests = np.isin(np.arange(len(replay)), fresh[np.argsort(times[fresh])][-attempt.tests :])
+    within = (replay.times > attempt.since + TICK) & (replay.times <= attempt.until)
+    tests = _drawn(replay, within & replay.random & (replay.times > attempt.tests_since + TICK), within, attempt.tests)
     if not tests.any() or not (within & ~tests & replay.random).any():
         raise NothingToLearn("Too few of its rows are left to learn from some and test on others.")
     rows = with_test_rows(replay, tests).take(within)
@@ -36,20 +36,30 @@ def certified(replay: Replay, attempt: Attempt, goal: Goal, student: StudentOpti
     return replace(fitted, summary=fitted.summary.model_copy(update={"target": stated, "alternatives": ()}))
 
 
+def _drawn(replay: Replay, among: Mask, within: Mask, wanted: int) -> Mask:
+    """Whole conversations, by a hash of their first rows. So each attempt draws much the same as the last."""
+    draws, first = np.unique(replay.clusters[among], return_index=True)
+    ids = replay.examples["id"].filter(among).take(first).to_pylist()
+    wanted = min(wanted, len(np.unique(replay.clusters[within])) // 2)
+    return among & np.isin(replay.clusters, draws[np.argsort(unit_interval(list(map(digest, ids))))[:wanted]])
+
+
 def make_attempt(home: Home, task: str, attempt: Attempt, encoder: str) -> Found:
     about = home.about
     try:
-        replay = load_replay(home.recording(task), [model.name for model in about.models], about.unit)
+        replay = scored_replay(home.recording(task), [model.name for model in about.models], about.unit)
         fitted = certified(replay, attempt, about.goal, None if encoder == "none" else StudentOptions(encoder))
     except SmallfirstError as error:
         return Found(hopeless=isinstance(error, OpenText), detail=str(error))
     expected = fitted.summary.expected
+    draw_share = len(np.unique(replay.clusters)) / len(replay)
     if fitted.summary.verdict not in ("cascade", "single-model") or expected.relative_cost is None:
-        return Found(detail=f"Nothing cheaper passed the test on {expected.rows:,} fresh audits.")
+        held_back = fitted.summary.held_back_by and f"A cheaper cascade passed, but {fitted.summary.harm}."
+        failed = f"Nothing cheaper passed the test on {expected.rows:,} random audits."
+        return Found(draw_share=draw_share, detail=held_back or failed)
     detail = (
-        f"{' > '.join(stage.model for stage in expected.stages)} passed the test on {expected.rows:,} fresh audits, "
-        f"with {expected.quality:.1%} agreement at {expected.relative_cost:.0%} of the cost."
+        f"{' > '.join(stage.model for stage in expected.stages)} passed the test on {expected.rows:,} random audits, "
+        f"with {expected.quality:.1%} {expected.measure} at {expected.relative_cost:.0%} of the cost."
     )
-    return Found(
-        serving=home.keep(task, fitted, by_operator=False), relative_cost=expected.relative_cost, detail=detail
-    )
+    serving = home.keep(task, fitted, by_operator=False)
+    return Found(serving=serving, relative_cost=expected.relative_cost, draw_share=draw_share, detail=detail)

@@ -10,7 +10,7 @@ from smallfirst.gateway.home.database import Transaction
 from smallfirst.gateway.home.life import Goal, Life
 from smallfirst.gateway.home.tables import DISAGREEMENTS
 from smallfirst.gateway.recorder import Captured
-from smallfirst.metrics.structured import answer_of
+from smallfirst.task.answers import answer_of, measure_name
 
 KEPT_DISAGREEMENTS = 10
 SHOWN_CHARACTERS = 400
@@ -26,11 +26,18 @@ def watch(transaction: Transaction, task: str, life: Life, rows: Sequence[Captur
         if row.large.text is not None or row.large.tool_calls:
             life.recorded(row.time, row.random)
         serving = life.serving
+        is_watched = goal.auto and row.random and serving and row.served_by == serving.cascade
+        if is_watched and life.outgrows(row.fits, row.time):
+            reason = (
+                "The requests no longer fit the cascade's task. The last model answers them, until they are learned."
+            )
+            transaction.note(task, "changed", reason)
         if row.agreement is None or not serving or row.served_by != serving.cascade:
             continue
         if life.audited(row.agreement, row.cost, row.large_cost):
+            measure = measure_name(serving.metric, "the last model")
             reason = (
-                f"Recent audits fall short of the promised {serving.floor:.1%} agreement, so the last model answers."
+                f"Recent audits fall short of the promised {serving.floor:.1%} {measure}, so the last model answers."
             )
             life.fall_back(time.time())
             transaction.note(task, "fallen-back", reason, serving.cascade)

@@ -5,7 +5,7 @@ import pytest
 from smallfirst.core.messages import Message, ResponseFormat, Tool
 from smallfirst.core.request import Request
 from smallfirst.data import recognition
-from smallfirst.data.recognition import TaskRecogniser
+from smallfirst.task.discovery import TaskRecogniser
 from tests.support.logs import GUIDANCE
 
 

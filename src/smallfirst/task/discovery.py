@@ -1,4 +1,4 @@
-"""Which task a request belongs to, although a date, a name or a passage varies inside its instructions.
+"""Finding candidate tasks in mixed traffic. This guesses, so it never decides that a request fits one.
 
 Requests with the same tools and response format, and like instructions, form a family. Within it, each wording is a
 task, once dates, numbers and names are masked. Where there are many wordings, something else varies, and the rare ones
@@ -6,6 +6,8 @@ are one task together.
 """
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise, takewhile
@@ -148,6 +150,10 @@ class TaskRecogniser:
         family = self._family_of.get(wording.name)
         return wording if family is None or any(task is wording for task in family.own_tasks()) else family.rest
 
+    def family_of(self, wording: Wording) -> Wording:
+        family = self._family_of.get(wording.name)
+        return family.rest if family else wording
+
     def _place(self, frame: str, words: tuple[str, ...], text: str, request: Request) -> Wording:
         instructed = bool(instructions_of(request))
         pairs = frozenset(pairwise(words))
@@ -169,6 +175,17 @@ class TaskRecogniser:
         self._known[frame, " ".join(words)] = wording
         self._family_of[wording.name] = family
         return wording
+
+
+def tasks_among(requests: Sequence[Request]) -> dict[str, list[int]]:
+    """The places of each task's requests, as `import` tells them apart and names them."""
+    recogniser = TaskRecogniser()
+    wordings = [recogniser.observe(request) for request in requests]
+    tasks = {wording.name: recogniser.task_of(wording).name for wording in {w.name: w for w in wordings}.values()}
+    by_task = defaultdict[str, list[int]](list)
+    for row, wording in enumerate(wordings):
+        by_task[tasks[wording.name]].append(row)
+    return by_task
 
 
 def instructions_of(request: Request) -> str:

@@ -1,6 +1,6 @@
-"""What a task's requests have in common, so that a cascade knows its own among an application's traffic."""
+"""Sorting requests into the tasks that a home has found. A cascade still answers only those that fit its `Task`."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
@@ -8,10 +8,9 @@ from itertools import pairwise
 from smallfirst.core.files import Stored
 from smallfirst.core.hashing import digest
 from smallfirst.core.request import Request
-from smallfirst.data.recognition import TaskRecogniser, frame_of, instructions_of, wording_of
+from smallfirst.task.discovery import frame_of, instructions_of, wording_of
 
 SHARED = 0.95  # of a task's requests
-LEAST_SHARE = 0.02  # of the recording, for a task to be one that the cascade was fitted on
 MIN_REQUESTS = 10  # distinct ones, to tell what they share from chance
 MIN_OPENING = 3  # words
 OPENING_CHARACTERS = 400
@@ -93,22 +92,6 @@ def best_match(request: Request, tasks: Mapping[str, Sequence[Pattern]]) -> str 
     most = max((detail for detail, _ in matches), default=None)
     best = {name for detail, name in matches if detail == most and detail[0]}
     return best.pop() if len(best) == 1 else None
-
-
-def patterns_of(requests: Sequence[Request]) -> tuple[Pattern, ...]:
-    tasks = (rows for rows in tasks_among(requests).values() if len(rows) >= LEAST_SHARE * len(requests))
-    return tuple(Pattern.of([requests[row] for row in rows]) for rows in tasks)
-
-
-def tasks_among(requests: Sequence[Request]) -> dict[str, list[int]]:
-    """The places of each task's requests, as `import` tells them apart and names them."""
-    recogniser = TaskRecogniser()
-    wordings = [recogniser.observe(request) for request in requests]
-    tasks = {wording.name: recogniser.task_of(wording).name for wording in {w.name: w for w in wordings}.values()}
-    by_task = defaultdict[str, list[int]](list)
-    for row, wording in enumerate(wordings):
-        by_task[tasks[wording.name]].append(row)
-    return by_task
 
 
 @lru_cache(maxsize=4096)

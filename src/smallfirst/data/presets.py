@@ -18,7 +18,7 @@ from smallfirst.data.template import fields_of, fill
 UNLABELLED = "-1"  # how hub data sets mark a withheld answer
 
 
-class Task(Stored):
+class Preset(Stored):
     """Flags override a preset's fields."""
 
     template: str | None = None
@@ -72,12 +72,12 @@ def _several(value: object) -> list[object]:
 
 
 @cache
-def presets() -> dict[str, Task]:
+def presets() -> dict[str, Preset]:
     content = tomllib.loads(resources.files(__package__).joinpath("tasks.toml").read_text(encoding="utf-8"))
-    return {name: Task(**fields) for name, fields in content.items()}
+    return {name: Preset(**fields) for name, fields in content.items()}
 
 
-def preset(name: str) -> Task:
+def preset(name: str) -> Preset:
     key = name.casefold().replace("_", "-")
     if key not in presets():
         raise unknown("task", name, presets())

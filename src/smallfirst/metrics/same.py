@@ -1,0 +1,12 @@
+"""`same`: agreement, by the task's own definition of the same answer."""
+
+from smallfirst.metrics.base import PairMetric
+from smallfirst.task.answers import AnswerType
+
+
+class Same(PairMetric):
+    def __init__(self, answer_type: AnswerType) -> None:
+        self.answer_type = answer_type
+
+    def pair(self, text: str, reference: str) -> float:
+        return float(self.answer_type.key(text) == self.answer_type.key(reference))

@@ -1,0 +1,1 @@
+"""What a task is: its prompt, its slots, its answers and its draws."""
