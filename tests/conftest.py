@@ -5,6 +5,7 @@ import re
 import pytest
 
 from smallfirst.core.output import Output
+from smallfirst.metrics.judge import WRONG_ANSWERS
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -45,12 +46,14 @@ def upstream():
 
 @pytest.fixture
 def judges(fake, monkeypatch, tmp_path):
-    """`longer` prefers the longer answer, `first` always says A, and `mute` gives no verdict."""
+    """`longer` prefers the longer answer, and `first` says A, unless one is nonsense. Others repeat their own name."""
 
     def verdict(engine, example):
         fake.calls.append((engine.model, example.prompt))
-        a, b = (len(json.loads(one)) for one in re.findall(r"^Answer [AB]: (.*)$", example.prompt, re.MULTILINE))
-        return Output({"longer": "A" if a > b else "B" if b > a else "tie", "first": "A", "mute": "Hm"}[engine.model])
+        answers = [json.loads(one) for one in re.findall(r"^Answer [AB]: (.*)$", example.prompt, re.MULTILINE)]
+        a, b = (-1 if answer in WRONG_ANSWERS else len(answer) for answer in answers)
+        longer = "A" if a > b else "B" if b > a else "tie"
+        return Output({"longer": longer, "first": "A" if min(a, b) >= 0 else longer}.get(engine.model, engine.model))
 
     monkeypatch.setattr(fake, "_output", verdict)
     monkeypatch.setattr("smallfirst.metrics.judge.cache_folder", lambda: tmp_path)

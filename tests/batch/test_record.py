@@ -173,7 +173,7 @@ def test_a_damaged_or_newer_recording_gets_a_message(tmp_path):
         (text, f"{part} is missing or damaged"),
         (text[:50], "manifest.json is damaged"),
         (text.replace('"part-', '"../part-'), "manifest.json is damaged"),
-        (text.replace('"format_version": 2', '"format_version": 9'), "format version 9, which is newer"),
+        (text.replace('"format_version": 3', '"format_version": 9'), "format version 9, which is newer"),
     ]:
         manifest.write_text(content)
         result = cli("compare", tmp_path / "r")
@@ -193,7 +193,7 @@ def test_adding_a_model_keeps_the_named_references_and_groups(tmp_path):
 
 def test_a_picked_metric_follows_the_references(tmp_path):
     rows = [{"prompt": row["prompt"], "answer": f"word{n}"} for n, row in enumerate(sums(10))]
-    for reference, metric in ((None, "number"), ("answer", "exact")):
+    for reference, metric in ((None, "same"), ("answer", "exact")):
         sf.record(rows, MODELS, tmp_path / "r", reference=reference)
         assert exported(tmp_path / "r")[0]["metric"] == metric
 

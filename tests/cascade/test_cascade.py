@@ -117,7 +117,7 @@ def test_a_load_that_a_save_overtakes_gets_the_new_cascade(saved, tmp_path, monk
         lambda saved: saved["template"].update(text="Say {x}"),
         lambda saved: saved["fit"]["target"].update(value=0.999),
         lambda saved: saved["policy"].update(cut_off_within=500),
-        lambda saved: saved["form"].update(settings={"temperature": 1}),
+        lambda saved: saved["task"]["form"].update(settings={"temperature": 1}),
         lambda saved: saved["stages"][0].update(threshold=-9.0),
         lambda saved: saved.update(format_version=1),
     ],

@@ -27,6 +27,7 @@ def asking(words, hard=False, **more):
     }
 
 
+STRUCTURED = [{"messages": chat(f"{n} + 7"), **more} for n in range(12) for more in ({"tools": TOOLS}, JSON)]
 # Each with the model that must answer it.
 CASES = {
     "plain": (asking(""), "small"),
@@ -36,6 +37,11 @@ CASES = {
     "tool call that does not parse": (asking("small:unparsed-tool large:tool", tools=TOOLS), "large"),
     "JSON": (asking("small:json", **JSON), "small"),
     "invalid JSON": (asking("large:json", **JSON), "large"),
+    "another tool": (asking("small:measured-tool", tools=[{"type": "function", "function": {"name": "f"}}]), "large"),
+    "a second turn": (
+        {"messages": [*chat("Hi"), {"role": "assistant", "content": "Hi"}, *asking("")["messages"]]},
+        "large",
+    ),
     "refusal": (asking("small:refusal"), "large"),
     "refusal by both": (asking("small:refusal large:refusal"), "large"),
     "filtered": (asking("small:filtered"), "large"),
@@ -58,7 +64,7 @@ def server():
 
 
 def test_four_ways_agree_on_every_kind_of_request(server, tmp_path):
-    cascade = sums_cascade(tmp_path, server.url, rule="chow-sum")
+    cascade = sums_cascade(tmp_path, server.url, rows=STRUCTURED, rule="chow-sum")
     rows = [row for row, _ in CASES.values()]
     answers = assert_parity(cascade, rows, ["small", "large"], tmp_path)
     assert dict(zip(CASES, (given.model for given in answers), strict=True)) == {
@@ -73,7 +79,7 @@ def test_four_ways_agree_on_every_kind_of_request(server, tmp_path):
 
 @pytest.mark.slow
 def test_the_policy_holds_under_a_rule_that_reads_no_logprobs(server, tmp_path):
-    cascade = sums_cascade(tmp_path, server.url, rule="random", defer=0.3)
+    cascade = sums_cascade(tmp_path, server.url, rows=STRUCTURED, rule="random", defer=0.3)
     fitted = sf.Cascade.load(cascade).fitted
     never = replace(fitted.stages[0], threshold=Threshold(0.0))
     sf.Cascade(replace(fitted, stages=(never, fitted.stages[1]))).save(cascade)

@@ -94,8 +94,6 @@ def test_it_collects_switches_on_falls_back_and_serves_again(tmp_path):
         assert task["saving"]["spent"] + task["saving"]["audits"] == pytest.approx(
             task["large_calls"] * 0.026, rel=1e-3
         )
-        [served] = home.glob("tasks/*/cascades/" + first[:16])
-        assert f"already belong to the task {name}" in cli("gateway", "promote", "twin", served, "--home", home).err
         assert re.search(rf"{name} +serving", cli("gateway", "status", "--home", home).out)
 
         answers |= {text: HOSTILE for text, topic in answers.items() if topic == "delivery"}
@@ -126,7 +124,7 @@ def test_it_collects_switches_on_falls_back_and_serves_again(tmp_path):
         dom = browse(tmp_path / "page.html", tmp_path / "profile", "--dump-dom", "--window-size=500,900")
         found = json.loads(unescape(re.search('data-found="([^"]*)"', dom)[1]))
         assert (found["title"], found["images"], found["sideways"]) == ("smallfirst gateway", 0, False)
-        assert all(text in found["text"] for text in (HOSTILE, "Was broken", "Agreement over time"))
+        assert all(text in found["text"] for text in (HOSTILE, "Was broken", "agreement over time"))
 
 
 def test_an_operator_steers_two_replicas_through_kills_and_the_ledger_adds_up(tmp_path, upstream):

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from smallfirst.cascade import breaker
-from smallfirst.core.request import Request
 from smallfirst.gateway.home.life import Found, Goal, Life, Serving
-from smallfirst.gateway.home.patterns import Pattern
 from smallfirst.gateway.home.training import certified
 from smallfirst.recording.replay import load_replay
 from smallfirst.stats import change
@@ -60,14 +58,14 @@ def test_all_attempts_together_risk_no_more_than_the_promise_allows():
     assert 0.0999 < sum(GOAL.risk(attempt) for attempt in range(10_000)) < 0.1
 
 
-def test_a_cascade_is_replaced_only_by_a_cheaper_one_and_no_row_tests_twice():
+def test_a_cascade_is_replaced_only_by_a_cheaper_one():
     life = Life()
     assert (life.state(GOAL), life.audit_share(GOAL)) == ("collecting", 1)
     first, outcome = attempted(life, Found(serving=FIRST, relative_cost=0.5))
     assert (outcome, life.state(GOAL), life.audit_share(GOAL)) == ("switched", "serving", 0.03)
     life.audited(1, cost=0.4, large_cost=1)
     second, outcome = attempted(life, Found(serving=SECOND, relative_cost=0.45))
-    assert (outcome, life.serving, second.fresh_since, second.rows) == ("kept", FIRST, first.until, 2 * first.rows)
+    assert (outcome, life.serving, second.rows) == ("kept", FIRST, 2 * first.rows)
     assert second.fresh >= second.tests
     assert second.risk < first.risk
     assert attempted(life, Found(serving=SECOND, relative_cost=0.3))[1] == "switched"
@@ -88,7 +86,7 @@ def test_a_new_version_has_to_pass_again_and_an_attempt_from_before_a_change_is_
     life = Life()
     assert not life.meets("v1", 0)
     attempted(life, Found(serving=FIRST, relative_cost=0.3))
-    assert (life.meets("v2", life.latest), life.meets("v1", life.latest)) == (True, False)
+    assert [life.meets(version, life.latest) for version in ("v2", "v2", "v1")] == [True, False, True]
     assert (life.state(GOAL), life.audit_share(GOAL), life.serving) == ("testing", 1, FIRST)
     assert attempted(life, Found(serving=SECOND, relative_cost=0.6))[1] == "switched"
     life.meets("v3", life.latest)
@@ -98,7 +96,24 @@ def test_a_new_version_has_to_pass_again_and_an_attempt_from_before_a_change_is_
     assert life.end_attempt(attempt, Found(serving=FIRST, relative_cost=0.1), GOAL, 0) == "outdated"
 
 
-def test_only_the_latest_fresh_audits_test_and_older_traffic_does_not_teach(tmp_path):
+def test_every_change_of_version_counts_unless_two_take_turns():
+    life = Life()
+    assert sum(life.meets(f"v{number}", 0) for number in range(40)) == 39
+    assert [life.meets(version, 0) for version in "ababab"] == [True] * 4 + [False] * 2
+    assert not any(life.meets("b", 0) for _ in range(200))
+    assert life.meets("a", 0)
+
+
+def test_requests_that_no_longer_fit_start_the_task_afresh():
+    life = Life()
+    attempted(life, Found(serving=FIRST, relative_cost=0.3))
+    assert not any(life.outgrows(fits, 0) for fits in [*[False] * 9, True] * 3)
+    assert [life.outgrows(False, 0) for _ in range(11)] == [False] * 9 + [True, False]
+    assert (life.rows, life.audit_share(GOAL), life.since) == (0, 1, life.latest)
+    assert attempted(life, Found(serving=SECOND, relative_cost=0.5))[1] == "switched"
+
+
+def test_random_audits_test_and_older_traffic_does_not_teach(tmp_path):
     """The small model was always right before the change, and is right half of the time after it."""
     lines = [*simulated(3000, 0, large=1, skill=0), *simulated(1300, 1, large=1, skill=3)]
     lines = [line | {"id": str(n), "time": 2e9 + n, "random": n < 4200} for n, line in enumerate(lines)]
@@ -140,8 +155,8 @@ def test_a_rollback_restores_all_that_a_promotion_changed_and_never_passes_a_fal
     for version in "12":
         life.meets(version, 0)
     before = life.model_copy(deep=True)
-    life.promote(SECOND, (Pattern.of([Request(prompt="a")]),))
-    assert (life.doubted, life.promoted, len(life.patterns)) == (False, "b", 1)
+    life.promote(SECOND)
+    assert (life.doubted, life.promoted) == (False, "b")
     life.roll_back()
     assert life == before
     assert life.doubted
@@ -153,7 +168,7 @@ def test_a_rollback_restores_all_that_a_promotion_changed_and_never_passes_a_fal
 def test_neither_a_promotion_is_overwritten_nor_a_crash_taken_for_a_verdict():
     life = Life(rows=20_000, fresh=20_000)
     attempt = life.begin_attempt(GOAL)
-    life.promote(FIRST.model_copy(update={"relative_cost": 0.3}), ())
+    life.promote(FIRST.model_copy(update={"relative_cost": 0.3}))
     dearer = Found(serving=SECOND, relative_cost=0.5)
     assert life.end_attempt(attempt, dearer, GOAL, 0) == "outdated"
     assert attempted(life, dearer)[1] == "kept"

@@ -134,11 +134,11 @@ def test_a_last_model_that_never_matches_the_references_gives_no_promise(tmp_pat
         sf.fit(recording)
 
 
-def test_an_old_recording_says_so_and_is_scored_again_on_request(tmp_path):
+def test_an_old_recording_is_scored_again_in_memory_and_on_request(tmp_path):
     old = Path(__file__).parents[1] / "formats" / "1"
     recording = shutil.copytree(old / "recording", tmp_path / "r")
     before = cli("check", old / "cascade", recording, "--json")
-    assert f"smallfirst record {recording}" in " ".join(before.err.split())
+    assert f"smallfirst record {recording}" in " ".join(cli("show", recording).out.split())
     assert "Scoring every output again" in cli("record", recording).err
     after = cli("check", old / "cascade", recording, "--json")
     assert ("corrected" in after.err, after.json) == (False, before.json)
@@ -152,7 +152,8 @@ def test_a_recording_is_scored_by_another_metric_without_its_data(tmp_path):
 
 @pytest.mark.slow
 @needs_shared_data
-def test_the_reported_cases():
-    for case in read_lines(SHARED.parent / "faults" / "metrics.jsonl"):
+@pytest.mark.parametrize("name", ["metrics", "same-answer"])
+def test_the_reported_cases(name):
+    for case in read_lines(SHARED.parent / "faults" / f"{name}.jsonl"):
         low, high = case["right"] if isinstance(case["right"], list) else [case["right"]] * 2
         assert low <= quality(case["metric"], case["text"], case["reference"]) <= high, case

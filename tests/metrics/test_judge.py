@@ -1,10 +1,11 @@
 import pytest
 
+import smallfirst as sf
 from smallfirst.engines.spec import ModelSpec
 from smallfirst.metrics.judge import PROMPT, _lead
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.replay import load_replay
-from tests.support.helpers import cli, write_lines
+from tests.support.helpers import cli, imported, write_lines
 from tests.support.plain_model import plain
 from tests.support.tiny_models import SMALL
 
@@ -16,13 +17,25 @@ def test_both_orders_are_asked_once_and_cached(judges):
     )
     for _ in range(2):
         assert make_metric("judge:fake:longer").given(["the request"] * 5, texts, references) == [1, 0, 1, 1, 0]
-        assert len(judges.calls) == 8
+        assert len(judges.calls) == 8 + 10  # with a wrong answer for each
     assert 'Request: "the request"' in judges.calls[0][1]
 
 
 def test_a_judge_that_picks_by_place_is_named(judges, caplog):
     make_metric("judge:fake:first").score([str(n) for n in range(30)], [["x"]] * 30)
     assert "mostly picks by place" in caplog.text
+
+
+@pytest.mark.parametrize("verdict", ["B", "tie"])
+def test_a_judge_that_passes_wrong_answers_certifies_nothing(judges, tmp_path, caplog, verdict):
+    small = {"text": "No idea.", "logprobs": [-0.1], "cost": 0.1}
+    lines = [
+        {"prompt": f"{n} + 1", "outputs": {"s": small, "l": {"text": f"It is {n + 1}", "cost": 1}}} for n in range(300)
+    ]
+    recording = imported(tmp_path, lines, metric=f"judge:fake:{verdict}")
+    assert "passes answers that are known to be wrong" in caplog.text
+    assert sf.fit(recording).verdict == "does-not-pay"
+    assert len(judges.calls) == 32
 
 
 def test_an_output_without_a_verdict_counts_as_wrong(judges, tmp_path):
@@ -50,7 +63,7 @@ def test_a_local_judge_gives_the_likeliest_verdict(monkeypatch, tmp_path):
     judge = make_metric("judge:own", config={"own": ModelSpec(model=SMALL, precision="float32")})
     assert judge._verdicts(prompts) == {prompt: lead(prompt) for prompt in prompts}
     first, second = map(lead, prompts)
-    assert judge.given(["The capital of France?"], ["Lyon"], [["Paris"]]) == [1 + min(first - second, 0) / 2]
+    assert judge._judged(["The capital of France?"], ["Lyon"], [["Paris"]]) == [1 + min(first - second, 0) / 2]
 
 
 @pytest.mark.parametrize(

@@ -71,10 +71,14 @@ def write_config(path, url, more="", **names):
     return path
 
 
-def sums_cascade(folder, url, more="", **options):
+def sums_cascade(folder, url, more="", rows=(), **options):
     config = write_config(folder / "models.toml", url, more)
     recording = sf.record(
-        [f"{n} + 7" for n in range(400)], ["small", "large"], folder / "sums", config=config, batch_size=64
+        [*({"prompt": f"{n} + 7"} for n in range(400)), *rows],
+        ["small", "large"],
+        folder / "sums",
+        config=config,
+        batch_size=64,
     )
     sf.fit(recording, **options).save(folder / "cascade")
     return folder / "cascade"

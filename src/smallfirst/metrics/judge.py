@@ -84,7 +84,7 @@ class Judge(Metric):
                 "passes answers that are known to be wrong, so only equal answers count as right. Name another judge.",
             )
             pairs = zip(texts, references, strict=True)
-            return [1.0 if text.strip() in map(str.strip, several) else math.nan for text, several in pairs]
+            return [float(text.strip() in map(str.strip, several)) for text, several in pairs]
         return self._judged(inputs, texts, references)
 
     def _passes_wrong_answers(self, inputs: Sequence[str], references: Sequence[References]) -> bool:

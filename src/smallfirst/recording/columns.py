@@ -57,7 +57,8 @@ def with_conversations(reader: Reader, examples: pa.Table) -> pa.Array | pa.Chun
     )
     first = np.array(conversations(requests))
     continued = np.bincount(first)[first] > 1
-    return pc.coalesce(named, pa.array([f"{CONVERSATION}{place}" for place in first.tolist()], mask=~continued))
+    names = pa.array([f"{CONVERSATION}{place}" for place in first.tolist()], pa.string(), mask=~continued)
+    return pc.coalesce(named, names)
 
 
 def groups(reader: Reader, column: str) -> pa.Array:

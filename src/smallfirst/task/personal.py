@@ -18,6 +18,7 @@ from smallfirst.task.answers import AnswerType, Calls
 from smallfirst.task.prompt import WORDING, Match
 from smallfirst.task.slots import Filled
 from smallfirst.task.tokens import is_code, words
+from smallfirst.task.turns import TOOLS
 
 MIN_PEOPLE = 3  # who must have got an answer
 MAX_MODES = 4  # a slot with no more values is a setting, such as a status, and names nobody
@@ -86,13 +87,18 @@ def _rows(
             question = " ".join(s.value for s in slots if s.asked)
         setting = tuple(s.value for s in around if _is_setting(s))
         context = {s.name: s for s in around if not _is_setting(s)}
-        fixed = _fixed_parts(variant.fixed_text)
+        fixed = _fixed_parts(variant.fixed_text).union(*(_parts(s.value) for s in around if _is_menu(s)))
         rows.append(_Row(keys[answer], answer, draw, slots, fixed, question[:READ_CHARACTERS], setting, context))
     return rows
 
 
 def _is_setting(filled: Filled) -> bool:
-    return filled.slot.kind == "choice" and len(filled.slot.choices) <= MAX_MODES
+    return (filled.slot.kind == "choice" and len(filled.slot.choices) <= MAX_MODES) or _is_menu(filled)
+
+
+def _is_menu(filled: Filled) -> bool:
+    """Plain words in a schema, such as the members of an enum."""
+    return filled.role == TOOLS and filled.value.islower() and not is_code(filled.value)
 
 
 def _parts(text: str) -> frozenset[str]:

@@ -70,7 +70,9 @@ class Variant(Stored):
         for place, (template, turn, names) in enumerate(zip(self.turns, turns, self._names, strict=True)):
             if (values := template.values(turn.text)) is None:
                 return None
-            filled += (Filled(*slot, place == asking) for slot in zip(names, template.slots, values, strict=True))
+            filled += (
+                Filled(*slot, place == asking, turn.role) for slot in zip(names, template.slots, values, strict=True)
+            )
         return filled
 
 

@@ -76,6 +76,7 @@ class Filled(NamedTuple):
     slot: Slot
     value: str
     asked: bool  # whether it is in the user's last message
+    role: str = ""
 
 
 def value_hash(value: str) -> str:

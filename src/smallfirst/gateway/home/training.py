@@ -8,7 +8,7 @@ from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.hashing import digest, unit_interval
+from smallfirst.core.hashing import digests, unit_interval
 from smallfirst.fitting.cut import with_test_rows
 from smallfirst.fitting.fit import fit_cascade
 from smallfirst.fitting.student import StudentOptions
@@ -39,9 +39,9 @@ def certified(replay: Replay, attempt: Attempt, goal: Goal, student: StudentOpti
 def _drawn(replay: Replay, among: Mask, within: Mask, wanted: int) -> Mask:
     """Whole conversations, by a hash of their first rows. So each attempt draws much the same as the last."""
     draws, first = np.unique(replay.clusters[among], return_index=True)
-    ids = replay.examples["id"].filter(among).take(first).to_pylist()
+    hashes = digests(replay.examples["id"].filter(among).take(first).to_pylist(), replay.times[among][first].tolist())
     wanted = min(wanted, len(np.unique(replay.clusters[within])) // 2)
-    return among & np.isin(replay.clusters, draws[np.argsort(unit_interval(list(map(digest, ids))))[:wanted]])
+    return among & np.isin(replay.clusters, draws[np.argsort(unit_interval(hashes))[:wanted]])
 
 
 def make_attempt(home: Home, task: str, attempt: Attempt, encoder: str) -> Found:
