@@ -118,6 +118,24 @@ def recall(given):
     )
 
 
+def rare(given):
+    """A default `answer` on 4,000 posts, of which the large model calls 3% hate speech."""
+    lines = read_lines(given.data / "recorded" / "hatespeech.jsonl")
+    model = next(name for name in lines[0]["outputs"] if "3.5" in name)
+    answers = {line["prompt"]: label_key(line["outputs"][model]["text"] or "") for line in lines}
+    results = []
+    with remembering_vectors(given):
+        for seed in range(2 * given.seeds):
+            order = np.random.default_rng(seed).permutation(np.array(list(answers), dtype=object)).tolist()
+            yes, no = ([text for text in order if answers[text] == label] for label in ("yes", "no"))
+            result = sf.answer(yes[:120] + no[:3880], answers.__getitem__, seed=seed)
+            found = result.columns["answer"][:120].count("yes") / 120
+            results.append((found, result.labels["yes"]["recall"], sum(result.calls.values()) / 4000))
+            print(seed, results[-1], file=sys.stderr, flush=True)
+    cells = [f"{v.mean():.3f} ({v.min():.3f} to {v.max():.3f})" for v in np.array(results).T]
+    return markdown(["recall of yes", "as estimated", "calls for each row"], [cells])
+
+
 def calibration_error(cascade, recording):
     """Over ten bins of equal size, among the answers that have a probability."""
     _, outcome = replayed(cascade, recording, "test")
@@ -150,7 +168,7 @@ def calibration(given):
 
 
 def main():
-    parts = {part.__name__: part for part in (tables, promise, review, recall, calibration)}
+    parts = {part.__name__: part for part in (tables, promise, review, recall, rare, calibration)}
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--seeds", type=int, default=5)

@@ -7,6 +7,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,14 +21,17 @@ from smallfirst.encoders.language import REVISIONS, pick_encoder
 from smallfirst.encoders.sentence import Encoded, SentenceEncoder
 from smallfirst.encoders.tokens import padded
 from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.safeguards import Safeguards
 from smallfirst.fitting.student import StudentOptions
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
 from smallfirst.students.replaying import student_outputs, with_student
 from smallfirst.task.answers import label_key
+from tests.support.bank import logged
 from tests.support.helpers import read_lines, write_lines
 from tests.support.logs import write_litellm_log
 from tests.support.resampling import TARGET, drawn
+from tests.support.untidy import TRAFFIC, at_home, with_times
 
 MODELS = {"banking77_deepseek": "deepseek-v4.1-flash", "headlines": "gpt-4o"}
 SIZES = [("banking77_deepseek", 2000), ("banking77_deepseek", 8000), ("headlines", 2000), ("headlines", 7499)]
@@ -48,7 +52,7 @@ def recording_of(pairs, folder, fitted_on=None):
         | {"outputs": {"large": {"text": answer, "cost": COST}}}
         for row, (text, answer) in enumerate(pairs)
     ]
-    return sf.import_(write_lines(folder / "lines.jsonl", lines), folder / "recording", metric="exact")
+    return sf.import_(write_lines(folder / "lines.jsonl", lines), folder / "recording")
 
 
 @contextmanager
@@ -112,6 +116,42 @@ def _deferral(given, side, sizes, tune=False):
 def frozen(given):
     with remembering_vectors(given):
         return _deferral(given, ours, SIZES)
+
+
+def unprotected(given):
+    """The same fits without the protection of rare labels, to show what it costs."""
+    with patch.object(Safeguards, "_loses_labels", lambda *_: False):
+        return frozen(given)
+
+
+def untidy(given):
+    """The promise on made-up texts with repeats, conversations, refusals and bursts."""
+    rows = []
+    for name, traffic in TRAFFIC.items():
+        with tempfile.TemporaryDirectory() as folder, patch("smallfirst.fitting.fit.OTHER_KEEPS", ()):
+            later = logged(Path(folder), traffic(6000, 10**6), "later")
+            samples = (logged(Path(folder), traffic(900, seed), f"r{seed}") for seed in range(given.fits // 4))
+            checks = [
+                sf.check(sf.fit(sample, student="ngrams", seed=seed), later) for seed, sample in enumerate(samples)
+            ]
+        missed = sum(checked.quality < TARGET.value for checked in checks)
+        rows.append([name, f"{missed} of {len(checks)}", f"{np.mean([one.deferral_rate for one in checks]):.3f}"])
+    return markdown(["traffic", "promise missed", "deferred"], rows)
+
+
+def after_a_burst(given):
+    """A home's first attempt sees 600 ordinary requests, and then 630 near-copies of one."""
+    results = []
+    with remembering_vectors(given):
+        for name, seed in product(MODELS, range(given.seeds)):
+            pairs = [({"prompt": text}, answer) for text, answer in pairs_of(given, name, seed)[: 600 + UNSEEN]]
+            copies = [({"prompt": f"{pairs[0][0]['prompt']} #{number}"}, pairs[0][1]) for number in range(630)]
+            with tempfile.TemporaryDirectory() as folder:
+                cascade = at_home(Path(folder), with_times([*pairs[:600], *copies]), StudentOptions())
+                checked = sf.check(cascade, logged(Path(folder), pairs[600:], "later"))
+            results.append((checked.quality, checked.deferral_rate))
+    agreement, deferred = np.array(results).T
+    return f"Later: agreement {agreement.mean():.3f} (least {agreement.min():.3f}), deferred {deferred.mean():.3f}."
 
 
 def tracer(given):
@@ -218,7 +258,7 @@ def local(given):
         ]
         for line in lines:
             del line["outputs"][given.model]["quality"]
-        unlabelled = sf.import_(write_lines(folder / "unlabelled.jsonl", lines), folder / "unlabelled", metric="exact")
+        unlabelled = sf.import_(write_lines(folder / "unlabelled.jsonl", lines), folder / "unlabelled")
         keeping = sf.fit(labelled, keep=0.95)
         large = keeping.fitted.stages[-1]
         agreeing = sf.fit(unlabelled, keep=0.95).fitted
@@ -256,7 +296,10 @@ TEMPLATE = (
 
 
 def main():
-    parts = {part.__name__: part for part in (frozen, tracer, tuned, promise, speed, local)}
+    parts = {
+        part.__name__: part
+        for part in (frozen, unprotected, untidy, after_a_burst, tracer, tuned, promise, speed, local)
+    }
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--seeds", type=int, default=5)

@@ -11,11 +11,8 @@ from smallfirst.cascade.stage import Threshold
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import chat, read_lines
 from tests.support.parity import assert_parity
-from tests.support.serving import serving, sums_cascade, write_config
+from tests.support.serving import JSON, OTHER_SHAPES, TOOLS, serving, sums_cascade, write_config
 from tests.support.upstream import Upstream, answer, doubt
-
-TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
-JSON = {"response_format": {"type": "json_object"}}
 
 
 def asking(words, hard=False, **more):
@@ -27,7 +24,6 @@ def asking(words, hard=False, **more):
     }
 
 
-STRUCTURED = [{"messages": chat(f"{n} + 7"), **more} for n in range(12) for more in ({"tools": TOOLS}, JSON)]
 # Each with the model that must answer it.
 CASES = {
     "plain": (asking(""), "small"),
@@ -64,7 +60,7 @@ def server():
 
 
 def test_four_ways_agree_on_every_kind_of_request(server, tmp_path):
-    cascade = sums_cascade(tmp_path, server.url, rows=STRUCTURED, rule="chow-sum")
+    cascade = sums_cascade(tmp_path, server.url, rows=OTHER_SHAPES, rule="chow-sum")
     rows = [row for row, _ in CASES.values()]
     answers = assert_parity(cascade, rows, ["small", "large"], tmp_path)
     assert dict(zip(CASES, (given.model for given in answers), strict=True)) == {
@@ -79,7 +75,7 @@ def test_four_ways_agree_on_every_kind_of_request(server, tmp_path):
 
 @pytest.mark.slow
 def test_the_policy_holds_under_a_rule_that_reads_no_logprobs(server, tmp_path):
-    cascade = sums_cascade(tmp_path, server.url, rows=STRUCTURED, rule="random", defer=0.3)
+    cascade = sums_cascade(tmp_path, server.url, rows=OTHER_SHAPES, rule="random", defer=0.3)
     fitted = sf.Cascade.load(cascade).fitted
     never = replace(fitted.stages[0], threshold=Threshold(0.0))
     sf.Cascade(replace(fitted, stages=(never, fitted.stages[1]))).save(cascade)

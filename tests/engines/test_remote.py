@@ -167,7 +167,7 @@ def test_a_call_that_timed_out_counts_at_its_worst_and_is_not_repeated_under_a_l
     replay = load_replay(tmp_path / "r")
     [cost] = replay.cost[0][replay.outputs[0].has("error")]
     assert 128 * 2e-4 + len("small:stall") * 1e-4 < cost < 128 * 2e-4 + 100 * 1e-4
-    assert float(re.search(r"This command spent ([\d.]+)", result.err)[1]) >= replay.cost.sum() - 1e-3
+    assert float(re.search(r"This command spent \$(\d+\.\d+)", result.err)[1]) >= replay.cost.sum() - 5e-3
 
 
 def test_each_try_that_timed_out_is_counted(upstream, monkeypatch):

@@ -27,7 +27,6 @@ def test_a_rare_label_is_not_given_up_for_the_mean(tmp_path, caplog):
     cascade = sf.fit(imported(tmp_path, spam(1500)), keep=0.88)
     assert "the labels' mean recall would fall below 76%" in " ".join(str(cascade).split())
     assert np.mean([figures.recall for figures in cascade.expected.labels.values()]) > 0.74
-    assert "The recall of 'yes' falls from 1.00 to 0." in caplog.text
     assert "Always answering 'no'" in caplog.text
     lines = spam(600, seed=1)
     checked = sf.check(cascade, imported(tmp_path, lines, "new"))

@@ -73,7 +73,7 @@ def test_the_short_line_ends_where_testing_every_threshold_would(tmp_path, seed)
     whole = [Chain(0, gate, deferred, Chain(1)) for deferred in gate.ranking.cuts[::-1].tolist()]
     short = every_threshold(gate, source)
     assert len(short) < len(whole) / 2
-    ends = [promise.cheapest_that_passes(line, source, TARGET, seed).deferred for line in (whole, short)]
+    ends = [promise.passing_chains(line, source, TARGET, seed)[-1].deferred for line in (whole, short)]
     assert ends[0] == ends[1]
 
 

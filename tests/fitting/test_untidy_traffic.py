@@ -7,7 +7,7 @@ import smallfirst as sf
 from smallfirst.recording.replay import load_replay
 from tests.support.bank import logged
 from tests.support.resampling import too_many
-from tests.support.untidy import TRAFFIC, at_home, burst, conversations, ordinary, timed
+from tests.support.untidy import TRAFFIC, at_home, burst, conversations, ordinary, with_times
 
 
 def test_the_turns_of_a_conversation_are_one_draw(tmp_path):
@@ -22,12 +22,12 @@ def test_equal_openings_are_draws_of_their_own(tmp_path):
 
 
 @pytest.mark.slow
-def test_correlated_turns_do_not_pass_a_home_s_test_more_often_than_its_risk(tmp_path):
-    """Ten turns are right or wrong together, and the small model's true agreement is 0.945."""
+def test_a_few_lucky_conversations_do_not_pass_a_home_s_test(tmp_path):
+    """Ten turns are right or wrong together. At a true agreement of 0.945, 1 sample in 28 has only 2 wrong of 120."""
     passed = []
-    for seed in range(25):
+    for seed in range(3):
         lines = []
-        for number, right in enumerate(np.random.default_rng(seed).random(120) < 0.945):
+        for number, right in enumerate(np.random.default_rng(seed).permutation(120) >= 2):
             messages = []
             for turn in range(10):
                 messages = [*messages, {"role": "user", "content": f"{number} {turn}"}]
@@ -35,13 +35,13 @@ def test_correlated_turns_do_not_pass_a_home_s_test_more_often_than_its_risk(tmp
                 lines.append({"messages": messages, "outputs": outputs, "time": 2e9 + len(lines)})
                 messages = [*messages, {"role": "assistant", "content": "a"}]
         passed.append(at_home(tmp_path / str(seed), lines, student=None).verdict == "single-model")
-    assert not too_many(passed, 0.98)
+    assert not any(passed)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_burst_of_near_copies_does_not_pay_for_errors_on_ordinary_traffic(tmp_path, seed):
-    cascade = at_home(tmp_path, timed([*ordinary(600, seed), *burst(630, seed)]))
+    cascade = at_home(tmp_path, with_times([*ordinary(600, seed), *burst(630, seed)]))
     checked = sf.check(cascade, logged(tmp_path, ordinary(2000, seed + 50), "later"))
     assert checked.quality >= 0.94
     assert checked.deferral_rate < 0.7

@@ -12,12 +12,10 @@ import pytest
 import smallfirst as sf
 from smallfirst.data.template import Shot, Template
 from tests.support.helpers import chat, cli, eventually
-from tests.support.serving import load, serving, sums_cascade, write_config
+from tests.support.serving import EARLIER_TURNS, OTHER_SHAPES, TOOLS, load, serving, sums_cascade, write_config
 from tests.support.upstream import Upstream, answer, doubt
 
 pytestmark = pytest.mark.slow
-
-TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 
 
 def prompt(hard, words=""):
@@ -36,7 +34,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def cascade(server, tmp_path_factory):
-    return sums_cascade(tmp_path_factory.mktemp("gateway"), server.url, rule="chow-sum")
+    return sums_cascade(tmp_path_factory.mktemp("gateway"), server.url, rows=OTHER_SHAPES, rule="chow-sum")
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +96,7 @@ def test_the_last_stage_streams_live_and_a_client_that_leaves_cancels_it(client,
 
 @pytest.mark.parametrize(("words", "model"), [("small:measured-tool", "small"), ("small:tool large:tool", "large")])
 def test_turns_tools_and_unknown_fields_pass_through(client, server, words, model):
-    turns = [{"role": "system", "content": "Add."}, *chat("Hi"), {"role": "assistant", "content": "Hi"}, *chat(words)]
+    turns = [*EARLIER_TURNS, *chat(words)]
     asked = {"model": "m", "messages": turns, "tools": TOOLS, "extra_body": {"ours": [1], "api_base": "elsewhere"}}
     whole = client.chat.completions.create(**asked)
     assert (whole.model, whole.served_by) == (model, "upstream")

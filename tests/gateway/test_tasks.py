@@ -43,7 +43,7 @@ def folder(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tasks")
     config = write_config(folder / "models.toml", server.url)
     for task in TASKS:
-        rows = [{"messages": asking(task, f"{n} + 7", n)} for n in range(80)]
+        rows = [{"messages": asking(task, f"{n} + {n % 9}", n)} for n in range(80)]
         recording = sf.record(rows, ["small", "large"], folder / task, config=config, batch_size=16)
         sf.fit(recording, defer=0.4, rule="chow-sum").save(folder / f"{task}.cascade")
     return folder
@@ -112,14 +112,14 @@ def test_each_request_finds_its_task_and_its_recording(folder, server, tmp_path)
     assert [body["model"] for body in server.requests if "91919" in str(body)] == ["large"]
 
 
-def test_a_lone_cascade_takes_every_request_and_warns_of_unlike_ones(folder):
+def test_a_lone_cascade_defers_unlike_requests_and_warns_once(folder):
     with serving(folder / "tickets.cascade") as gateway:
         create = gateway.client().chat.completions.create
         for n in range(12):
             create(model="m", messages=asking("tickets", EASY, n))
-        assert "unlike" not in gateway.log
-        assert {create(model="m", messages=asking("search", EASY, n)).model for n in range(12)} == {"small"}
-        assert gateway.log.count("are unlike its recording's") == 1
+        assert "differ" not in gateway.log
+        assert {create(model="m", messages=asking("search", EASY, n)).model for n in range(12)} == {"large"}
+        assert gateway.log.count("differ from the recorded ones") == 1
         assert gateway.get("/status")["unlike"] == 12
 
 

@@ -143,3 +143,19 @@ def test_a_proxy_that_is_no_better_than_chance_says_so():
     heads = {"quality": SavedHead(loss="l", spearman=0.1), "entropy": SavedHead(loss="l", spearman=0.2)}
     [doubt] = Saved.model_construct(targets=heads, held_out_rows=101).doubts()
     assert "quality no better than chance" in doubt
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2))
+def test_a_rare_label_is_found_by_default_and_each_label_is_shown(seed, tmp_path):
+    """A twentieth could be wrong under the promise, which is twice the rows that have the rare label."""
+    rows = tickets(12_000, seed, clarity=0.5)
+    rare = [row["text"] for row in rows if row["topic"] == "fraud"][:75]
+    answers = dict.fromkeys(rare, "yes") | {row["text"]: "no" for row in rows[:3250] if row["topic"] != "fraud"}
+    result = sf.answer(list(answers), answers.__getitem__, tmp_path / "out.csv", student="ngrams", seed=seed)
+    given = result.columns["answer"]
+    recall = given[:75].count("yes") / 75
+    assert recall >= 0.75
+    assert sum(result.calls.values()) < 0.7 * len(answers)
+    assert result.to_dict()["labels"]["yes"] == {"rows": given.count("yes"), "recall": pytest.approx(recall, abs=0.15)}
+    assert "estimated recall" in str(result)

@@ -38,7 +38,7 @@ def test_a_students_report_has_the_money_the_labels_and_what_gets_worse(tmp_path
     page = words(tmp_path / "report.html")
     cost = 200_000 * fitted["expected"]["cost"]
     assert fitted["monthly"] == pytest.approx({"volume": 2e5, "cost": cost, "large_cost": 2000, "saving": 2000 - cost})
-    assert "in place of 2,000" in page
+    assert "in place of $2,000" in page
     differing = round((1 - fitted["expected"]["quality"]) * fitted["expected"]["rows"])
     assert f"differs from the last model's on {differing} of the {fitted['expected']['rows']} test rows" in page
     headings = ["What another promise", "What more rows", "Which labels", "Latency", "What gets worse", "For research"]

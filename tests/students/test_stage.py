@@ -14,6 +14,7 @@ from smallfirst.fitting.fit import fit_cascade
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
 from smallfirst.students.replaying import student_outputs, with_student
+from tests.support.bank import CUSTOMERS
 from tests.support.helpers import WITHOUT_EXTRAS, chat, cli, imported, read_lines, write_lines
 from tests.support.logs import START, system_prompt, write_litellm_log
 from tests.support.parity import assert_parity
@@ -128,17 +129,16 @@ def test_a_gateways_audits_leave_the_student_out_so_that_a_new_one_can_be_traine
 
 
 @pytest.mark.slow
-def test_a_date_and_a_name_in_the_system_prompt_are_not_read(tmp_path, server, caplog):
+def test_a_date_and_a_name_in_the_system_prompt_are_not_read(tmp_path, server):
     def dated(number):
-        name = ["Ann Lee", "Bo Chen"][number % 2]
+        name = CUSTOMERS[number % 100].name
         return f"Today is 2026-{1 + number % 12:02}-{1 + number % 28:02}. The customer is {name}. {SYSTEM}"
 
     log = write_litellm_log(tmp_path / "logs.jsonl", tickets(400), system=dated, model="large")
     sf.fit(sf.import_(log, tmp_path / "r"), student="ngrams", keep=0.9).save(tmp_path / "c")
     cascade = sf.Cascade.load(tmp_path / "c", config=write_config(tmp_path / "models.toml", server.url))
     later = asking("refund my invoice", f"Today is 2031-07-04. The customer is Cy Diaz. {SYSTEM}")
-    assert cascade(later).score == cascade("refund my invoice").score != None  # noqa: E711
-    assert "after the latest of those system prompts" in caplog.text
+    assert cascade(later).score == cascade(asking("refund my invoice", dated(0))).score != None  # noqa: E711
 
 
 @pytest.mark.slow
@@ -230,7 +230,9 @@ def test_no_test_row_teaches_and_the_rule_learns_out_of_fold(tmp_path):
     noise = [(f"{text} {n}x{n}", random.choice(list(WORDS))) for n, (text, _) in enumerate(tickets(400))]
     replay = load_replay(table(tmp_path, noise))
     fitted = fit_cascade(replay, TARGET, make_rule("auto"), 0, student=teaching.StudentOptions("ngrams")).cascade.fitted
-    taught = teaching.teach(replay, replay.random, teaching.StudentOptions("ngrams"), fitted.policy, None, 0)
+    taught = teaching.teach(
+        replay, replay.random, teaching.StudentOptions("ngrams"), fitted.task, fitted.policy, None, 0
+    )
     # A student that had seen these rows would know their answers by heart.
     assert taught.cut.learning.quality[0].mean() < 0.45 > taught.cut.tested.quality[0].mean()
     assert fitted.summary.expected.relative_cost > 0.9

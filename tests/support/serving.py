@@ -16,10 +16,19 @@ import aiohttp
 import openai
 
 import smallfirst as sf
+from tests.support.helpers import chat
 from tests.support.upstream import answer, doubt
 
 EASY = next(text for number in range(99) if doubt(text := f"{number} + 1") < 0.3)
 HARD = next(text for number in range(99) if doubt(text := f"{number} + 1") > 0.9)
+TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
+JSON = {"response_format": {"type": "json_object"}}
+EARLIER_TURNS = [{"role": "system", "content": "Add."}, *chat("Hi"), {"role": "assistant", "content": "Hi"}]
+OTHER_SHAPES = [
+    {"messages": [*turns, *chat(f"{n} + 7")], **more}
+    for n in range(12)
+    for turns, more in (((), {"tools": TOOLS}), ((), JSON), (EARLIER_TURNS, {"tools": TOOLS}))
+]
 
 
 @dataclass
@@ -90,7 +99,8 @@ def three_cascades(folder, url):
     for task in ("chat", "responses", "messages"):
         config = write_config(folder / f"{task}.toml", url, 'api = "responses"' * (task == "responses"))
         config.write_text(config.read_text().replace("openai:large", "anthropic:large", task == "messages"))
-        sums = [f"{n} + 7" for n in range(60)]
+        system = [{"role": "system", "content": "Add."}]
+        sums = [{"messages": [*system * (n >= 60), *chat(f"{n} + 7")]} for n in range(72)]
         recording = sf.record(sums, ["small", "large"], folder / task, config=config, batch_size=16)
         sf.fit(recording, defer=0.4, rule="chow-sum").save(folder / f"{task}.cascade")
         arguments.append(f"{task}={folder / task}.cascade")

@@ -61,7 +61,7 @@ def bursts(rows, seed):
 TRAFFIC = {kind.__name__: kind for kind in (repeats, conversations, refusals, bursts)}
 
 
-def timed(cases):
+def with_times(cases):
     return [
         request | {"time": 2e9 + number, "outputs": {"large": {"text": answer, "cost": 0.001}}}
         for number, (request, answer) in enumerate(cases)

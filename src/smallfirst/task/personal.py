@@ -18,7 +18,7 @@ from smallfirst.task.answers import AnswerType, Calls
 from smallfirst.task.prompt import WORDING, Match
 from smallfirst.task.slots import Filled
 from smallfirst.task.tokens import is_code, words
-from smallfirst.task.turns import TOOLS
+from smallfirst.task.turns import TOOLS, USER
 
 MIN_PEOPLE = 3  # who must have got an answer
 MAX_MODES = 4  # a slot with no more values is a setting, such as a status, and names nobody
@@ -26,6 +26,7 @@ COPIED = 0.9  # of the requests that got an answer
 MAX_SCALE = 11  # numbers, as in a rating from 0 to 10
 QUESTION_WORDS = 3
 TWIN = 0.9  # the cosine from which two questions are one
+TWIN_WORDS = 6  # in which they may differ
 CONTRADICTED = 1 / 3
 BESIDE_PERSONAL = 0.1
 CONFUSED = 0.25
@@ -76,15 +77,19 @@ def _rows(
     draws: Sequence[int],
     answer_type: AnswerType,
 ) -> list[_Row]:
-    questions = [" ".join(s.value for s in slots if s.asked and s.slot.kind == "text") for _, slots in matches]
-    # Where no slot holds a sentence, the user's message is a row of a table, and all of it is the question.
-    is_table = statistics.median([len(words(text[:200])) for text in questions] or [0]) < QUESTION_WORDS
+    # Where the user says no sentence, the input is a row of a table or a document elsewhere, and that is the question.
+    said = (" ".join(s.value for s in slots if s.role == USER and s.slot.kind == "text") for _, slots in matches)
+    is_table = statistics.median([len(words(text[:200])) for text in said] or [0]) < QUESTION_WORDS
+
+    def is_question(filled: Filled) -> bool:
+        is_text = filled.slot.kind == "text"
+        return (filled.asked or is_text) if is_table else (filled.role == USER and is_text)
+
     keys = {answer: answer_type.key(answer) for answer in answers}
     rows = []
-    for (variant, slots), question, answer, draw in zip(matches, questions, answers, draws, strict=True):
-        around = [s for s in slots if not s.asked or (s.slot.kind != "text" and not is_table)]
-        if is_table:
-            question = " ".join(s.value for s in slots if s.asked)
+    for (variant, slots), answer, draw in zip(matches, answers, draws, strict=True):
+        question = " ".join(s.value for s in slots if is_question(s))
+        around = [s for s in slots if not is_question(s)]
         setting = tuple(s.value for s in around if _is_setting(s))
         context = {s.name: s for s in around if not _is_setting(s)}
         fixed = _fixed_parts(variant.fixed_text).union(*(_parts(s.value) for s in around if _is_menu(s)))
@@ -114,6 +119,7 @@ def _copied(by_key: dict[str, list[_Row]]) -> Iterator[str]:
     """Answers with a value that is in their own requests, and all others that are worded like those."""
     fills = defaultdict[frozenset[str], set[frozenset[str]]](set)
     frames = set()
+    capitals_tell = sum(len(rows) * (1 if rows[0].answer.istitle() else -1) for rows in by_key.values()) < 0
     for key, rows in by_key.items():
         answer = rows[0].answer
         parts = _parts(answer)
@@ -123,7 +129,7 @@ def _copied(by_key: dict[str, list[_Row]]) -> Iterator[str]:
         counts = Counter(part for values, _ in distinct for part in unlisted & _parts(" ".join(values)))
         if not (copied := frozenset(part for part, times in counts.items() if times >= COPIED * len(distinct))):
             continue
-        values = _values(answer, distinct[0][1])
+        values = _values(answer, [row for _, row in distinct], capitals_tell)
         fills[parts - copied].add(copied)
         if values is None or copied & values:
             frames.add(parts - (copied if values is None else copied & values))
@@ -136,13 +142,15 @@ def _copied(by_key: dict[str, list[_Row]]) -> Iterator[str]:
             yield key
 
 
-def _values(answer: str, row: _Row) -> frozenset[str] | None:
+def _values(answer: str, rows: list[_Row], capitals_tell: bool) -> frozenset[str] | None:
     """The words that look like someone's own, and not like a label that the input happens to name. None is all."""
     if isinstance(answer, Calls) or answer.lstrip().startswith(("{", "[", "`")):
         return None
-    short = (s.value for s in row.slots if s.slot.kind != "text" and s.name != WORDING)
-    names = _NAME.findall(f"{answer}\n{row.question}")
-    return _parts(" ".join([*short, *names, *filter(is_code, words(answer))]))
+    short = (s.value for s in rows[0].slots if s.slot.kind != "text" and s.name != WORDING)
+    asked = Counter(name for row in rows for name in set(_NAME.findall(row.question)))
+    names = [name for name, times in asked.items() if 2 * times > len(rows)]
+    names += _NAME.findall(answer) if capitals_tell else []
+    return _parts(" ".join([*short, *(name for name in names if not name.isupper()), *filter(is_code, words(answer))]))
 
 
 def _numbers_that_vary(by_key: dict[str, list[_Row]], size: int) -> Iterator[str]:
@@ -204,14 +212,14 @@ def _decided_by_context(rows: list[_Row], known: set[str]) -> set[str]:
         row
         for row in rows
         if any(not s.asked for s in row.context.values())
-        or ((row.context or _codes(row.question)) and not row.is_listed)
+        or (not row.is_listed and (row.context or (len(words(row.answer)) >= QUESTION_WORDS and _codes(row.question))))
     ]
     pairs = _nearest_of_others(rows)
     twins = defaultdict[str, list[str]](list)
     neighbours = defaultdict[str, list[str]](list)
     for row, other, cosine in pairs:
         neighbours[row.key].append(other.key)
-        if cosine >= TWIN:
+        if cosine >= TWIN and len(_parts(row.question) ^ _parts(other.question)) <= TWIN_WORDS:
             twins[row.key].append(other.key)
     personal = set()
     for key, others in twins.items():
@@ -277,8 +285,9 @@ def _repeating_identities(rows: list[_Row]) -> list[np.ndarray]:
 
 
 def _people_keep_to_one(rows: list[_Row]) -> bool:
-    """Whether, of two answers, someone who asks again nearly always gets the one that they got before."""
+    """Whether, of two answers, someone who asks again in other words nearly always gets the same as before."""
     rows = list({(row.draw, row.key): row for row in rows}.values())
+    rows = list({(_whose(row), row.question, row.key): row for row in rows}.values())
     shares = {key: times / len(rows) for key, times in Counter(row.key for row in rows).items()}
     for people in _repeating_identities(rows):
         first: dict[int, str] = {}

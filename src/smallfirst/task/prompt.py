@@ -98,7 +98,7 @@ class Prompt(Stored):
 
     def match(self, request: Request) -> Match | None:
         if self.variants is None:
-            return Match(ANY_TEXT, [Filled("", Slot(), request.lone_text or request.as_text(), True)])
+            return Match(ANY_TEXT, [Filled("", Slot(), request.lone_text or request.as_text(), True, USER)])
         turns = turns_of(request, self.implied_system)
         for variant in self.variants:
             if (filled := variant.slots(turns)) is not None:
