@@ -40,6 +40,7 @@ nav:
       - gateway.md
       - papers.md
   - In depth:
+      - tasks.md
       - logs.md
       - students.md
       - cascades.md

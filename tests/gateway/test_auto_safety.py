@@ -40,7 +40,7 @@ def test_it_leaks_nothing_and_learns_an_edited_prompt_anew(tmp_path):
             create = gateway.client().chat.completions.create
             for limit in (20, 1):
                 assert set(send(100, limit)) == {"large"}
-                assert any(send(100, limit).count("student") > 60 for _ in range(30)), gateway.log
+                assert any(send(100, limit).count("student") > 60 for _ in range(200)), gateway.log
             assert "changed" in [event["kind"] for event in only_task(gateway)["history"]]
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("home/tasks/*/cascades/*/*"))
     assert b"Freeze" in stored

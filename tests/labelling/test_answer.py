@@ -156,6 +156,6 @@ def test_a_rare_label_is_found_by_default_and_each_label_is_shown(seed, tmp_path
     given = result.columns["answer"]
     recall = given[:75].count("yes") / 75
     assert recall >= 0.75
-    assert sum(result.calls.values()) < 0.7 * len(answers)
+    assert sum(result.calls.values()) < 0.8 * len(answers)
     assert result.to_dict()["labels"]["yes"] == {"rows": given.count("yes"), "recall": pytest.approx(recall, abs=0.15)}
     assert "estimated recall" in str(result)

@@ -17,7 +17,7 @@ from smallfirst.stats.spot_check import errors_to_find
 LEAST_CHANCE = 0.5  # the promise leaves room for some errors, which is no reason to write one that is likely
 RATES = np.geomspace(1e-4, 0.6, 48)
 POINTS = 200
-ESTIMATE_RISK = 0.4  # that an allowance which is no promise is exceeded
+ESTIMATE_RISK = 0.25  # that an allowance which is no promise is exceeded
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,19 @@ def allowances(
         has_one = np.array([key in labels for key in keys])
         may_lose = np.array([{key} != set(labels) for key in tried.as_keys()])
         share = ((wrong & has_one).sum() + 1) / ((wrong & may_lose).sum() + 2)
-        missable = math.floor(copies[has_one].sum() * (1 - recall) / recall + 1e-9)
+        found = copies[has_one].sum() + (0 if promised else sum(guessed[key] for key in labels))
+        missable = math.floor(found * (1 - recall) / recall + 1e-9)
         return Allowance(missable, frozenset(labels), float(share), promised)
 
     allowed = [Allowance(math.floor((1 - target.value) * rows + 1e-9))]
     allowed += [for_labels([tried.answer_type.key(floor.label)], floor.value, True) for floor in target.floors]
     sizes = {key: times + guessed[key] for key, times in Counter(keys).items() if times >= ROWS_PER_LABEL}
     rare = [key for key, size in sizes.items() if size < sum(sizes.values()) / (2 * len(sizes))]
-    # The others are taken to lose as much as the whole table may, and the rare ones must make up the mean.
-    needed = target.mean_recall * len(sizes) - target.value * (len(sizes) - len(rare))
+    # Each other label may lose what the whole table may, though no more rows than were guessed to be something else.
+    kept = [
+        max(target.value, 1 - (guessed.total() - guessed[key]) / size) for key, size in sizes.items() if key not in rare
+    ]
+    needed = target.mean_recall * len(sizes) - sum(kept)
     if rare and needed > 0:
         protection = for_labels(rare, needed / len(rare), False)
         allowed += [protection] if protection.rows < allowed[0].rows else []

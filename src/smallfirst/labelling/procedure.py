@@ -26,6 +26,7 @@ POOL = 50_000  # inputs among which those to learn from are picked
 MANY_COPIES = 20  # an input with so many rows is worth its own call
 GROWTH = 0.5  # of the answers so far, in one round
 LAST_ROUND = 0.015  # of the pool: when fewer are left to ask, training again gains little
+STALLED = 0.1  # of the open inputs
 STUDENTS_GAIN = 2  # a student improves, so a cheaper model has to repay this many times its cost at the start
 
 
@@ -135,6 +136,7 @@ class Procedure:
 
     def _learn(self, pool: Sequence[int]) -> tuple[list[int], Guesses, Plan, list[Allowance]]:
         """The least sure inputs would go to the large model in the end, so their answers teach for nothing."""
+        before = 0.0
         while True:
             planned = rest, _, plan, _ = self._planned(pool)
             doomed = len(rest) - round(plan.passing)
@@ -145,8 +147,11 @@ class Procedure:
             if isinstance(self.learner.hindrance, OpenText) and asked >= FIRST_ROWS[1] / 2:
                 log.info("The answers are open text, which a student cannot learn.")
                 return planned
-            if doomed < max(LAST_ROUND * len(pool), 40) or step <= 0:
+            # A few rows always seem doomed, by the chance of an unlucky check, and asking them spares nothing.
+            stalls = plan.spared < before and doomed < STALLED * len(rest)
+            if doomed < max(LAST_ROUND * len(pool), 40) or step <= 0 or stalls:
                 return planned
+            before = plan.spared
             hoped = plan.spared / len(pool)
             log.info(f"After {asked:,} answers, about {hoped:.0%} of the calls could be spared, if a test agrees.")
             ranked = sorted(self._typical, key=self._typical.__getitem__)

@@ -23,6 +23,7 @@ from smallfirst.task.turns import TOOLS, USER
 MIN_PEOPLE = 3  # who must have got an answer
 MAX_MODES = 4  # a slot with no more values is a setting, such as a status, and names nobody
 COPIED = 0.9  # of the requests that got an answer
+MIN_FILLS = 6  # of one wording; fewer may be labels, such as "card not working" and "app not working"
 MAX_SCALE = 11  # numbers, as in a rating from 0 to 10
 QUESTION_WORDS = 3
 TWIN = 0.9  # the cosine from which two questions are one
@@ -134,7 +135,7 @@ def _copied(by_key: dict[str, list[_Row]]) -> Iterator[str]:
         if values is None or copied & values:
             frames.add(parts - (copied if values is None else copied & values))
             yield key
-    frames |= {frame for frame, seen in fills.items() if len(seen) >= MIN_PEOPLE and len(frame) > 1}
+    frames |= {frame for frame, seen in fills.items() if len(seen) >= MIN_FILLS and len(frame) > 1}
     worded = [frame for frame in frames if len(frame) > 1][:BLOCK]
     for key, rows in by_key.items():
         parts = _parts(rows[0].answer)
