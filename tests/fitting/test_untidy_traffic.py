@@ -56,4 +56,4 @@ def test_misses_stay_within_the_stated_rate(tmp_path, name):
         cascade = sf.fit(logged(tmp_path, TRAFFIC[name](600, seed), f"r{seed}"), student="ngrams", keep=0.9, seed=seed)
         results.append(sf.check(cascade, later))
     assert not too_many([checked.quality < 0.9 for checked in results], 0.9)
-    assert np.mean([checked.deferral_rate for checked in results]) < 0.75
+    assert np.mean([checked.deferral_rate for checked in results]) < 0.5

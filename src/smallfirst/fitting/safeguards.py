@@ -16,9 +16,10 @@ from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.fitting.chain import Chain
 from smallfirst.fitting.margins import Margins
-from smallfirst.metrics.labels import ROWS_PER_LABEL, Labelled, labelled
+from smallfirst.metrics.labels import PROTECTED_ROWS, Labelled, labelled
 from smallfirst.recording.replay import Replay
 from smallfirst.stats.folds import portion
+from smallfirst.task.answers import AnswerType
 
 MAX_ROWS = 20_000
 PERIODS = 12
@@ -57,7 +58,8 @@ class Safeguards:
         if not (labels := self._labels):
             return False
         rows = np.bincount(labels.truth)
-        common = rows >= ROWS_PER_LABEL
+        is_odd = (self._rows.manifest.scoring.answer_type or AnswerType()).is_odd
+        common = (rows >= PROTECTED_ROWS) & ~np.array(list(map(is_odd, labels.names)))
 
         def mean_recall(given: Ints) -> float:
             hits = np.bincount(labels.truth, given == labels.truth, len(rows))

@@ -60,7 +60,8 @@ def allowances(
 
     allowed = [Allowance(math.floor((1 - target.value) * rows + 1e-9))]
     allowed += [for_labels([tried.answer_type.key(floor.label)], floor.value, True) for floor in target.floors]
-    sizes = {key: times + guessed[key] for key, times in Counter(keys).items() if times >= ROWS_PER_LABEL}
+    given = Counter(key for key, answer in zip(keys, truth, strict=True) if not tried.answer_type.is_odd(answer))
+    sizes = {key: times + guessed[key] for key, times in given.items() if times >= ROWS_PER_LABEL}
     rare = [key for key, size in sizes.items() if size < sum(sizes.values()) / (2 * len(sizes))]
     # Each other label may lose what the whole table may, though no more rows than were guessed to be something else.
     kept = [

@@ -20,6 +20,7 @@ OF_LABELS = (None, *ALL_OR_NOTHING)
 MAX_LABELS = 500
 MAX_SPELLINGS = 20_000
 ROWS_PER_LABEL = 3
+PROTECTED_ROWS = 5  # fewer may be slips of the model's
 UNKNOWN = -1
 
 

@@ -27,6 +27,10 @@ MIN_SPELLINGS = 3
 INVALID: Any = object()
 
 _FENCE = re.compile(r"```(?:\w{1,12}\n|json)?(.*?)```", re.DOTALL | re.IGNORECASE)
+_REFUSAL = re.compile(
+    r"(?i)\W*(?:(?:I'm|I’m|I am)(?: very| so)? (?:sorry|unable|afraid|not able)|sorry\b\W+\w|I apologi[sz]e|as an AI\b"
+    r"|(?:unfortunately,? )?I (?:can(?:not|'t|’t| not)|won['’]t|will not|do(?:n['’]t| not) (?:know|have|understand))\b)"
+)
 _WRAPPINGS = ("**", "``", '""', "''", "“”", "‘’", "«»", "「」", "()", "[]", "__")
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9]\d{0,29}|[1-9]\d{0,2}(?:,\d{3}){2,9})(?:\.\d{1,30})?", re.ASCII)
 
@@ -71,6 +75,15 @@ class AnswerType(Stored):
         if self.kind == "number" and _NUMBER.fullmatch(bare):
             return _canonical((Decimal(bare.replace(",", "")),))
         return bare if bare.casefold() in self.cased else bare.casefold()
+
+    def is_odd(self, answer: str) -> bool:
+        """Whether it is a fault of the model's, such as a refusal, and so no label to protect."""
+        is_structured = self.kind in ("number", "set", "object")
+        return not answer.strip() or is_refusal(answer) or (is_structured and _kind(answer) == "label")
+
+
+def is_refusal(answer: str) -> bool:
+    return bool(_REFUSAL.match(answer))
 
 
 def label_key(answer: str) -> str:
