@@ -24,7 +24,8 @@ from smallfirst.engines.person import PERSON
 from smallfirst.engines.spec import Pool, read_config
 from smallfirst.labelling.estimate import estimate
 from smallfirst.labelling.guessing import Learner
-from smallfirst.labelling.paid import OutOfMoney, Paid, journal_at
+from smallfirst.labelling.journal import journal_at
+from smallfirst.labelling.paid import OutOfMoney, Paid
 from smallfirst.labelling.procedure import Procedure
 from smallfirst.labelling.result import added_columns, summed_up
 from smallfirst.labelling.table import Table, write_table
@@ -39,7 +40,7 @@ def answer(
     out: StrPath | None = None,
     *,
     template: str | None = None,
-    choices: Sequence[str] | None = None,
+    choices: Sequence[str | int] | None = None,
     keep: float = 0.95,
     confidence: float = 0.9,
     min_recall: Floors = None,
@@ -61,7 +62,7 @@ def answer(
         models: The model whose answers you want, after any cheaper ones, which are used where they repay their cost.
         out: A .csv, .tsv, .xlsx, .parquet or .jsonl file, which gets the table's columns and the answers.
         template: The prompt, with columns in braces, such as "Which topic? {text}".
-        choices: The labels to choose from.
+        choices: The labels to choose from. Numbers come back as text.
         keep: Promise that this share of the rows get the last model's answer.
         confidence: The chance that the promise is true.
         min_recall: Recalls to promise too, such as {"fraud": 0.9}.
@@ -78,7 +79,7 @@ def answer(
 
     Returns:
         For a frame, that frame with `answer`, `model`, `probability` and `error`. Otherwise, and for a dry run, a
-            summary with `rows`, `calls`, `cost`, `large_cost`, `promise`, `labels` and `to_frame()`.
+            summary with `rows`, `calls`, `new_calls`, `cost`, `large_cost`, `promise`, `labels` and `to_frame()`.
     """
     require_positive(max_new_tokens=max_new_tokens, batch_size=batch_size)
     target = Target.of(keep, None, None, None, confidence).with_floors(floors_of(min_recall, None))
@@ -101,7 +102,7 @@ def answer(
     path = _journal_path(destination, names)
     with connected(ray), journal_at(path, destination.path if destination else path) as journal:
         *cheaper, large = (
-            Paid(model, table.inputs, journal, job.spending, hardware.for_model(model.name, job.config))
+            Paid(model, table.inputs, journal, job.spending, hardware.for_model(model.name, job.config), template or "")
             for model in planned
         )
         large.needs = Needs(logprobs=False)

@@ -54,7 +54,7 @@ def record(
     reference: str | None = None,
     metric: str | None = None,
     shots: int | None = None,
-    choices: Sequence[str] | None = None,
+    choices: Sequence[str | int] | None = None,
     limit: int | None = None,
     max_new_tokens: int | None = None,
     beams: int = 1,

@@ -20,6 +20,7 @@ from smallfirst.core.signature import Decoding, Signature
 from smallfirst.core.spending import Spending
 from smallfirst.core.text import count
 from smallfirst.data.failures import Failures
+from smallfirst.data.row import as_text
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
@@ -51,13 +52,13 @@ class Job:
 
 
 def decoding_of(
-    max_new_tokens: int | None, beams: int, choices: Sequence[str] | None, language: str | None, timestamps: bool
+    max_new_tokens: int | None, beams: int, choices: Sequence[object] | None, language: str | None, timestamps: bool
 ) -> Decoding:
     language = language and language.casefold()
     if choices is None:
         limit = max_new_tokens or Decoding().max_new_tokens
         return Decoding(max_new_tokens=limit, beams=beams, language=language, timestamps=timestamps or None)
-    answers = tuple(choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices))
+    answers = tuple(as_text(choice).strip() for choice in (choices.split(",") if isinstance(choices, str) else choices))
     if len(answers) < 2 or len(set(answers)) < len(answers) or not all(answers):
         raise SmallfirstError(f"--choices is {list(answers)}. Give two or more different answers, such as A,B,C.")
     if beams > 1:

@@ -52,6 +52,10 @@ def allow(path: str) -> None:
         _given[path] = import_named(path)
 
 
+def given(signature: Signature) -> Any:
+    return _by_revision.get((signature.model, signature.revision), _given[signature.model])
+
+
 def revision_of(model: Any) -> str:
     """An estimator's changes with its weights, and a function's with its source."""
     if hasattr(model, "predict_proba"):
@@ -86,7 +90,7 @@ class FunctionEngine(Classifier):
         if name not in _given:
             flag = f"--allow {PYTHON}:{name} (in Python, models=[...])" if is_import_path(name) else "models=[it]"
             raise SmallfirstError(f"This cascade runs your own {PYTHON}:{name}. Give it to the cascade with {flag}.")
-        self._model = _by_revision.get((name, signature.revision), _given[name])
+        self._model = given(signature)
         if revision_of(self._model) != signature.revision:
             raise SmallfirstError(
                 f"{PYTHON}:{name} has changed since it was recorded. Restore it, or record and fit again."

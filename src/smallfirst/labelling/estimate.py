@@ -37,4 +37,5 @@ def estimate(table: Table, names: Sequence[str], decoding: Decoding, config: Con
             outputs.append(Output(input_tokens=read, output_tokens=SHORT_ANSWER))
         cost = float(output_costs(outputs, "money", prices).sum())
     known = None if np.isnan(cost) else cost
-    return Labelling(len(table.rows), dict.fromkeys(names, 0), 0.0, known, "money", None, names[-1])
+    calls = dict.fromkeys(names, 0)
+    return Labelling(len(table.rows), calls, 0.0, known, "money", None, names[-1], calls)

@@ -58,8 +58,12 @@ class Procedure:
         """The guesses that passed, by input. Every other input has been put to the large model."""
         shuffled = np.random.default_rng([seed, 0]).permutation(len(self.copies)).tolist()
         self.first = shuffled[: int(np.clip(FIRST_SHARE * len(shuffled), *FIRST_ROWS))]
+        for model in (*self.cheaper, self.large):
+            model.recheck()
         self.large.ask([*self.first, *np.flatnonzero(self.copies >= MANY_COPIES).tolist()], "about a first sample")
-        if not self._taught:
+        self.large.learn_answer_type()
+        self.large.ask_again(self.large.asked)
+        if not self._taught and (self._open(shuffled) or not self.large.asked[self.first[0]].flaw):
             raise SmallfirstError(str(self.large.asked[self.first[0]].error))
         self._typical = dict.fromkeys(self.first, 1.0)
         passed = {}
@@ -69,11 +73,15 @@ class Procedure:
             if len(shuffled) > POOL:
                 rest, guesses, plan, allowed = self._planned(shuffled, last_pass=True)
             passed = self._spot_check(rest, guesses, plan, allowed, np.random.default_rng([seed, 1]))
-        self.large.ask((place for place in shuffled if place not in passed), "about the rest", last_pass=True)
+        self._ask([place for place in shuffled if place not in passed], "about the rest", last_pass=True)
         found = set(map(label_key, self._taught.values()))
         for floor in (floor for floor in self.target.floors if label_key(floor.label) not in found):
             log.warning(f"{self.large.name} never answered {floor.label!r}. Check its spelling in --min-recall.")
         return passed
+
+    def _ask(self, places: list[int], purpose: str, last_pass: bool = False) -> None:
+        self.large.ask(places, purpose, last_pass)
+        self.large.ask_again(places)
 
     @property
     def _taught(self) -> dict[int, str]:
@@ -156,7 +164,7 @@ class Procedure:
             log.info(f"After {asked:,} answers, about {hoped:.0%} of the calls could be spared, if a test agrees.")
             ranked = sorted(self._typical, key=self._typical.__getitem__)
             self._typical = dict.fromkeys(ranked[round(len(ranked) * step / len(rest)) :], 1.0)
-            self.large.ask([rest[row] for row in plan.order[-step:]], "about the least sure rows")
+            self._ask([rest[row] for row in plan.order[-step:]], "about the least sure rows")
 
     def _spot_check(
         self, rest: list[int], guesses: Guesses, plan: Plan, allowed: list[Allowance], random: np.random.Generator
@@ -165,7 +173,7 @@ class Procedure:
         rows = plan.order[: plan.usable].tolist()
         drawn = random.binomial(self.copies[rest][rows], plan.rate) if all(plan.stops) else []
         checked = {at: rows[at] for at in np.flatnonzero(drawn).tolist()}
-        self.large.ask([rest[row] for row in checked.values()], "about random rows, as a test")
+        self._ask([rest[row] for row in checked.values()], "about random rows, as a test")
         replies = {at: self.large.asked[rest[row]] for at, row in checked.items()}
         key = guesses.answer_type.key
         pairs = {

@@ -1,5 +1,6 @@
 """What `answer` did, or would cost."""
 
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -27,7 +28,10 @@ UNASKED = "Not answered: the command stopped at --max-spend. Repeat it to go on.
 
 @dataclass(frozen=True, repr=False)
 class Labelling(Tabular):
-    """`calls` and `cost` count every call, of earlier attempts too. `large_cost` is an estimate."""
+    """`calls` and `cost` count every call, of earlier runs too, and `new_calls` and `new_cost` this run's.
+
+    `large_cost` is an estimate. `promise` is what holds, which is less than was asked for where rows failed.
+    """
 
     rows: int
     calls: dict[str, int]
@@ -36,10 +40,14 @@ class Labelling(Tabular):
     cost_unit: CostUnit
     promise: Target | None  # None after a dry run, or a stop at `max_spend`
     large_model: str
+    new_calls: dict[str, int] = field(default_factory=dict)
+    new_cost: float | None = 0.0
     answered_by: dict[str, int] = field(default_factory=dict)
     labels: dict[str, Json] = field(default_factory=dict)  # each one's `rows`, and its estimated `recall`
     student_seconds: float = 0.0
     errors: int = 0
+    unreadable: int = 0  # the errors that are the rows' own, since they gave no input
+    guarded_cells: int = 0
     first_error: str | None = None
     path: Path | None = None
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -64,19 +72,32 @@ class Labelling(Tabular):
                 f"{large} alone would cost about {self._amount(self.large_cost)} for {count(self.rows, 'row')}, at "
                 "four characters a token and short answers. Nothing was called."
             )
-        costs = f"The calls cost {self._amount(self.cost)}"
-        if self.cost is not None and self.large_cost:
-            costs += f", or {self.cost / self.large_cost:.0%} of about {self._amount(self.large_cost)} for it alone"
         if not self.promise:
-            return f"Stopped at --max-spend, so only the answers of {large} are filled in. {costs}."
+            return f"Stopped at --max-spend, so only the answers of {large} are filled in. {self._costs()}"
+        failed = f"No answer was found for {count(self.errors, 'row')}: see the errors. " if self.errors else ""
         if self.answered_by.keys() <= {large}:
-            return f"Nothing cheaper could be shown to work, so {large} answered every row. {costs}."
+            share = f"the other {count(self.answered_by.get(large, 0), 'row')}" if self.errors else "every row"
+            return f"{failed}Nothing cheaper could be shown to work, so {large} answered {share}. {self._costs()}"
         learning = f" Training and asking the student took {self.student_seconds:,.0f} s."
         floors = "".join(f", with {floor}" for floor in self.promise.floors)
-        return (
-            f"With {percent(self.promise.confidence or 0)} confidence, at least {percent(self.promise.value)} of the "
-            f"rows have the answer of {large}{floors}. {costs}.{learning if self.student_seconds >= 1 else ''}"
+        rows = f"{self.rows - self.unreadable:,} rows with an input" if self.unreadable else "rows"
+        short = (
+            " The failed rows lower that figure, and no recall is promised." if self.errors > self.unreadable else ""
         )
+        return (
+            f"{failed}With {percent(self.promise.confidence or 0)} confidence, at least {percent(self.promise.value)} "
+            f"of the {rows} have the answer of {large}{floors}.{short} {self._costs()}"
+            f"{learning if self.student_seconds >= 1 else ''}"
+        )
+
+    def _costs(self) -> str:
+        costs = f"The calls cost {self._amount(self.cost)}"
+        if self.calls != self.new_calls:
+            own = f"This run made {count(sum(self.new_calls.values()), 'call')}, for {self._amount(self.new_cost)}."
+            costs = f"{own} With those of earlier runs, the calls cost {self._amount(self.cost)}"
+        if self.cost is not None and self.large_cost:
+            costs += f", or {self.cost / self.large_cost:.0%} of about {self._amount(self.large_cost)} for it alone"
+        return f"{costs}."
 
     def _tables(self) -> Tables:
         columns = self.columns
@@ -87,9 +108,11 @@ class Labelling(Tabular):
         if not self.columns:
             return text
         names = dict.fromkeys([*self.answered_by, *self.calls])
-        rows = [[name, f"{self.answered_by.get(name, 0):,}", f"{self.calls.get(name, 0):,}"] for name in names]
+        figures = {"rows": self.answered_by, "calls": self.new_calls}
+        figures |= {"with earlier runs": self.calls} if self.calls != self.new_calls else {}
+        rows = [[name, *(f"{figure.get(name, 0):,}" for figure in figures.values())] for name in names]
         where = f"{self.path} has {count(self.rows, 'row')}.\n" if self.path else ""
-        return f"{where}{text}\n\n{table(['model', 'rows', 'calls'], rows)}{self._label_table()}"
+        return f"{where}{text}\n\n{table(['model', *figures], rows)}{self._label_table()}"
 
     def _label_table(self) -> str:
         """Those with the lowest recall first."""
@@ -116,11 +139,25 @@ def added_columns(table: Table, procedure: Procedure, passed: Mapping[int, Guess
     return dict(zip(COLUMNS, map(list, zip(*map(cells, table.places), strict=True)), strict=True))
 
 
+def _promise(table: Table, target: Target, added: Mapping[str, Sequence[Any]]) -> Target:
+    """A row on which the large model failed lacks its answer, as a wrong guess does, and may have had any label."""
+    rows = int(table.copies.sum())
+    failed = rows - sum(model is not None for model in added["model"])
+    if not failed:
+        return target
+    guessed = sum(chance is not None for chance in added["probability"])
+    wrong = min(guessed, math.floor((1 - target.value) * rows + 1e-9))
+    kept = (rows - failed - wrong) * 1000 // rows / 1000
+    return target.model_copy(update={"value": min(target.value, kept), "floors": ()})
+
+
 def summed_up(table: Table, procedure: Procedure, added: dict[str, list[Any]], finished: bool) -> Labelling:
     unit = procedure.unit
     large = procedure.large
     places = range(len(table.inputs))
-    calls = {model.name: [call for at in places for call in model.calls(at)] for model in (*procedure.cheaper, large)}
+    models = (*procedure.cheaper, large)
+    calls = {model.name: [call for at in places for call in model.calls(at)] for model in models}
+    new_cost = math.fsum(call.cost(unit) for model in models for call in model.new_calls)
     cost = sum(call.cost(unit) for made in calls.values() for call in made)
     known = {place: reply.cost(unit) for place in places if (reply := large.answered(place))}
     typical = [known[place] for place in procedure.first if place in known]
@@ -132,12 +169,15 @@ def summed_up(table: Table, procedure: Procedure, added: dict[str, list[Any]], f
         cost=None if np.isnan(cost) else cost,
         large_cost=None if np.isnan(alone) else alone,
         cost_unit=unit,
-        promise=procedure.target if finished else None,
+        promise=_promise(table, procedure.target, added) if finished else None,
         large_model=large.name,
+        new_calls={model.name: len(model.new_calls) for model in models},
+        new_cost=None if np.isnan(new_cost) else new_cost,
         answered_by=dict(Counter(filter(None, added["model"]))),
         labels=label_figures(added["answer"], added["probability"], procedure) if finished else {},
         student_seconds=procedure.learner.seconds,
         errors=len(errors),
+        unreadable=sum(isinstance(place, BadRow) for place in table.places),
         first_error=next(iter(errors), None),
         columns=table.beside(added),
     )

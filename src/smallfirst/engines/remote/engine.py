@@ -83,8 +83,9 @@ class RemoteEngine(AsyncEngine):
                 await self._pause(failed, tried)
         output.timeouts = timeouts
         if output.text and (choices := self.signature.decoding.choices):
-            named = without_thinking(output.text).strip(" \n.*\"'`").casefold()
-            output.text = next((choice for choice in choices if choice.casefold() == named), output.text)
+            named = without_thinking(output.text).strip(" \n.*\"'`")
+            spelled = [choice for choice in choices if choice.casefold() == named.casefold()]
+            output.text = named if named in choices else spelled[0] if len(spelled) == 1 else output.text
         return output
 
     async def _pause(self, failed: Failed, tried: int) -> None:
