@@ -2,11 +2,13 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
 
 import smallfirst as sf
+from smallfirst.metrics.rescoring import scored, scored_replay
 from smallfirst.task.answers import AnswerType
 from tests.support.helpers import cli, imported
 
@@ -63,11 +65,19 @@ def test_a_constant_model_is_not_certified_on_labels_that_differ_by_a_mark(tmp_p
     assert sf.compare(imported(tmp_path, lines, metric=metric), rules=["random"]).models["s"].quality == 0.5
 
 
+def test_an_export_keeps_its_sameness(tmp_path):
+    lines = [{"prompt": str(n), "outputs": {"l": {"text": ["mW", "MW"][n % 2], "cost": 1}}} for n in range(60)]
+    sf.export(imported(tmp_path, lines), tmp_path / "out.jsonl")
+    replay = scored_replay(sf.import_(tmp_path / "out.jsonl", tmp_path / "again"))
+    assert scored(replay, replay.whole_examples, ["mW"] * 60)[0].mean() == 0.5
+
+
 def test_a_metric_with_partial_credit_is_named_wherever_agreement_would_stand(tmp_path):
     recording = imported(
         tmp_path, with_two_models(in_a_sentence, lambda number: in_a_sentence(number + 1), 400), metric="f1"
     )
-    fitted = cli("fit", recording.path, "--keep", 0.9, "-o", tmp_path / "c")
+    fitted = cli("fit", recording.path, "--keep", 0.9, "-o", tmp_path / "c", "--report", tmp_path / "r.html")
+    assert "agreement" not in re.sub(r"<[^>]*>", "", (tmp_path / "r.html").read_text()).replace(str(tmp_path), "")
     assert "a mean f1 score against large of at least 90%" in " ".join(fitted.out.split())
     for words in (
         ["check", tmp_path / "c", recording.path],

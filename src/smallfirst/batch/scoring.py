@@ -27,7 +27,7 @@ from smallfirst.recording.beside import Beside
 from smallfirst.recording.manifest import SCORING_VERSION, Model, Scoring
 from smallfirst.recording.parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import Writer
-from smallfirst.task.answers import SAME, stored_answer
+from smallfirst.task.answers import SAME, measure_against, stored_answer
 
 CHUNK = 4096
 OFF_LABEL_SHARE = 0.1
@@ -112,7 +112,8 @@ def score_recording(writer: Writer, metric: str | None, means: Means, imported: 
     if scoring != writer.manifest.scoring or is_custom(metric):  # a user's function may have been edited
         writer.update(scoring=scoring, tables=writer.manifest.tables if imported else writer.without_qualities())
         if agreement_with:
-            log.info(f"There are no references, so results measure agreement with {agreement_with}, not quality.")
+            measured = measure_against(metric, agreement_with)
+            log.info(f"There are no references, so results measure {measured}, not quality.")
     scorer = make_metric(metric, scoring.labels, means.device, means.config, means.spending, scoring.answer_type)
     for model in writer.manifest.models:
         _score_model(writer, model, references, scorer)

@@ -34,6 +34,8 @@ def best_within(trials: Trials, source: Replayed, target: Target) -> Chain:
     for index in within[order].tolist():
         if chain := _at_limit(trials.chain(index), learning, source, target):
             return chain
+    if target.kind == "defer":
+        raise SmallfirstError(f"--defer {target.value:g} is too low: more inputs than that always defer. Raise it.")
     lowest = float(np.min(source.replay.cost.mean(axis=1)) / source.replay.cost[-1].mean())
     raise SmallfirstError(
         f"--budget {target.value:g} is too low: the cheapest model alone costs {lowest:.3g} of the last. Raise it."

@@ -35,6 +35,11 @@ def scored_replay(
     """A replay by today's metrics. Outdated scores are made again in memory, where that runs no model."""
     replay = load_replay(path, names, unit, group)
     scoring = replay.manifest.scoring
+    if scoring.metric == SAME and not scoring.answer_type:  # which an export does not hold
+        sample = replay.take(np.arange(len(replay)) < PICKED_FROM)
+        return _with_scoring(
+            replay, answer_type=answer_type_of(Reader(path), targets(sample, sample.whole_examples)[0])
+        )
     if not scoring.is_outdated:
         return replay
     has_texts = all((made.has("text") | made.has("tool_calls") | made.has("error")).all() for made in replay.outputs)
@@ -49,16 +54,18 @@ def scored_replay(
     metric = default_metric(known[:PICKED_FROM], scoring.agreement_with)[0] if scoring.picked else scoring.metric
     labels = (scoring.labels or tuple(sorted({one for several in known for one in several}))) * (metric == "choice")
     answer_type = answer_type_of(Reader(path), known) if metric == SAME else None
-    changes = {"metric": metric, "labels": labels, "answer_type": answer_type, "version": SCORING_VERSION}
-    replay = replace(
-        replay, manifest=replay.manifest.model_copy(update={"scoring": scoring.model_copy(update=changes)})
-    )
+    replay = _with_scoring(replay, metric=metric, labels=labels, answer_type=answer_type, version=SCORING_VERSION)
     quality, value = replay.quality.copy(), replay.value.copy()
     for index, (model, outputs) in enumerate(zip(replay.models, replay.outputs, strict=True)):
         if not is_person(model.signature):
             quality[index], value[index] = scored(replay, examples, [answer_of(output) or "" for output in outputs])
             quality[index, outputs.has("error")] = 0
     return replace(replay, quality=quality, value=value)
+
+
+def _with_scoring(replay: Replay, **changes: object) -> Replay:
+    scoring = replay.manifest.scoring.model_copy(update=changes)
+    return replace(replay, manifest=replay.manifest.model_copy(update={"scoring": scoring}))
 
 
 def targets(replay: Replay, examples: Sequence[Example]) -> tuple[list[References], list[bool]]:

@@ -13,6 +13,7 @@ from smallfirst.core.hashing import prompt_digests
 from smallfirst.core.json_lines import encoded
 from smallfirst.core.messages import Json
 from smallfirst.core.outputs import COSTED, Outputs
+from smallfirst.core.progress import log
 from smallfirst.core.request import INPUT_KEYS
 from smallfirst.core.settings import without_texts
 from smallfirst.recording.beside import Beside
@@ -27,6 +28,10 @@ CHUNK = 2048
 def exported(reader: Reader, inputs: bool) -> Iterator[bytes]:
     """Lines of JSON, many at a time. An example without any output is left out."""
     models = reader.manifest.models
+    if reader.manifest.scoring.is_outdated:
+        log.warning(
+            f"These scores are from before the metric was corrected. First run: smallfirst record {reader.path}"
+        )
     scoring = {name: [getattr(reader.manifest.scoring, name)] for name in ("metric", "agreement_with")}
     of_models = [_outputs(reader, model) for model in models]
     for examples, *outputs in zip(evenly(reader.chunks("examples", rows=CHUNK), CHUNK), *of_models, strict=True):
