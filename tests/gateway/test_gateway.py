@@ -95,9 +95,9 @@ def test_the_last_stage_streams_live_and_a_client_that_leaves_cancels_it(client,
 
 
 @pytest.mark.parametrize(("words", "model"), [("small:measured-tool", "small"), ("small:tool large:tool", "large")])
-def test_turns_tools_and_unknown_fields_pass_through(client, server, words, model):
+def test_turns_tools_and_other_fields_pass_through(client, server, words, model):
     turns = [*EARLIER_TURNS, *chat(words)]
-    asked = {"model": "m", "messages": turns, "tools": TOOLS, "extra_body": {"ours": [1], "api_base": "elsewhere"}}
+    asked = {"model": "m", "messages": turns, "tools": TOOLS, "extra_body": {"seed": 1, "api_base": "elsewhere"}}
     whole = client.chat.completions.create(**asked)
     assert (whole.model, whole.served_by) == (model, "upstream")
     [streamed] = [
@@ -110,7 +110,7 @@ def test_turns_tools_and_unknown_fields_pass_through(client, server, words, mode
         whole.choices[0].message.tool_calls[0].function.arguments,
     )
     for sent in server.requests:
-        assert (sent["messages"], sent["tools"], sent["ours"], "api_base" in sent) == (turns, TOOLS, [1], False)
+        assert (sent["messages"], sent["tools"], sent["seed"], "api_base" in sent) == (turns, TOOLS, 1, False)
 
 
 @pytest.mark.parametrize(
@@ -210,8 +210,10 @@ def test_a_stream_that_breaks_ends_in_an_error(client, fault):
             )
         ),
         (b'{"x": ' + b"[" * 70 + b"]" * 70 + b"}", 400),
-        (b"[" * 10**6, 400),
-        (b" " * (17 * 2**20), 413),
+        (b"[" * 40_000, 400),
+        (b'{"x": [' + b"[]," * 500_000 + b"[]]}", 413),
+        (b'{"x": "\\\\", "y": [' + b"0," * 500_000 + b"0]}", 413),
+        (b" " * (33 * 2**20), 413),
     ],
     ids=lambda value: repr(value)[-30:],
 )
@@ -221,11 +223,16 @@ def test_a_bad_request_gets_openais_error_body(client, served, server, content, 
     assert not server.requests
 
 
+def test_brackets_and_commas_inside_a_long_text_are_no_values(client):
+    text = '[], "\\' * 500_000 + " " * 15 * 2**20
+    assert client.chat.completions.create(model="m", messages=chat("1"), metadata={"a": text}).choices
+
+
 def test_a_body_of_unstated_length_is_limited_too(served):
     address = urlsplit(served.url)
     with socket.create_connection((address.hostname, address.port)) as raw:
         raw.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n")
-        raw.sendall((b"100000\r\n" + b" " * 2**20 + b"\r\n") * 17)
+        raw.sendall((b"100000\r\n" + b" " * 2**20 + b"\r\n") * 33)
         assert raw.recv(100).startswith(b"HTTP/1.1 413")
 
 

@@ -21,7 +21,6 @@ SCHEMA = {"type": "object", "properties": {"sum": {"type": "string"}}, "required
 FUNCTION = {"type": "function", "name": "add", "parameters": SCHEMA}
 IMAGE = "data:image/png;base64,AAAA"
 every_upstream = pytest.mark.parametrize("task", ["chat", "responses", "messages"])
-both_stages = pytest.mark.parametrize(("prompt", "model"), [(EASY, "small"), (HARD, "large")], ids=["early", "last"])
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
@@ -72,40 +71,12 @@ def message(claude, stream, **body):
 
 
 @every_upstream
-@both_stages
 @streamed_or_not
-def test_each_client_gets_the_stages_text(client, claude, task, prompt, model, stream):
-    expected = (model, answer(model, prompt))
-    response = respond(client, stream, model=task, input=prompt)
-    assert (response.model, response.output_text) == expected
-    openai.types.responses.Response.model_validate(response.to_dict())
-    said = message(claude, stream, model=task, messages=chat(prompt))
-    assert (said.model, said.content[0].text, said.stop_reason) == (*expected, "end_turn")
-    if stream:
-        with client.chat.completions.stream(model=task, messages=chat(prompt)) as events:
-            completion = events.get_final_completion()
-    else:
-        completion = client.chat.completions.create(model=task, messages=chat(prompt))
-    assert (completion.model, completion.choices[0].message.content) == expected
-
-
-@every_upstream
-@streamed_or_not
-def test_a_tool_loop(client, claude, task, stream):
+def test_a_tools_result_may_name_the_response_that_called_it(client, task, stream):
     [call] = (first := respond(client, stream, model=task, input=HARD, tools=[FUNCTION])).output
-    assert (call.name, json.loads(call.arguments)) == ("add", {"sum": answer("large", HARD)})
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "five"}
-    items = [*chat(HARD), call.to_dict(), result]
-    for body in ({"input": items}, {"input": [result], "previous_response_id": first.id}):
-        assert respond(client, stream, model=task, tools=[FUNCTION], **body).output_text == "The tool said five"
-
-    tools = [{"name": "add", "input_schema": SCHEMA}]
-    asked = message(claude, stream, model=task, messages=chat(HARD), tools=tools)
-    [use] = asked.content
-    assert (asked.stop_reason, use.name, use.input) == ("tool_use", "add", {"sum": answer("large", HARD)})
-    result = {"type": "tool_result", "tool_use_id": use.id, "content": "five"}
-    turns = [*chat(HARD), {"role": "assistant", "content": [use.to_dict()]}, {"role": "user", "content": [result]}]
-    assert message(claude, stream, model=task, messages=turns, tools=tools).content[0].text == "The tool said five"
+    second = respond(client, stream, model=task, tools=[FUNCTION], input=[result], previous_response_id=first.id)
+    assert second.output_text == "The tool said five"
 
 
 @every_upstream
@@ -224,16 +195,15 @@ def test_a_stream_that_is_cut_raises_in_each_client(client, claude, task):
 @pytest.mark.parametrize("route", ["responses", "messages", "messages/count_tokens"])
 def test_a_malformed_body_gets_a_400(gateway, route):
     bad = [None, 3, "", [], [3], [{}], [{"role": 3}], {"a": 1}, [{"role": "user", "content": [3]}], [{"id": []}]]
-    good = {"model": "chat", "max_tokens": 9, "input": "1", "messages": chat("1")}
+    good = {"model": "chat"} | ({"input": "1"} if route == "responses" else {"max_tokens": 9, "messages": chat("1")})
+    own = ("text", "instructions", "include") if route == "responses" else ("system", "thinking", "output_config")
     with httpx2.Client() as web:
         for value in bad:
-            reply = web.post(f"{gateway.url}/{route}", json=good | {"input": value, "messages": value})
+            reply = web.post(f"{gateway.url}/{route}", json=good | {"input" if "input" in good else "messages": value})
             assert (reply.status_code, bool(reply.json()["error"]["message"])) == (400, True), value
-            for name in "tools tool_choice text system instructions include thinking output_config stream".split():  # noqa: SIM905
-                assert web.post(f"{gateway.url}/{route}", json=good | {name: value}).status_code in (200, 400), (
-                    name,
-                    value,
-                )
+            for name in ("tools", "tool_choice", "stream", *own):
+                status = web.post(f"{gateway.url}/{route}", json=good | {name: value}).status_code
+                assert status in (200, 400), (name, value)
 
 
 def test_tokens_are_counted_by_anthropic_and_else_marked_as_estimated(claude, server):

@@ -5,6 +5,7 @@ Given tools, a model calls the first with its answer, and then repeats the tool'
 with `{"sum": ...}`.
 """
 
+import asyncio
 import json
 import re
 import sys
@@ -38,6 +39,7 @@ async def events(request, pairs):
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     for name, event in pairs:
+        await asyncio.sleep(0.1 * (name == "ping"))
         await response.write(((f"event: {name}\n" if name else "") + f"data: {json.dumps(event)}\n\n").encode())
     return response
 
@@ -47,6 +49,11 @@ class Providers(Upstream):
         super().__init__(chaos, keep)
         self.responses = {}
         self.passed = []
+        self.usage = {}  # more of what Messages reports
+
+    def signature(self, request):
+        """Further fields of a tool call."""
+        return {}
 
     def app(self):
         app = super().app()
@@ -70,7 +77,9 @@ class Providers(Upstream):
         message = {"role": "assistant", "content": text}
         if call:
             function = {"name": call[0], "arguments": call[1]}
-            message["tool_calls"] = [{"index": 0, "id": "call_1", "type": "function", "function": function}]
+            message["tool_calls"] = [
+                {"index": 0, "id": "call_1", "type": "function", "function": function} | self.signature(request)
+            ]
         choice = {"index": 0, "finish_reason": "tool_calls" if call else "stop"}
         if body.get("logprobs"):
             tokens = words(text) or ["add"]
@@ -112,6 +121,7 @@ class Providers(Upstream):
         usage |= {"output_tokens_details": {"reasoning_tokens": 0}}
         whole = {"id": id, "object": "response", "created_at": 1, "model": model, "status": "completed", "usage": usage}
         whole |= {"output": [item], "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+        whole |= {"service_tier": body.get("service_tier", self.tier)}
         if self.keep:
             self.responses[id] = {"items": [*items, item], "whole": whole}
         if not body.get("stream"):
@@ -146,13 +156,14 @@ class Providers(Upstream):
         if call:
             block = {"type": "tool_use", "id": "toolu_up", "name": call[0], "input": json.loads(call[1])}
             deltas = [{"type": "input_json_delta", "partial_json": word} for word in words(call[1])]
-        usage = {"input_tokens": 10, "cache_read_input_tokens": 100, "output_tokens": 3}
+        usage = {"input_tokens": 10, "cache_read_input_tokens": 100, "output_tokens": 3} | self.usage
         ending = {"stop_reason": "tool_use" if call else "end_turn", "stop_sequence": None}
         head = {"id": "msg_up", "type": "message", "role": "assistant", "model": model, "usage": usage}
         if not body.get("stream"):
             return web.json_response(head | ending | {"content": [block]})
         steps = [
             {"type": "message_start", "message": head | {"content": [], "usage": usage | {"output_tokens": 0}}},
+            *[{"type": "ping", "from": "upstream"}] * 2 * (f"{model}:pings" in prompt),
             {
                 "type": "content_block_start",
                 "index": 0,

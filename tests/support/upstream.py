@@ -117,6 +117,7 @@ class Upstream:
     def __init__(self, chaos=0.0, keep=True):
         self.chaos, self.keep, self.random = chaos, keep, random.Random(0)
         self.requests, self.active, self.most_active, self.cancelled = [], 0, 0, 0
+        self.tier = None  # of the account, for a request that names none
         self.gather = 0  # how many requests with the fault `gather` wait for each other
         self.socket = socket.create_server(("127.0.0.1", 0), backlog=2048)
         self.url = f"http://127.0.0.1:{self.socket.getsockname()[1]}/v1"
@@ -161,7 +162,7 @@ class Upstream:
         try:
             while fault == "gather" and self.most_active < self.gather and time.monotonic() < began + 20:
                 await asyncio.sleep(0.01)
-            await asyncio.sleep({"stall": 3600, "slow": 0.2, "hosted": 0.1}.get(fault, 0))
+            await asyncio.sleep({"stall": 3600, "slow": 0.2, "hosted": 0.1, "long-wait": 0.8}.get(fault, 0))
             return self.refusal(request, body, fault) or await self.reply(request, body, model, prompt, fault)
         except asyncio.CancelledError:
             self.cancelled += 1
@@ -195,7 +196,7 @@ class Upstream:
         usage = {"prompt_tokens": len(prompt), "completion_tokens": written, "total_tokens": len(prompt) + written}
         usage["total_tokens"] += min(THOUGHT, body.get("max_completion_tokens", THOUGHT)) * (fault == "thinks")
         head = {"id": "r", "created": 1, "model": f"{model}-2026", "served_by": "upstream"}
-        head |= {"service_tier": body["service_tier"]} if "service_tier" in body else {}
+        head |= {"service_tier": tier} if (tier := body.get("service_tier", self.tier)) else {}
         if "file" in body:
             return web.json_response(
                 {"text": found["message"]["content"], "logprobs": found.get("logprobs", {}).get("content")}

@@ -18,6 +18,7 @@ from smallfirst.batch.record import (
     plan_models,
     store_examples,
     store_models,
+    unreached,
 )
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
@@ -194,8 +195,8 @@ def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, ma
 
 
 def _asked_again(models: Sequence[Model], names: Sequence[str]) -> tuple[str, ...]:
-    """How the errors start that this command has tried again, which are those of the last model."""
-    return ("example ",) if models[-1].name in names else ()
+    """How the errors start that this command has tried again."""
+    return (*map(unreached, names), *["example "] * (models[-1].name in names))
 
 
 def _score_again(folder: Path, job: Job, metric: str | None) -> Recording:

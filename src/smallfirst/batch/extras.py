@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from smallfirst.batch.record import Job
+from smallfirst.batch.record import Job, unreached
 from smallfirst.cascade import extras
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
@@ -117,8 +117,12 @@ def _add(
         for pairs in chunks(waiting, CHUNK):
             examples = [example for example, _ in pairs]
             outputs = [output for _, output in pairs]
-            if not _perform(calls_for(examples, outputs), engine, account, needs):
+            replies = _perform(calls_for(examples, outputs), engine, account, needs)
+            if replies is None:
                 break
+            if error := next((reply.error for reply in replies if reply.was_turned_away), None):
+                for example in (example for example, output in pairs if lacks(output)):
+                    job.leave_out(example, f"{unreached(model.name)}{example.id}: {title}: {error}")
             writer.append(model.outputs, outputs_table([example.key for example in examples], outputs))
             still_lacking += sum(map(lacks, outputs))
             if len(pairs) == CHUNK and all(map(lacks, outputs)):
@@ -131,17 +135,19 @@ def _add(
         log.warning(f"{title}: {count(still_lacking, 'output')} went without, and would defer.")
 
 
-def _perform(calls: extras.Calls, engine: Engine, account: Account, needs: Needs) -> bool:
-    """Whether the money lasted."""
+def _perform(calls: extras.Calls, engine: Engine, account: Account, needs: Needs) -> list[Output] | None:
+    """Every reply, or None where the money did not last."""
+    every: list[Output] = []
     with suppress(StopIteration):
         requests = next(calls)
         while True:
             batches = within_budget(engine, account, iter(requests), needs)
             replies = {id(request): output for batch in batches for request, output in batch}
             if len(replies) < len(requests):
-                return False
+                return None
+            every += replies.values()
             requests = calls.send([replies[id(request)] for request in requests])
-    return True
+    return every
 
 
 def _lacking(writer: Writer, model: Model, lacks: Callable[[Output], bool]) -> Iterator[tuple[Example, Output]]:

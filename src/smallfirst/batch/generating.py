@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from smallfirst.batch.record import Job
+from smallfirst.batch.record import Job, unreached
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.output import PER_TOKEN, Output
@@ -65,9 +65,10 @@ def _account(model: Model, job: Job) -> Account:
 
 
 def _store(writer: Writer, model: Model, answered: Answered) -> None:
-    writer.append(
-        model.outputs, outputs_table([example.key for example, _ in answered], [output for _, output in answered])
-    )
+    if kept := [(example, output) for example, output in answered if not output.was_turned_away]:
+        writer.append(
+            model.outputs, outputs_table([example.key for example, _ in kept], [output for _, output in kept])
+        )
 
 
 def _probe(writer: Writer, model: Model, job: Job, needs: Needs) -> Needs:
@@ -161,9 +162,11 @@ def _run(writer: Writer, model: Model, job: Job, needs: Needs) -> None:
                 errors += bool(output.error)
                 faults += output.fault in FAULTS
                 first_error = first_error or (output.error and f"example {example.id}: {output.error}")
-                # An earlier model's failure is an outcome: a cascade defers that input.
-                if output.error and model == writer.manifest.models[-1]:
-                    job.failures.add(example.id, f"example {example.id}: {output.error}")
+                # Any other failure of an earlier model is an outcome: a cascade defers that input.
+                if output.was_turned_away:
+                    job.leave_out(example, f"{unreached(model.name)}{example.id}: {output.error}")
+                elif output.error and model == writer.manifest.models[-1]:
+                    job.leave_out(example, f"example {example.id}: {output.error}")
                 in_a_row = in_a_row + 1 if output.fault in (SERVER_DOWN, TIMEOUT) else 0
                 if in_a_row == FAILURES_IN_A_ROW:
                     raise SmallfirstError(f"{output.error} Then repeat the command: finished work is kept.")

@@ -15,7 +15,7 @@ from smallfirst.core.hashing import digest
 from smallfirst.core.money import format_money
 from smallfirst.core.prices import Prices
 from smallfirst.core.progress import log
-from smallfirst.core.scratch import Scratch, chunks
+from smallfirst.core.scratch import Scratch, Seen, chunks
 from smallfirst.core.signature import Decoding, Signature
 from smallfirst.core.spending import Spending
 from smallfirst.core.text import count
@@ -49,6 +49,17 @@ class Job:
     spending: Spending = field(default_factory=Spending)
     samples: int | None = None
     verifier: str | None = None
+    _left_out: Seen = field(default_factory=Seen)
+
+    def leave_out(self, example: Example, error: str) -> None:
+        """An example is listed once, however many models fail on it."""
+        if self._left_out.add(example.id):
+            self.failures.add(example.id, error)
+
+
+def unreached(model: str) -> str:
+    """How the error starts of an example that a model's server turned away."""
+    return f"{model} lacks example "
 
 
 def decoding_of(

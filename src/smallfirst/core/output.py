@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from smallfirst.core.messages import Json
@@ -10,7 +10,6 @@ from smallfirst.core.request import Request
 
 ROUNDING = 1e-5  # servers report log-probs this far above zero for a certain token
 FLOOR = -100.0  # stands for a marker such as -9999, which servers give for a token that they did not measure
-OUT_OF_CREDIT = "insufficient_quota"  # the code of a 429 that no wait mends
 PER_TOKEN = ("logprobs", "tokens", "runner_up_logprobs", "entropies")
 
 
@@ -19,11 +18,11 @@ class Failure:
     """Why a server gave no output. `reason` is ours, and `detail` the server's, which may quote the input."""
 
     reason: str
-    status: int | None = None  # HTTP's
+    status: int | None = None  # HTTP's for what is meant, such as 402 for an empty account that came as a 400
     detail: str = ""
     code: str | None = None
     param: str | None = None
-    retry_after: str | None = None
+    retry_headers: Mapping[str, str] = field(default_factory=dict)  # whether and when to try again
     reached: bool = True  # whether the model saw the input, which may then be the cause
     request_id: str | None = None
 
@@ -37,7 +36,7 @@ class Failure:
     @property
     def blames_setup(self) -> bool:
         """A key, an account or a name, which trying again cannot mend."""
-        return self.status in (401, 402, 403, 404) or self.code == OUT_OF_CREDIT
+        return self.status in (401, 402, 403, 404)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +46,7 @@ class Delta:
     text: str
     finish_reason: str | None = None
     original: Json | None = None  # the server's own event, where the client speaks its protocol
+    request_id: str | None = None  # the server's
 
 
 @dataclass(slots=True)
@@ -95,12 +95,19 @@ class Output:
     other_choices: "Sequence[Output]" = ()  # of a request for several
     failure: Failure | None = None
     version: str | None = None  # the model's name, as its server gave it
+    request_id: str | None = None  # the server's
+    waited_seconds: float = 0.0  # before the last try began, which is no part of `seconds`
     thinking_tokens: int | None = None  # the part of `output_tokens` that the server says was reasoning
     thought: bool = False  # whether the model reasoned before its answer
     timeouts: int = 0  # tries that a server may have worked on, and billed, without replying
     reply: Json | None = None  # the server's own, where the client speaks its protocol
     request: Request | None = None  # for a rule that needs it
     earlier: "Mapping[str, Output] | None" = None  # likewise: the outputs of the stages before, by model
+
+    @property
+    def was_turned_away(self) -> bool:
+        """As by a rate limit. That says nothing of the model or the input, so it is never recorded."""
+        return bool(self.failure and not self.failure.reached and not self.failure.blames_input)
 
 
 def valid_json(text: str | None, tool_calls: Sequence[Any] | None) -> bool:

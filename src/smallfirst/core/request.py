@@ -25,6 +25,12 @@ class Original:
     pinned: str | None = None  # why only the last model may answer
     wants_usage: bool = False  # at the end of a stream
     carriable: bool = True  # whether another protocol can say the same
+    unknown: tuple[str, ...] = ()  # fields that may change the answer, or name state that a provider holds
+
+    @property
+    def uncarriable_part(self) -> str:
+        named = f" ({', '.join(self.unknown):.200})" if self.unknown else ""
+        return f"this request's {self.pinned}{named}"
 
 
 @dataclass(frozen=True)

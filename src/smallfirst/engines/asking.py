@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import PER_TOKEN, Output
 from smallfirst.core.request import Request
 from smallfirst.core.settings import changes
@@ -37,7 +38,7 @@ def generate(engine: Engine, signature: Signature, requests: Sequence[Request], 
 def within_budget(
     engine: Engine, account: Account, requests: Iterator[R], needs: Needs
 ) -> Iterator[list[tuple[R, Output]]]:
-    """Outputs as they finish, until the next request might pass the limit."""
+    """Outputs as they finish, until the next request might pass the limit. A lost key or an empty account ends it."""
     # Only one try of each request is set aside.
     needs = replace(needs, retries_timeouts=account.spending.limit is None)
     waiting: list[R] = []
@@ -50,6 +51,9 @@ def within_budget(
             for position, output in finished if account.prices else ():
                 account.add(asked[position], output)
             yield [(asked[position], output) for position, output in finished]
+            for _, output in finished:
+                if output.failure and output.failure.status in (401, 402):
+                    raise SmallfirstError(f"{output.error} Then repeat the command: finished work is kept.")
 
 
 def _timed(batches: Iterator[Finished]) -> Iterator[Finished]:
@@ -61,6 +65,8 @@ def _timed(batches: Iterator[Finished]) -> Iterator[Finished]:
 
 
 def _refusal(engine: Engine, signature: Signature, request: Request) -> str | None:
+    if request.original and not request.original.carriable:
+        return f"A local model has no form of {request.original.uncarriable_part}."
     asked = changes(request.settings)
     # A client expects calls that it can run, and not a text that describes them.
     if request.original and request.tools and "tool_calls" in engine.lacks and asked.get("tool_choice") != "none":

@@ -133,13 +133,14 @@ class AsyncEngine(Engine):
         return SharedClock()
 
     async def timed(self, request: Request, needs: Needs) -> Output:
-        """A call takes as long as its caller waits, however many run beside it. Only a price for time is shared."""
+        """A call takes as long as its server does, however many run beside it. Only a price for time is shared."""
         called_at, began = time.time(), time.perf_counter()
         with self._clock.timing() as share:
             output = await self.ask(request, needs)
         output.called_at = called_at
         if output.seconds is None:
-            output.seconds, output.shared_seconds = time.perf_counter() - began, share.seconds
+            output.seconds = time.perf_counter() - began - output.waited_seconds
+            output.shared_seconds = min(share.seconds, output.seconds)
         return output
 
     def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from smallfirst.core.output import OUT_OF_CREDIT, Failure, Output
+from smallfirst.core.output import Failure, Output
 from smallfirst.core.progress import log
 
 # Why a student cannot answer.
@@ -45,8 +45,8 @@ def cure_for(failure: Failure, timed_out: bool) -> str:
         return "Check the server, or raise its timeout."
     if failure.status in (401, 403):
         return "Check its key: models.toml names the variable as api_key_env."
-    if failure.status == 402 or failure.code == OUT_OF_CREDIT:
-        return "Its account is out of credit. Add some."
+    if failure.status == 402:
+        return "Its account is out of credit, or at its spend limit. Add some, or raise that."
     if failure.status == 404:
         return "Check the model's name, which may have been retired, and the address, which usually ends in /v1."
     if failure.status == 429:

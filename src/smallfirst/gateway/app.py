@@ -1,6 +1,7 @@
 """The routes."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse
 
 from smallfirst.core.messages import Json
+from smallfirst.core.progress import log
 from smallfirst.gateway.access import unauthorised
 from smallfirst.gateway.audits import Pending
 from smallfirst.gateway.bodies import MAX_JSON_BYTES, MAX_UPLOAD_BYTES, read_bytes, read_json, read_upload, within_limit
@@ -31,6 +33,8 @@ from smallfirst.protocols.registry import PROTOCOLS
 
 COUNT_TOKENS = f"{Messages.route}/count_tokens"
 BYTES_PER_TOKEN = 3  # fewer than usual, so that a client's budget errs on the safe side
+MAX_NAMED_FIELDS = 20
+FIELD_NAME = re.compile(r"[A-Za-z_.]{1,40}[0-9]?")
 PAGE_HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'",
     "cache-control": "no-store",
@@ -50,6 +54,7 @@ class Gateway:
     pending: Pending
     home: HomeView | None = None
     memory: Memory = field(default_factory=Memory)
+    _unknown: set[str] = field(default_factory=set)  # the fields that the log has named
 
     async def text(self, request: Request, _: ExitStack) -> Work:
         body = await read_json(request)
@@ -80,8 +85,16 @@ class Gateway:
     def _answering(self, call: Call, keep: Callable[[Json], None] | None = None) -> Work:
         if call.bypass:
             self.queue.meters.bypassed.inc()
+        self._name_unknown_fields(call)
         task = self.tasks.of(call)
         return lambda connection: Replying(task, call, connection, keep).run()
+
+    def _name_unknown_fields(self, call: Call) -> None:
+        """Otherwise nobody could tell why nothing is saved. Only what looks like a name is logged."""
+        for name in call.request.original.unknown[:MAX_NAMED_FIELDS] if call.request.original else ():
+            if name not in self._unknown and len(self._unknown) < MAX_NAMED_FIELDS and FIELD_NAME.fullmatch(name):
+                self._unknown.add(name)
+                log.warning(f"Requests with the field {name} go to the last model, since it may change the answer.")
 
     async def count_tokens(self, request: Request, _: ExitStack) -> Work:
         body = await read_json(request)

@@ -15,7 +15,7 @@ from smallfirst.core.messages import Json
 from smallfirst.gateway.calls import Call, body_of, transcription
 from smallfirst.gateway.errors import Refusal
 
-MAX_JSON_BYTES = 16 * 2**20
+MAX_JSON_BYTES = 32 * 2**20  # as much as Anthropic takes
 MAX_UPLOAD_BYTES = 26 * 2**20  # OpenAI's 25 MB, and the form around it
 READ_SECONDS = 120
 MAX_FORM_FIELDS = 100

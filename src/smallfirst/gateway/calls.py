@@ -15,6 +15,8 @@ from smallfirst.protocols.openai.requests import BadField, read_transcription
 
 TASK = "x-smallfirst-task"
 BYPASS = "x-smallfirst-bypass"
+MAX_CONTAINERS = 50_000
+MAX_VALUES = 500_000  # an embeddings request may have 300,000 tokens
 SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
 
 
@@ -37,6 +39,7 @@ def _refusing() -> Iterator[None]:
 
 
 def body_of(content: bytes) -> Json:
+    _require_few_values(content)
     try:
         text = content.decode("utf-8-sig")
         row = json_row("", json.loads(text, parse_constant=int), text)
@@ -47,6 +50,21 @@ def body_of(content: bytes) -> Json:
     if row.problem:
         raise Refusal(400, f"The body cannot be read: {row.problem.partition('. ')[0].rstrip('.')}.")
     return dict(row.fields)
+
+
+def _require_few_values(content: bytes) -> None:
+    """The work on a body grows with its values more than with its bytes, so they are counted before it is parsed."""
+    if _are_few(content):
+        return
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # A value and its name have four quotes.
+    if unescaped.count(b'"') > 4 * MAX_VALUES or not _are_few(b"".join(unescaped.split(b'"')[::2])):
+        message = f"The body has over {MAX_CONTAINERS:,} lists and objects, or over {MAX_VALUES:,} values."
+        raise Refusal(413, message, "request_too_large")
+
+
+def _are_few(content: bytes) -> bool:
+    return content.count(b"[") + content.count(b"{") <= MAX_CONTAINERS and content.count(b",") < MAX_VALUES
 
 
 def call_of(protocol: Protocol, body: Json, headers: Mapping[str, str]) -> Call:

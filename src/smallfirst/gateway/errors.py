@@ -21,18 +21,19 @@ class Refusal(Exception):
     def of(cls, model: str, failure: Failure, names_state: bool = False) -> "Refusal":
         """The last model's failure. With `names_state`, the client chose what the server was to find."""
         refusal = _worded(model, failure, names_state)
-        kept = {
-            "retry-after": failure.retry_after,
-            "x-request-id": failure.request_id,
-            "request-id": failure.request_id,
-        }
-        refusal.headers |= {name: value for name, value in kept.items() if value and is_header(value)}
+        kept = {name: value for name, value in failure.retry_headers.items() if is_header(value)}
+        refusal.headers = kept | refusal.headers | request_id_headers(failure.request_id)
         refusal.problem = replace(refusal.problem, request_id=refusal.headers.get("request-id"))
         return refusal
 
 
 def is_header(value: str) -> bool:
     return value.isascii() and value.isprintable()
+
+
+def request_id_headers(id: str | None) -> dict[str, str]:
+    """OpenAI's SDK reads the first, and Anthropic's the second."""
+    return dict.fromkeys(("x-request-id", "request-id"), id) if id and is_header(id) else {}
 
 
 def _worded(model: str, failure: Failure, names_state: bool) -> Refusal:

@@ -1,19 +1,27 @@
 """A task's answer to one call, written in the client's protocol, whole or as a stream."""
 
+import asyncio
 import json
 import math
+import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote
+
+from starlette.requests import ClientDisconnect
 
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Delta, Failure, Output
 from smallfirst.gateway.calls import Call
-from smallfirst.gateway.errors import Refusal
+from smallfirst.gateway.errors import Refusal, request_id_headers
 from smallfirst.gateway.responding import Connection, encoded
 from smallfirst.gateway.serving import Attempt, Served
 from smallfirst.protocols.base import Streaming, Uncarriable
 from smallfirst.protocols.openai.requests import wants_logprobs
+
+PING_SECONDS = 15  # of silence; proxies commonly give up after 60
+LEAST_PING_SECONDS = 0.5  # between pings that stand for a server's own events
 
 
 class Replying:
@@ -24,6 +32,8 @@ class Replying:
         self.connection = connection
         self.attempt = Attempt(served, call.request, call.bypass)
         self._keep = keep
+        self._request_id: str | None = None
+        self._last_sent = time.monotonic()
 
     async def run(self) -> None:
         attempt = self.attempt
@@ -31,7 +41,13 @@ class Replying:
         # A model in this process streams no log-probs, so its answer is held for a client that wants them.
         last = runner.models[runner.stages[-1].model]
         live = self.call.stream and (bool(last.signature.server) or not wants_logprobs(attempt.request))
-        output = await attempt.run(self._pass_on if live else None, self.connection.files)
+        pinging = asyncio.create_task(self._keep_open()) if self.call.stream and not attempt.request.audio else None
+        try:
+            output = await attempt.run(self._pass_on if live else None, self.connection.files)
+        finally:
+            if pinging:
+                pinging.cancel()
+        self._request_id = output.request_id
         if output.error:
             failure = output.failure or Failure("cannot take this input", 400, output.error)
             original = attempt.request.original
@@ -59,9 +75,29 @@ class Replying:
             await self.connection.whole(encoded(reply), self._headers(live=False))
 
     async def _pass_on(self, delta: Delta) -> None:
+        self._request_id = delta.request_id
         streaming = await self._streaming(live=True)
         if events := self._events(streaming.piece(delta if self._goes_as_it_came else replace(delta, original=None))):
-            await self.connection.piece(events)
+            await self._send(events)
+        elif time.monotonic() - self._last_sent >= LEAST_PING_SECONDS:
+            await self._send(self.connection.protocol.ping)
+
+    async def _keep_open(self) -> None:
+        """The headers name the model that answers, so the pings wait until no other can."""
+        runner = self.attempt.served.runner
+        final = runner.models[runner.stages[-1].model].name
+        with suppress(ClientDisconnect):
+            while True:
+                await asyncio.sleep(PING_SECONDS / 10)
+                if time.monotonic() - self._last_sent >= PING_SECONDS and (
+                    self.attempt.by_last or self.attempt.model == final
+                ):
+                    await self._streaming(live=True)
+                    await self._send(self.connection.protocol.ping)
+
+    async def _send(self, events: bytes) -> None:
+        self._last_sent = time.monotonic()
+        await self.connection.piece(events)
 
     async def _rest(self, output: Output) -> None:
         streaming = await self._streaming(live=False)
@@ -97,4 +133,4 @@ class Replying:
             "cost-unit": attempt.served.runner.unit,
             **{name: str(value) for name, value in figures.items() if not math.isnan(value)},
         }
-        return {f"x-smallfirst-{name}": value for name, value in ours.items()}
+        return {f"x-smallfirst-{name}": value for name, value in ours.items()} | request_id_headers(self._request_id)

@@ -63,9 +63,8 @@ class Streaming(ABC):
 class Protocol(ABC):
     route: str
     names_events = True  # whether each event has an `event:` line. If not, the stream ends in [DONE]
-    shares_replies = (
-        False  # whether an early stage's reply may go on as it came, which holds none of a provider's state
-    )
+    shares_replies = False  # whether an early stage's reply, with none of a provider's state, may go on as it came
+    ping = b": ping\n\n"  # keeps a silent stream open, and means nothing to a client
 
     @abstractmethod
     def read_request(self, body: Json, headers: Mapping[str, str]) -> Request: ...

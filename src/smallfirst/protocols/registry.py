@@ -3,7 +3,7 @@
 from urllib.parse import urlsplit
 
 from smallfirst.core.request import Request
-from smallfirst.core.signature import OPENAI_HOST, Signature
+from smallfirst.core.signature import AZURE_HOSTS, OPENAI_HOST, Signature
 from smallfirst.protocols.anthropic.messages import Messages
 from smallfirst.protocols.base import Protocol
 from smallfirst.protocols.openai.chat import Chat
@@ -15,14 +15,16 @@ PROTOCOLS: dict[str, Protocol] = {
 }
 
 
-def protocol_for(request: Request, signature: Signature) -> Protocol:
-    """OpenAI itself speaks both of its own. So may any server, which is worth a try for what only one can say."""
+def protocol_for(request: Request, signature: Signature, chat_refuses: bool = False) -> Protocol:
+    """OpenAI and Azure speak both of OpenAI's. So may any server, which is worth a try for what only one can say."""
     if signature.engine == "anthropic":
         return PROTOCOLS[Messages.route]
     original = request.original
-    address = signature.server and signature.server.base_url
-    speaks_both = not address or urlsplit(address).hostname == OPENAI_HOST or (original and not original.carriable)
-    if signature.api is None and speaks_both and original and original.protocol == Responses.route:
+    address = urlsplit((signature.server and signature.server.base_url) or f"//{OPENAI_HOST}")
+    host = address.hostname or ""
+    speaks_both = host == OPENAI_HOST or (host.endswith(AZURE_HOSTS) and address.path == "/openai/v1")
+    asks_for_it = original and original.protocol == Responses.route and (speaks_both or not original.carriable)
+    if signature.api is None and (asks_for_it or chat_refuses):
         return PROTOCOLS[Responses.route]
     route = route_of(request, signature)
     return PROTOCOLS[Responses.route if route == CHAT and signature.api == "responses" else route]

@@ -4,10 +4,12 @@ import asyncio
 import concurrent.futures
 import json
 import os
+import re
 import ssl
 from collections import Counter
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, aclosing, suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -17,26 +19,42 @@ import openai
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
-from smallfirst.core.output import Failure
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.core.signature import AZURE_HOSTS, OPENAI_HOST, Server, Signature
 from smallfirst.data.audio import as_upload
 from smallfirst.engines.remote.failures import Failed, cap_reply, failing, refusal
+from smallfirst.engines.remote.refusals import CHAT_ROUTE, DROPPABLE, UNSIGNED_CALLS, refused_in
+from smallfirst.engines.remote.thought_signatures import ThoughtSignatures
 from smallfirst.protocols.base import Protocol, Uncarriable, without_input
+from smallfirst.protocols.openai.dialects import straightened
 from smallfirst.protocols.openai.replies import Malformed
-from smallfirst.protocols.openai.requests import LIMITS, REASONING, write_request
-from smallfirst.protocols.registry import PROTOCOLS
+from smallfirst.protocols.openai.requests import CHAT, LIMITS, wants_logprobs, write_request
+from smallfirst.protocols.openai.responses import Responses
+from smallfirst.protocols.registry import PROTOCOLS, protocol_for
 
 DEFAULT_TIMEOUT = 600.0
 IDLE_SECONDS = 2  # under the 5 s after which most servers close a connection
 REFUSALS = 3  # of a field that the server has never taken, before it is no longer sent
+MAX_EFFORTS = 16
 SDK_REPORTS = "X-Stainless"  # headers that describe this machine
-DROPPABLE = ("logprobs", "temperature", "top_p", "stream_options")
+AZURE_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/$")
+DRAIN_SECONDS = 1  # for a stream's last bytes, without which its connection is not used again
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A request that the server took. The body of a stream is yet to be read."""
+
+    response: httpx2.Response
+    protocol: Protocol
+    chat: Json  # what was sent, as chat completions would say it
 
 
 class Client:
     """Each call is one try, and raises `Failed`."""
+
+    gives_logprobs = True
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
@@ -58,6 +76,12 @@ class Client:
         self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
         self._headers["accept-encoding"] = self._http.headers["accept-encoding"]
         self._urls = {route: self._url(route) for route in PROTOCOLS}
+        self._deployment = AZURE_DEPLOYMENT.search(self._base_url.path)
+        if self._deployment:  # which has this route only at the top
+            path = AZURE_DEPLOYMENT.sub("/openai/v1/responses", self._base_url.path)
+            self._urls[Responses.route] = self._base_url.copy_with(path=path)
+        self.thought_signatures = ThoughtSignatures()
+        self._efforts_off_chat: set[str] = set()  # at which it calls tools only through Responses
         # Ollama knows only the first name of the limit, and OpenAI's reasoning models only the second.
         self._left_out = {LIMITS[0]} if self._sdk.base_url.host == OPENAI_HOST else set()
         self._taken: set[str] = set()
@@ -99,11 +123,7 @@ class Client:
         self._loop = asyncio.get_running_loop()
         sent = self._request(method, self._url(route, query), headers, content)
         with failing(self._key):
-            response = await self._http.send(sent, stream=True)
-            if not response.is_success:
-                await response.aread()
-                raise refusal(response, self._key)
-        return response
+            return await self._accepted(sent, stream=True)
 
     def _request(self, method: str, url: httpx2.URL, headers: Mapping[str, str], content: bytes) -> httpx2.Request:
         sent = {**self._headers, **headers} if headers else self._headers
@@ -124,76 +144,113 @@ class Client:
             except RuntimeError:  # so the caller may wait, which lets a process end cleanly
                 concurrent.futures.wait([closed], timeout=1)
 
-    async def reply(self, request: Request, protocol: Protocol, logprobs: bool, limited: bool) -> tuple[Any, bool]:
-        """The server's reply, and whether it was asked for log-probs."""
-        response, body = await self._send(request, protocol, logprobs, limited, stream=False)
-        with failing(self._key):
-            is_text = request.audio and body.get("response_format") in ("text", "srt", "vtt")
-            return {"text": response.text} if is_text else response.json(), "logprobs" in body or "include" in body
-
     def failing(self) -> AbstractContextManager[None]:
         return failing(self._key)
 
-    async def chunks(self, request: Request, protocol: Protocol, limited: bool) -> AsyncGenerator[Json, None]:
-        chunks, _ = await self._send(request, protocol, False, limited, stream=True)
+    async def events(self, response: httpx2.Response) -> AsyncGenerator[Json, None]:
+        """All of a stream's, where the SDKs would skip the pings and any kind that is newer than they are."""
         with self.failing():
-            async with chunks:
-                async for chunk in chunks:
-                    if not isinstance(chunk, dict):
+            if "json" in response.headers.get("content-type", ""):
+                straightened(json.loads(await response.aread()))  # which raises the error that it may hold
+                raise Malformed
+            response.headers["content-type"] = "text/event-stream"  # not every server says so
+            source = aiter(httpx2.EventSource(response, max_event_size=None))
+            async for event in source:
+                if event.data.startswith("[DONE]"):
+                    break
+                if event.data:
+                    if not isinstance(data := event.json(), dict):
                         raise Malformed
-                    yield chunk
+                    yield data
+            with suppress(TimeoutError, httpx2.HTTPError):
+                async with asyncio.timeout(DRAIN_SECONDS):
+                    async for _ in source:
+                        pass
 
-    async def _send(
-        self, request: Request, protocol: Protocol, logprobs: bool, limited: bool, stream: bool
-    ) -> tuple[Any, Json]:
-        """The response, and the chat body that got it. A field of ours that the server refuses is dropped."""
+    async def send(self, request: Request, logprobs: bool, limited: bool, stream: bool) -> Sent:
+        """What the server refuses is sent again in another form, where there is one that asks the same."""
         self._loop = asyncio.get_running_loop()
-
-        def written(refused: set[str]) -> Json:
-            return write_request(
-                request, self.signature, logprobs=logprobs, limited=limited, stream=stream, refused=refused
-            )
-
-        refused = set(self._left_out)
+        effort = str((dict(request.settings) | self.signature.extra).get("reasoning_effort"))
+        known = self._left_out | ({CHAT_ROUTE} if request.tools and effort in self._efforts_off_chat else set())
+        refused = set(known)
+        written = self._written(request, logprobs, limited, stream, refused)
+        on_chat: Failed | None = None
         while True:
-            body = written(refused)
+            protocol, chat = written
             try:
                 with self.failing():
-                    own = own_body(request, protocol, self.signature)
-                    response = await self._post(request, protocol.route, protocol.write_request(body, own), stream)
+                    body = protocol.write_request(chat, own_body(request, protocol, self.signature))
+                    response = await self._post(request, protocol.route, body, stream)
                 break
             except Failed as failed:
-                refused |= _named_in(failed.failure, request)
-                if written(refused) == body:
+                if on_chat and failed.failure.status in (404, 405):  # the server has no other route
+                    raise on_chat from None
+                refused |= refused_in(failed.failure, request)
+                written = self._written(request, logprobs, limited, stream, refused)
+                if written == (protocol, chat):
                     raise
+                on_chat = on_chat if written[0] is protocol else failed
         self._taken.update(name for name in (*DROPPABLE, LIMITS[0]) if name in body)
+        if on_chat and len(self._efforts_off_chat) < MAX_EFFORTS:
+            self._efforts_off_chat.add(effort)
         # A client's own fields could be the cause of a refusal, and must not change what others get.
-        if not (request.original and request.original.fields):
-            self._remember(refused - self._left_out)
-        return response, body
+        shared = (
+            {LIMITS[0]} if request.original and request.original.fields.keys() - LIMITS else {*DROPPABLE, LIMITS[0]}
+        )
+        self._remember((refused - known) & shared)
+        return Sent(response, protocol, chat)
+
+    def _written(
+        self, request: Request, logprobs: bool, limited: bool, stream: bool, refused: set[str]
+    ) -> tuple[Protocol, Json]:
+        protocol = protocol_for(request, self.signature, CHAT_ROUTE in refused)
+        translated = bool(request.original and request.original.protocol != protocol.route)
+        is_response = protocol.route == Responses.route
+        chat = write_request(
+            request,
+            self.signature,
+            logprobs=logprobs or (translated and not stream and self.gives_logprobs and wants_logprobs(request)),
+            limited=limited,
+            stream=stream,
+            refused=refused | {"stop"} if is_response else refused,
+            translated=translated,
+        )
+        if protocol.route == CHAT and (self.thought_signatures or UNSIGNED_CALLS in refused):
+            chat["messages"] = self.thought_signatures.restored(chat["messages"])
+        if is_response and self._deployment:
+            chat["model"] = self._deployment[1]
+        return protocol, chat
 
     def _remember(self, refused: set[str]) -> None:
         """Log-probs are asked for every time, since without them every output would defer."""
-        for name in refused - self._taken - {"logprobs", REASONING}:
+        for name in refused - self._taken - {"logprobs"}:
             self._refusals[name] += 1
             if name == "temperature" and self._refusals[name] == 1:
                 log.warning(f"{self.signature.model} refuses a temperature, so it runs at its own.")
             if self._refusals[name] >= REFUSALS:
                 self._left_out.add(name)
 
-    async def _post(self, request: Request, route: str, body: Json, stream: bool) -> Any:
-        if not stream and not request.audio:
-            # The SDK would double the processor's work for each request, which is what limits many threads.
-            content = json.dumps(body, allow_nan=False).encode()
-            response = await self._http.send(self._request("POST", self._urls[route], {}, content))
-            if not response.is_success:
-                raise refusal(response, self._key)
-            return response
-        options: Any = {"stream": True, "stream_cls": openai.AsyncStream[object]} if stream else {}
+    async def _post(self, request: Request, route: str, body: Json, stream: bool) -> httpx2.Response:
         if request.audio:
-            options["files"] = [("file", await asyncio.to_thread(as_upload, request.audio))]
-            options["options"] = {"headers": {"Content-Type": "multipart/form-data"}}
-        return await self._sdk.post(route, cast_to=object if stream else httpx2.Response, body=body, **options)
+            files = [("file", await asyncio.to_thread(as_upload, request.audio))]
+            form = {"headers": {"Content-Type": "multipart/form-data"}}
+            uploaded: httpx2.Response = await self._sdk.post(
+                route, cast_to=httpx2.Response, body=body, files=files, options=form
+            )
+            return uploaded
+        # A client's own version says how to read its body, and what the reply looks like.
+        headers = request.original.headers if request.original and request.original.protocol == route else {}
+        # The SDK would double the processor's work for each request, which is what limits many threads.
+        content = json.dumps(body, allow_nan=False).encode()
+        return await self._accepted(self._request("POST", self._urls[route], headers, content), stream)
+
+    async def _accepted(self, request: httpx2.Request, stream: bool) -> httpx2.Response:
+        response = await self._http.send(request, stream=stream)
+        if not response.is_success:
+            async with aclosing(response):
+                await response.aread()
+            raise refusal(response, self._key)
+        return response
 
 
 @cache
@@ -202,22 +259,12 @@ def _trusted(*_places: str | None) -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _named_in(failure: Failure, request: Request) -> set[str]:
-    """Which of the fields that we add a refusal is about. It may quote the input, which could name one by chance."""
-    said = f"{failure.param} {failure.detail}".casefold().replace("log probs", "logprobs")
-    names = {name for name in DROPPABLE if name in said}
-    names |= {LIMITS[0]} if all(word in said for word in (*LIMITS, "supported")) else set()
-    names |= {REASONING} if "reasoning" in said and "tools" in said and request.tools else set()
-    quoted = {name for name in names if name in request.as_text().casefold() and name != failure.param}
-    return names - quoted if failure.status in (400, 422) else set()
-
-
 def own_body(request: Request, protocol: Protocol, signature: Signature) -> Json | None:
     """The client's body, where the server speaks its protocol. It lacks the input where the model's own is added."""
     original = request.original
     if not original or original.protocol != protocol.route:
         if original and not original.carriable:
-            raise Uncarriable(f"this request's {original.pinned}")
+            raise Uncarriable(original.uncarriable_part)
         return None
     if original.body and original.carriable and signature.chat_of(request) != request.messages:
         return without_input(original.body)

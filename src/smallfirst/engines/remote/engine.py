@@ -5,7 +5,8 @@ import random
 import time
 import weakref
 from contextlib import aclosing
-from typing import ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
@@ -15,15 +16,13 @@ from smallfirst.core.output import Failure, Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Server, Signature
 from smallfirst.core.thinking import without_thinking
+from smallfirst.engines.asking import before_stops
 from smallfirst.engines.base import AsyncEngine, Hardware, Needs, Stream, Unsupported
 from smallfirst.engines.faults import failed_output
-from smallfirst.engines.remote.client import Client
-from smallfirst.engines.remote.failures import TIMED_OUT, Failed
+from smallfirst.engines.remote.client import Client, Sent
+from smallfirst.engines.remote.failures import TIMED_OUT, Failed, request_id_of
 from smallfirst.engines.spec import ModelSpec
-from smallfirst.protocols.base import Protocol
 from smallfirst.protocols.openai.replies import output_of
-from smallfirst.protocols.openai.requests import wants_logprobs
-from smallfirst.protocols.registry import protocol_for
 
 FIRST_PAUSE = 0.5  # seconds, which double
 LONGEST_PAUSE = 120  # a request that is asked to wait longer fails
@@ -67,9 +66,11 @@ class RemoteEngine(AsyncEngine):
     async def ask(self, request: Request, needs: Needs) -> Output:
         """The SDK could retry too, but would not tell which tries timed out, and those may be billed."""
         timeouts = 0
+        began = time.perf_counter()
         for tried in range(1, needs.tries + 1):
             if (pause := self._resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
+            earlier = time.perf_counter() - began
             try:
                 output = await self._with_room_to_think(request, needs)
                 break
@@ -82,6 +83,7 @@ class RemoteEngine(AsyncEngine):
                     break
                 await self._pause(failed, tried)
         output.timeouts = timeouts
+        output.waited_seconds = earlier
         if output.text and (choices := self.signature.decoding.choices):
             named = without_thinking(output.text).strip(" \n.*\"'`")
             spelled = [choice for choice in choices if choice.casefold() == named.casefold()]
@@ -108,32 +110,41 @@ class RemoteEngine(AsyncEngine):
         return again
 
     async def _try(self, request: Request, needs: Needs) -> Output:
-        protocol = protocol_for(request, self.signature)
-        as_it_came = bool(request.original and request.original.protocol == protocol.route)
-        logprobs = asked = False
-        if needs.stream and not request.audio:
-            reply = await self._streamed(request, protocol, needs.stream, needs.limited, as_it_came)
-        else:
-            wanted = needs.logprobs or (not as_it_came and wants_logprobs(request))
-            logprobs = wanted and "logprobs" not in self.lacks
-            reply, asked = await self.client.reply(request, protocol, logprobs, needs.limited)
+        stream = None if request.audio else needs.stream
+        logprobs = needs.logprobs and not stream and self.client.gives_logprobs
+        sent = await self.client.send(request, logprobs, needs.limited, bool(stream))
+        protocol = sent.protocol
+        # Stops that the server does not take are applied here, which needs the whole answer.
+        stops = [] if "stop" in sent.chat else request.stops
+        as_it_came = bool(request.original and request.original.protocol == protocol.route) and not stops
+        reply = await self._streamed(sent, None if stops else stream, as_it_came) if stream else self._whole(sent)
+        asked = not stream and ("logprobs" in sent.chat or "include" in sent.chat)
         with self.client.failing():
             chat = protocol.as_chat_reply(reply)
             output = output_of(chat, asked, request.wants_json)
+        if output.text and (kept := before_stops(output.text, stops)) != output.text:
+            output.text, output.finish_reason = kept, "stop"
+        if output.tool_calls:
+            self.client.thought_signatures.keep(sent.chat.get("messages", []), output.tool_calls)
         output.fault = output.fault or ("refused" if logprobs and not asked else None)
         output.reply = (chat if protocol.shares_replies else reply) if as_it_came else None
+        output.request_id = request_id_of(sent.response)
         return output
 
-    async def _streamed(
-        self, request: Request, protocol: Protocol, stream: Stream, limited: bool, as_it_came: bool
-    ) -> Json:
-        gathering = protocol.gathering()
-        async with aclosing(self.client.chunks(request, protocol, limited)) as events:
+    def _whole(self, sent: Sent) -> Any:
+        with self.client.failing():
+            is_text = sent.chat.get("response_format") in ("text", "srt", "vtt")
+            return {"text": sent.response.text} if is_text else sent.response.json()
+
+    async def _streamed(self, sent: Sent, stream: Stream | None, as_it_came: bool) -> Json:
+        gathering = sent.protocol.gathering()
+        request_id = request_id_of(sent.response)
+        async with aclosing(sent.response), aclosing(self.client.events(sent.response)) as events:
             async for event in events:
                 with self.client.failing():
                     delta = gathering.add(event, as_it_came)
-                if delta:
-                    await stream(delta)
+                if delta and stream:
+                    await stream(replace(delta, request_id=request_id))
         with self.client.failing():
             reply = gathering.reply()
         if reply is None:

@@ -2,6 +2,7 @@
 
 import email.utils
 import json
+import math
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
@@ -11,12 +12,15 @@ import httpx2
 import openai
 
 from smallfirst.core.errors import first_line
-from smallfirst.core.output import OUT_OF_CREDIT, Failure
+from smallfirst.core.output import Failure
+from smallfirst.engines.remote.error_bodies import is_daily_quota, meant_status, wait_in
 from smallfirst.protocols.base import Uncarriable
 from smallfirst.protocols.openai.dialects import ErrorReply
 
 MAX_REPLY_BYTES = 64 * 2**20
 TIMED_OUT = "timed out"
+RETRY_HEADERS = ("retry-after", "retry-after-ms", "x-should-retry")
+TURNED_AWAY = (401, 402, 403, 404, 429, 503, 529)  # before the model saw the input
 
 
 class Failed(Exception):
@@ -79,7 +83,6 @@ def _failed(error: Exception, key: str | None) -> Failed:
 
 def refusal(response: httpx2.Response, key: str | None) -> Failed:
     """For a response that has been read, and whose status is no success."""
-    status = response.status_code
     headers = response.headers
     said: Any = response.text
     with suppress(ValueError, RecursionError):
@@ -87,17 +90,25 @@ def refusal(response: httpx2.Response, key: str | None) -> Failed:
     said = said[0] if isinstance(said, list) and said else said  # as Gemini writes it
     said = said.get("error", said) if isinstance(said, dict) else said
     body = said if isinstance(said, dict) else {}
+    status = meant_status(response.status_code, body)
     # A refusal of a key may quote it.
     detail = "" if status in (401, 403) else _safe(body.get("message") or said or "", key)
     code, param = (None if body.get(name) is None else str(body[name]) for name in ("code", "param"))
-    reached = status not in (401, 402, 403, 404, 429)
-    request_id = headers.get("x-request-id") or headers.get("request-id")
-    wait = headers.get("retry-after")
-    failure = Failure(f"answered HTTP {status}", status, detail, code, param, wait, reached, request_id)
+    retry = {name: headers[name] for name in RETRY_HEADERS if name in headers}
+    if (wait := _asked_wait(headers)) is None and (wait := wait_in(body)) is not None:
+        retry["retry-after"] = str(math.ceil(wait))
+    if status == 402 or is_daily_quota(body):
+        retry["x-should-retry"] = "false"
+    reason = f"answered HTTP {response.status_code}"
+    failure = Failure(reason, status, detail, code, param, retry, status not in TURNED_AWAY, request_id_of(response))
     passing = {"true": True, "false": False}.get(
-        headers.get("x-should-retry", ""), status in (408, 409, 429) or status >= 500
+        retry.get("x-should-retry", ""), status in (408, 409, 429) or status >= 500
     )
-    return Failed(failure, passing and code != OUT_OF_CREDIT, _asked_wait(headers))
+    return Failed(failure, passing, wait)
+
+
+def request_id_of(response: httpx2.Response) -> str | None:
+    return response.headers.get("x-request-id") or response.headers.get("request-id") or None
 
 
 def _asked_wait(headers: httpx2.Headers) -> float | None:

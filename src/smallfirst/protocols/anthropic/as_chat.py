@@ -19,6 +19,9 @@ FINISH_REASONS = {
 def as_chat_request(body: Json) -> Json:
     """Blocks that a chat has no form of are left out, and so are marks for the cache."""
     chat = {RENAMED.get(name, name): value for name, value in body.items() if value is not None}
+    chat.pop("service_tier", None)  # which is not OpenAI's
+    if effort := (body.get("output_config") or {}).get("effort"):
+        chat["reasoning_effort"] = effort
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
     chat["messages"] = [turn for message in (*system, *body["messages"]) for turn in _turns(message)]
     if tools := body.get("tools"):
@@ -93,15 +96,19 @@ def as_chat_reply(reply: Json) -> Json:
 
 
 def _usage(usage: Json) -> Json | None:
-    """Here the input's tokens leave the cache's out."""
+    """Here the input's tokens leave the cache's out, and all counts leave out what a compaction used."""
     if usage.get("input_tokens") is None:
         return None
-    read, written = (usage.get(f"cache_{kind}_input_tokens") or 0 for kind in ("read", "creation"))
-    hour = (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
+    billed = [usage, *(step for step in usage.get("iterations") or () if step.get("type") == "compaction")]
+    fresh, read, written, given = (
+        sum(part.get(f"{kind}_tokens") or 0 for part in billed)
+        for kind in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    hour = sum((part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0 for part in billed)
     thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens")
     return {
-        "prompt_tokens": usage["input_tokens"] + read + written,
-        "completion_tokens": usage.get("output_tokens"),
+        "prompt_tokens": fresh + read + written,
+        "completion_tokens": None if usage.get("output_tokens") is None else given,
         "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written, "cache_write_1h_tokens": hour},
         "completion_tokens_details": {"reasoning_tokens": thinking},
     }

@@ -8,10 +8,15 @@ from smallfirst.core.messages import Json, parsed_arguments
 from smallfirst.core.settings import NEUTRAL
 from smallfirst.protocols.anthropic.as_chat import CHOICES
 from smallfirst.protocols.base import Uncarriable, new_id
+from smallfirst.protocols.fields import OPENAI_HINTS
 
 UNLIMITED = 8192  # tokens; the API wants a limit
 # The API refuses the sampling settings, even at their defaults. The others change no answer that one can count on.
-LACKING = ("temperature", "top_p", "logprobs", "top_logprobs", "seed", "stream_options", "user", "store", "metadata")
+LACKING = (
+    *("temperature", "top_p", "top_k", "logprobs", "top_logprobs", "seed", "stream_options", "store", "metadata"),
+    *("verbosity", "prediction", "modalities", *OPENAI_HINTS),
+)
+TIERS = {"auto": "auto", "default": "standard_only", "standard_only": "standard_only"}  # it has no others
 
 
 def as_messages_request(chat: Json) -> Json:
@@ -29,7 +34,10 @@ def as_messages_request(chat: Json) -> Json:
     choice = _tool_choice(body.pop("tool_choice", "auto"), body.pop("parallel_tool_calls", True))
     if "tools" in body:
         body |= {"tools": [*map(_tool, body["tools"])], "tool_choice": choice}
-    config = {"effort": effort} if (effort := body.pop("reasoning_effort", "none")) != "none" else {}
+    if tier := TIERS.get(str(body.pop("service_tier", None))):
+        body["service_tier"] = tier
+    effort = body.pop("reasoning_effort", "none")
+    config = {} if effort == "none" else {"effort": "low" if effort == "minimal" else effort}
     config |= _format(body.pop("response_format", {}))
     return body | ({"output_config": config} if config else {})
 

@@ -11,12 +11,14 @@ from smallfirst.core.request import Request
 from smallfirst.protocols.anthropic.as_chat import as_chat_reply, as_chat_request, blocks_of
 from smallfirst.protocols.anthropic.from_chat import as_messages_request, tool_use
 from smallfirst.protocols.base import Gathering, Problem, Protocol, Streaming, new_id
+from smallfirst.protocols.fields import OF_MESSAGES, unknown_in
 from smallfirst.protocols.openai.dialects import straightened
 from smallfirst.protocols.openai.replies import Malformed
 from smallfirst.protocols.openai.requests import BadField, carried
 
 HEADERS = ("anthropic-version", "anthropic-beta")
-STATE = ("container", "mcp_servers")
+STATE = ("container", "mcp_servers", "thread", "compaction")
+OF_A_TURN = dict.fromkeys(("role", "content"))
 STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 KINDS = {401: "authentication", 403: "permission", 404: "not_found", 429: "rate_limit", 529: "overloaded"}
 DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
@@ -24,6 +26,7 @@ DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta"
 
 class Messages(Protocol):
     route = "/messages"
+    ping = b'event: ping\ndata: {"type":"ping"}\n\n'
 
     def read_request(self, body: Json, headers: Mapping[str, str]) -> Request:
         if not body.get("messages"):
@@ -32,9 +35,10 @@ class Messages(Protocol):
             lacking = next(_uncarriable(body), None)
             # A limit of 0 only fills the cache.
             chat = as_chat_request(body | {"max_tokens": body.get("max_tokens") or None})
+            of_turns = {f"messages.{name}" for turn in body["messages"] for name in unknown_in(turn, OF_A_TURN)}
         except (LookupError, TypeError, AttributeError):
             raise BadField("messages", "a list of messages with role and content, beside well-formed tools") from None
-        request = carried(self.route, body, chat, lacking, not lacking)
+        request = carried(self.route, body, chat, lacking, (*unknown_in(body, OF_MESSAGES), *sorted(of_turns)))
         assert request.original
         versions = {name: headers[name] for name in HEADERS if name in headers}
         return replace(request, original=replace(request.original, headers=versions))
@@ -47,7 +51,8 @@ class Messages(Protocol):
             {"messages": []} | {key: value for key, value in chat.items() if key not in of_input}
         )
         kept = {name: value for name, value in ours.items() if value and (name != "max_tokens" or own.get(name) != 0)}
-        return own | kept
+        config = (own.get("output_config") or {}) | kept.get("output_config", {})
+        return own | kept | ({"output_config": config} if config else {})
 
     def as_chat_reply(self, reply: Any) -> Any:
         try:
@@ -75,7 +80,7 @@ def _error(problem: Problem) -> Json:
 
 
 def _uncarriable(body: Json) -> Iterator[str]:
-    yield from (name for name in STATE if body.get(name))
+    yield from (name for name in STATE if body.get(name) not in (None, []))
     if (body.get("thinking") or {}).get("type", "disabled") != "disabled":
         yield "reasoning"
     if any(tool.get("type") not in (None, "custom") for tool in body.get("tools") or ()):

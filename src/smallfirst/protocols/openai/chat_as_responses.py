@@ -9,13 +9,15 @@ from smallfirst.protocols.base import Uncarriable
 
 LEAST_TOKENS = 16  # that the API takes as a limit
 LOGPROBS = "message.output_text.logprobs"
-LACKING = ("seed", "stream_options", "logprobs")  # which change no answer that a caller can count on
+# These change no answer that a caller can count on.
+LACKING = ("seed", "stream_options", "logprobs", "prediction", "modalities")
 
 
 def as_responses_request(chat: Json) -> Json:
     """A field that it has no name for stays, for the server to take or refuse."""
     body = {name: value for name, value in chat.items() if name not in LACKING}
     body = {name: value for name, value in body.items() if name == "temperature" or NEUTRAL.get(name, ...) != value}
+    body.setdefault("store", False)  # a chat is not stored unless it says so, and a response is
     body["input"] = [item for message in body.pop("messages") for item in _items(message)]
     if limit := body.pop("max_tokens", None) or body.pop("max_completion_tokens", None):
         body["max_output_tokens"] = max(limit, LEAST_TOKENS)

@@ -1,5 +1,6 @@
 """Replies as compatible servers bend them, put back into OpenAI's shape."""
 
+import re
 from typing import Any
 
 from smallfirst.core.messages import Json
@@ -7,11 +8,16 @@ from smallfirst.core.messages import Json
 # For an error that names no status. Any other is taken as the server's own trouble.
 STATUSES = {
     **dict.fromkeys(("invalid_request_error", "context_length_exceeded", "invalid_argument"), 400),
+    **dict.fromkeys(("invalid_prompt", "bio_policy", "misalignment_policy_violation", "content_filter"), 400),
     **dict.fromkeys(("authentication_error", "invalid_api_key"), 401),
+    **dict.fromkeys(("billing_error", "insufficient_quota"), 402),
+    **dict.fromkeys(("permission_error", "data_residency_mismatch"), 403),
     **dict.fromkeys(("model_not_found", "not_found_error"), 404),
     **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "resource_exhausted"), 429),
+    "request_too_large": 413,
     "overloaded_error": 529,
 }
+OF_AN_IMAGE = re.compile(r"(\w+_)?image(_\w+)?")  # the Responses API has a dozen codes for one that it cannot use
 BAD_GATEWAY = 502
 
 
@@ -26,7 +32,8 @@ class ErrorReply(Exception):
     def status(self) -> int:
         names = [str(self.error.get(key)).casefold() for key in ("code", "status", "status_code", "type")]
         numbers = [int(name) for name in names if len(name) == 3 and name.isdecimal() and 400 <= int(name) < 600]
-        return next(iter([*numbers, *(STATUSES[name] for name in names if name in STATUSES)]), BAD_GATEWAY)
+        named = [STATUSES.get(name, 400) for name in names if name in STATUSES or OF_AN_IMAGE.fullmatch(name)]
+        return next(iter([*numbers, *named]), BAD_GATEWAY)
 
 
 def straightened(reply: Any) -> Any:

@@ -7,6 +7,7 @@ from smallfirst.core import settings
 from smallfirst.core.messages import Json
 from smallfirst.core.request import Original, Request, read_input
 from smallfirst.core.signature import Signature
+from smallfirst.protocols.fields import OF_CHAT, UNKNOWN, unknown_in
 
 Route = Literal["/chat/completions", "/completions", "/audio/transcriptions"]
 
@@ -16,12 +17,11 @@ TRANSCRIPTIONS: Route = "/audio/transcriptions"
 LIMITS = ("max_tokens", "max_completion_tokens")
 ADDRESSING = ("model", "api_base", "base_url", "api_key")  # a proxy upstream would follow these
 STREAMING = ("stream", "stream_options")
-SAMPLING = {"temperature", "top_p"}  # which reasoning models refuse
-REASONING = "reasoning"  # which some refuse beside tools
+DISPENSABLE = {"temperature", "top_p", "stop", "reasoning_effort", "verbosity"}  # where a model has no such setting
 TOP_LOGPROBS = 2
 CARRIED = {
     *("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "max_tokens", "temperature"),
-    *("top_p", "stop", "reasoning_effort", "verbosity", "logprobs", "top_logprobs"),
+    *("top_p", "stop", "reasoning_effort", "verbosity", "logprobs", "top_logprobs", "service_tier"),
 }
 
 
@@ -63,13 +63,23 @@ def _request(route: Route, stored: Json, fields: Json) -> Request:
     decoding |= {"max_tokens": min(limits)} if limits else {}
     passed_on = {name: value for name, value in fields.items() if name not in STREAMING}
     wants_usage = route != TRANSCRIPTIONS and bool(fields.get("stream_options", {}).get("include_usage"))
-    return Request(
-        **read_input(stored), settings=decoding, original=Original(route, passed_on, wants_usage=wants_usage)
-    )
+    unknown = () if route == TRANSCRIPTIONS else unknown_in(fields, OF_CHAT)
+    pinned = "built-in tools" if "web_search_options" in fields else UNKNOWN if unknown else None
+    original = Original(route, passed_on, pinned=pinned, wants_usage=wants_usage, unknown=unknown)
+    return Request(**read_input(stored), settings=decoding, original=original)
 
 
-def carried(route: str, body: Json, chat: Json, pinned: str | None, carriable: bool) -> Request:
-    """The request in another protocol's `body`, which `chat` restates. A server gets only what any of them knows."""
+def carried(
+    route: str, body: Json, chat: Json, lacking: str | None, unknown: tuple[str, ...], pinned: str | None = None
+) -> Request:
+    """The request in another protocol's `body`, which `chat` restates. A server gets only what any of them knows.
+
+    `lacking` is what a chat cannot say. `pinned` is what it may leave out, though no early stage may answer.
+    """
+    unknown = () if lacking else unknown
+    lacking = UNKNOWN if unknown else lacking
+    pinned = lacking or pinned or ("context_management" if body.get("context_management") else None)
+    carriable = not lacking
     _require(body, "stream", isinstance(body.get("stream") or False, bool), "true or false")
     shared = {name: value for name, value in chat.items() if name in CARRIED}
     # What only its own protocol can say need not make sense as a chat.
@@ -78,7 +88,8 @@ def carried(route: str, body: Json, chat: Json, pinned: str | None, carriable: b
     )
     assert request.original
     own = {name: value for name, value in body.items() if name not in (*ADDRESSING, "stream")}
-    return replace(request, original=Original(route, request.original.fields, own, pinned=pinned, carriable=carriable))
+    original = Original(route, request.original.fields, own, pinned=pinned, carriable=carriable, unknown=unknown)
+    return replace(request, original=original)
 
 
 def _all(values: Any, kind: type) -> bool:
@@ -124,9 +135,19 @@ def route_of(request: Request, signature: Signature) -> Route:
 
 
 def write_request(
-    request: Request, signature: Signature, *, logprobs: bool, limited: bool, stream: bool, refused: set[str]
+    request: Request,
+    signature: Signature,
+    *,
+    logprobs: bool,
+    limited: bool,
+    stream: bool,
+    refused: set[str],
+    translated: bool = False,
 ) -> Json:
-    """`limited` says whether the signature's limit on tokens holds. What the server has `refused` is not added."""
+    """`limited` says whether the signature's limit on tokens holds. What the server has `refused` is not added.
+
+    A request is `translated` where the server gets it in another protocol than the client's.
+    """
     route = route_of(request, signature)
     decoding = signature.decoding
     defaults = {"temperature": decoding.temperature, "language": decoding.language if request.audio else None}
@@ -135,16 +156,17 @@ def write_request(
     if decoding.timestamps and request.audio and "response_format" not in asked:
         asked = asked | {"response_format": "verbose_json"}
         logprobs = False  # no format has both
-    if limited or not request.original:  # otherwise a client's request goes on as it came
-        asked = {name: value for name, value in asked.items() if name not in refused & SAMPLING}
-        body |= {"reasoning_effort": "none"} if REASONING in refused else {}
+    adapts = limited or translated or not request.original  # otherwise a client's request goes on as it came
+    if adapts:
+        asked = {name: value for name, value in asked.items() if name not in refused & DISPENSABLE}
     limits: list[Any] = [fields[name] for fields in (asked, signature.extra) for name in LIMITS if name in fields]
     body |= asked | signature.extra | _input(request, signature, route) | {"model": signature.model}
     limits += [decoding.max_new_tokens] * limited
-    if any(limits) and not request.audio and (limited or not request.original):
+    if any(limits) and not request.audio and adapts:
         renamed = route == CHAT and LIMITS[0] in refused
         body = {name: value for name, value in body.items() if name not in LIMITS}
-        body[LIMITS[1] if renamed else LIMITS[0]] = min(filter(None, limits)) + (decoding.thinking_tokens or 0)
+        room = (decoding.thinking_tokens or 0) if limited or not request.original else 0
+        body[LIMITS[1] if renamed else LIMITS[0]] = min(filter(None, limits)) + room
     if logprobs and "logprobs" not in refused:
         body |= _asking_for_logprobs(body, route)
     if stream:

@@ -8,6 +8,7 @@ from smallfirst.core.messages import Json
 from smallfirst.core.output import Delta, Output
 from smallfirst.core.request import Request
 from smallfirst.protocols.base import Gathering, Problem, Protocol, Streaming, new_id, plain_content
+from smallfirst.protocols.fields import OF_RESPONSES, unknown_in
 from smallfirst.protocols.openai.chat import error_of
 from smallfirst.protocols.openai.chat_as_responses import LOGPROBS, as_responses_request
 from smallfirst.protocols.openai.dialects import ErrorReply, straightened
@@ -39,13 +40,16 @@ class Responses(Protocol):
             raise BadField("input", "a text or a list of items, beside well-formed tools and formats") from None
         if not chat["messages"] and not lacking:
             raise BadField("input", None)
-        return carried(self.route, body, chat, lacking or ("reasoning" if reasons else None), not lacking)
+        return carried(
+            self.route, body, chat, lacking, unknown_in(body, OF_RESPONSES), "reasoning" if reasons else None
+        )
 
     def write_request(self, chat: Json, own: Json | None) -> Json:
         if own is None:
             return as_responses_request(chat)
         ours = as_responses_request(chat | {"messages": chat["messages"] if "input" not in own else []})
         kept = {name: value for name, value in ours.items() if name not in ("input", "tools", "tool_choice")}
+        kept = {name: value for name, value in kept.items() if name != "store" or name in chat}
         if "input" not in own and not any(name in own for name in STATE):
             kept["input"] = ours["input"]
         # Its own `text` and `reasoning` may hold more than a chat has words for.
@@ -140,7 +144,7 @@ class _Gathered(Gathering):
     _response: Json | None = None
 
     def add(self, event: Json, as_it_came: bool) -> Delta | None:
-        kind = event.get("type")
+        kind = straightened(event).get("type")
         response = event.get("response") if isinstance(event.get("response"), dict) else None
         if kind in ("error", "response.failed"):
             raise ErrorReply((response or event).get("error") or event)

@@ -46,7 +46,7 @@ class Gathered(Gathering):
             self._places[index] = known[0] if resumes else len(self._calls)
             self._calls += [] if resumes else [{"type": "function", "function": {"name": "", "arguments": ""}}]
         call = self._calls[self._places[index]]
-        call |= {"id": part["id"]} if part.get("id") else {}
+        call |= {name: part[name] for name in ("id", "extra_content") if part.get(name)}
         for key in call["function"]:
             call["function"][key] += (part.get("function") or {}).get(key) or ""
         return self._places[index]
