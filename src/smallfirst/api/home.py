@@ -42,14 +42,24 @@ class HomeStatus(Tabular):
 
         status = self._status
         unit = status["saving"]["unit"]
-        saving = f"After audits, {amount(saved(status['saving']), unit)} was saved"
-        monthly = status["monthly_saving"]
-        rate = "" if monthly is None else f", which is {amount(monthly, unit)} a month at the recent rate"
-        return f"{saving} on {count(status['requests'], 'request')}{rate}. Replicas running: {status['replicas']}."
+        gain = saved(status["saving"])
+        than = "than the last model alone would have"
+        words = f"The gateway's calls cost {amount(status['cost'], unit)}."
+        if gain is not None and status["requests"]:
+            more_or_less = "more" if round(gain, 9) < 0 else "less"
+            words += (
+                f" Its {count(status['requests'], 'request')} cost {amount(abs(gain), unit)} {more_or_less} {than}."
+            )
+        if (monthly := status["monthly_saving"]) is not None:
+            words += f" At the recent rate it saves {amount(monthly, unit)} a month."
+        if status["calls_without_a_cost"]:
+            words += f" This leaves out {count(status['calls_without_a_cost'], 'call')} with no usage or no price."
+        return f"{words} Replicas running: {status['replicas']}."
 
     def _rows(self) -> list[Json]:
         return [
-            {"task": name, "state": task["state"], "requests": task["requests"], "saved": task["saving"]["share"]}
+            {"task": name, "state": task["state"], "requests": task["requests"], "errors": task["errors"]}
+            | {"cost": task["cost"], "saved": task["saving"]["share"]}
             | {"agreement": task["agreement"]["mean"], "waits for": task["waits_for"]}
             for name, task in self.tasks.items()
         ]
@@ -58,12 +68,17 @@ class HomeStatus(Tabular):
         return {"tasks": self._rows}
 
     def __repr__(self) -> str:
+        from smallfirst.gateway.home.page import amount
+
         measures = {task["agreement"]["measure"] for task in self.tasks.values() if task["agreement"]["audits"]}
-        header = ["task", "state", "waits for", "requests", "saved", " or ".join(sorted(measures)) or "agreement"]
+        header = ["task", "state", "waits for", "requests", "errors", "cost", "saved"]
+        header.append(" or ".join(sorted(measures)) or "agreement")
         rows = [
             [
                 *(row[name] for name in header[:3]),
                 f"{row['requests']:,}",
+                f"{row['errors']:,}",
+                amount(row["cost"], self._status["saving"]["unit"]),
                 shown(row["saved"], ".0%"),
                 shown(row["agreement"], ".1%"),
             ]

@@ -1,6 +1,7 @@
 """A stage's model, loaded: how it is called, what a call costs, and what has gone wrong with it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,9 +10,10 @@ import numpy as np
 from smallfirst.cascade.backends import Backend, backend_of
 from smallfirst.cascade.breaker import Breaker
 from smallfirst.cascade.stage import Stage
+from smallfirst.cascade.unreported import RecentUsage
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.output import Failure, Output
+from smallfirst.core.output import Delta, Failure, Output
 from smallfirst.core.prices import CostUnit, output_costs
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
@@ -30,6 +32,8 @@ from smallfirst.engines.faults import (
     failed_output,
 )
 
+Abandoned = Callable[["Model", float], object]  # is told the cost of a call whose caller left
+
 
 @dataclass(frozen=True)
 class Serving:
@@ -38,6 +42,7 @@ class Serving:
     timeout: float  # for a model that another can stand in for
     count_fault: Callable[[str, str], object]  # takes the model and the fault
     loaded: dict[str, Backend] = field(default_factory=dict)  # by signature, so that tasks share a model
+    count_estimate: Callable[[float], object] = lambda _: None  # takes a cost that no server reported
 
 
 class Model:
@@ -57,6 +62,7 @@ class Model:
         verifier = stage.verifier and Stage(stage.verifier.name, stage.verifier.signature, stage.verifier.prices)
         self.verifier = Model(verifier, unit, hardware, serving) if verifier else None
         self._breaker = Breaker()
+        self._usage = RecentUsage(stage.signature)
         self.troubles = 0  # outputs in a row for which its server was down, or gave no signal
         self.latest_trouble = ""
         self._warned: set[str] = set()
@@ -71,7 +77,12 @@ class Model:
         return np.asarray(np.minimum(asked, self.signature.decoding.max_new_tokens or np.inf), dtype=np.float64)
 
     async def generate(
-        self, requests: Sequence[Request], needs: Needs, final: bool, starts: Sequence[Start] | None = None
+        self,
+        requests: Sequence[Request],
+        needs: Needs,
+        final: bool,
+        starts: Sequence[Start] | None = None,
+        abandoned: Abandoned | None = None,
     ) -> list[Output]:
         """`final` says that no other model can stand in. With `starts`, it goes on from there."""
         if self.serving and not final and not self._breaker.allows():
@@ -79,12 +90,12 @@ class Model:
             skipped = failed_output(self.name, Failure("was skipped, since it keeps failing", reached=False))
             return [replace(skipped, seconds=0.0, cost=0.0) for _ in requests]
         if self.serving:
-            outputs = await self._served(requests, replace(needs, tries=1), final, starts)
+            outputs = await self._metered(requests, replace(needs, tries=1), final, starts, abandoned)
             self._breaker.note(all(output.fault in (SERVER_DOWN, TIMEOUT) for output in outputs) and bool(outputs))
         else:
             outputs = await self._outputs(requests, needs, starts)
         for request, output in zip(requests, outputs, strict=True):
-            if output.timeouts:
+            if output.timeouts and not self.serving:
                 charge_timeouts(output, request, self.signature, self.stage.prices)
             if output.fault or output.error:
                 self._note_fault(output, final)
@@ -96,6 +107,50 @@ class Model:
         if starts is None:
             return await self.backend.generate(requests, needs)
         return list(map(asking.cut, await self.backend.finish(starts), requests))
+
+    async def _metered(
+        self,
+        requests: Sequence[Request],
+        needs: Needs,
+        final: bool,
+        starts: Sequence[Start] | None,
+        abandoned: Abandoned | None,
+    ) -> list[Output]:
+        """A server bills a call that it has begun, also where its usage never comes."""
+        if not self.signature.server:
+            return await self._served(requests, needs, final, starts)
+        began = time.time()
+        pieces: list[int] = []
+        stream = needs.stream
+
+        async def counted(delta: Delta) -> None:
+            assert stream
+            pieces.append(len(delta.text))
+            await stream(delta)
+
+        try:
+            outputs = await self._served(requests, replace(needs, stream=counted) if stream else needs, final, starts)
+        except BaseException:
+            for request in requests if abandoned else ():
+                output = Output(error="Its client left.", seconds=time.time() - began, called_at=began)
+                self._charge(request, output, sum(pieces))
+                assert abandoned
+                abandoned(self, float(self.costs([output])[0]))
+            raise
+        for request, output in zip(requests, outputs, strict=True):
+            if not output.failure:
+                self._usage.add(request, output)
+            elif pieces or (output.failure.reached and output.failure.status is None):
+                self._charge(request, output, sum(pieces))
+        return outputs
+
+    def _charge(self, request: Request, output: Output, streamed: int) -> None:
+        assert self.serving
+        if self.stage.prices:
+            estimated = self._usage.estimated(request, output, streamed)
+            known, output.cost = output_costs([output, estimated], "money", self.stage.prices).tolist()
+            if self.unit == "money":
+                self.serving.count_estimate((output.cost or 0.0) - known)
 
     async def _served(
         self, requests: Sequence[Request], needs: Needs, final: bool, starts: Sequence[Start] | None

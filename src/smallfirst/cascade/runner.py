@@ -11,7 +11,7 @@ import numpy as np
 
 from smallfirst.cascade import extras
 from smallfirst.cascade.decision import Bypass, Deciding, Decisions
-from smallfirst.cascade.model import Model
+from smallfirst.cascade.model import Abandoned, Model
 from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.scoring import Observed, router_scorer, scorer
 from smallfirst.cascade.stage import Stage
@@ -94,6 +94,7 @@ class Answering:
         for_fitting: bool = False,
         direct: bool = False,
         as_stored: Sequence[Request] | None = None,
+        abandoned: Abandoned | None = None,
     ) -> None:
         self.runner = runner
         self.requests = requests
@@ -103,6 +104,7 @@ class Answering:
         self.unfitted = np.array([direct or misfit is not None for misfit in self.misfits], dtype=bool)
         self._stream = stream
         self._for_fitting = for_fitting
+        self._abandoned = abandoned
         self._majorities: dict[tuple[str, int], str] = {}
         self._starts: dict[str, dict[int, Start]] = {}
         self._ahead: dict[str, asyncio.Task[Done]] = {}
@@ -171,7 +173,9 @@ class Answering:
         starts = await self._started(stage, listed) if stage.model in self._starts else None
         self._starts.pop(stage.model, None)
         requests = self.as_stored if stage.student else self.requests
-        outputs = await model.generate([requests[row] for row in listed], needs, not stage.rule, starts)
+        outputs = await model.generate(
+            [requests[row] for row in listed], needs, not stage.rule, starts, self._abandoned
+        )
         self.outputs[stage.model].update(zip(listed, outputs, strict=True))
         return Done(model.costs(outputs))
 
@@ -200,7 +204,7 @@ class Answering:
         with suppress(StopIteration):
             asked = next(calls)
             while True:
-                asked = calls.send(await model.generate(asked, needs, final=False))
+                asked = calls.send(await model.generate(asked, needs, final=False, abandoned=self._abandoned))
         assert not isinstance(step.call, StartOfNext)
         costs = np.zeros(len(step.rows))
         unknown = np.full(len(outputs), np.nan)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -70,6 +70,7 @@ class Spending:
     limit: float | None = None
     total: float = 0.0
     unaffordable: float = 0.0  # the worst case of the latest call that did not fit
+    on_verdict: Callable[[Output, Prices | None], object] | None = None  # is told each call of a judge
 
     def __post_init__(self) -> None:
         if self.limit is not None and not self.limit > 0:

@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -14,7 +14,7 @@ from smallfirst.core.signature import Signature
 from smallfirst.core.spending import TIER_FIELDS
 
 # Only their makers run these, so the name tells the price at any address. An open model may be the user's own.
-CLOSED = re.compile(r"(gpt-\d|chatgpt-|o\d(-|$)|claude-|gemini-|grok-)")
+CLOSED = re.compile(r"(gpt-\d|chatgpt-|o\d(-|$)|claude-|gemini-|grok-|text-embedding-)")
 NAMES = {
     "per_million_input_tokens": "input_mtok",
     "per_million_output_tokens": "output_mtok",
@@ -31,7 +31,7 @@ def list_prices(signature: Signature) -> Prices | None:
     return list_prices_of(signature.model, signature.server.base_url or named)
 
 
-@cache
+@lru_cache(maxsize=1024)  # a gateway's clients name models too
 def list_prices_of(model: str, address: str | None = None) -> Prices | None:
     listed = _listed(model, address)
     if not listed or re.search("transcribe|audio|realtime", model):
@@ -39,7 +39,7 @@ def list_prices_of(model: str, address: str | None = None) -> Prices | None:
     midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     by_hour = {half / 2: _rates(listed.get_prices(midnight + timedelta(hours=half / 2))) for half in range(48)}
     peak = max(by_hour.values(), key=lambda rates: rates.per_million_output_tokens)
-    if not peak.per_million_input_tokens or not peak.per_million_output_tokens:
+    if not peak.per_million_input_tokens or not (peak.per_million_output_tokens or "embedding" in model):
         return None
     spans = ((rates, list(hours)) for rates, hours in groupby(by_hour, by_hour.__getitem__))
     off_peak = [OffPeak(start=hours[0], end=hours[-1] + 0.5, prices=rates) for rates, hours in spans if rates != peak]

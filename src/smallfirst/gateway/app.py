@@ -14,12 +14,14 @@ from starlette.responses import HTMLResponse
 
 from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
+from smallfirst.engines.spec import Config
 from smallfirst.gateway.access import unauthorised
 from smallfirst.gateway.audits import Pending
 from smallfirst.gateway.bodies import MAX_JSON_BYTES, MAX_UPLOAD_BYTES, read_bytes, read_json, read_upload, within_limit
 from smallfirst.gateway.calls import Call, body_of, call_of
 from smallfirst.gateway.errors import Refusal
 from smallfirst.gateway.memory import PREVIOUS, Memory, as_follow_up, is_ours
+from smallfirst.gateway.passed_usage import UNBILLED, PassedUsage
 from smallfirst.gateway.passing import METHODS, Allowed, Passed, pass_on, require_allowed, without_address
 from smallfirst.gateway.replying import Replying
 from smallfirst.gateway.responding import Connection, Queue, Responding, Work, encoded, refused
@@ -52,6 +54,7 @@ class Gateway:
     queue: Queue
     allowed: Sequence[Allowed]
     pending: Pending
+    config: Config
     home: HomeView | None = None
     memory: Memory = field(default_factory=Memory)
     _unknown: set[str] = field(default_factory=set)  # the fields that the log has named
@@ -59,28 +62,42 @@ class Gateway:
     async def text(self, request: Request, _: ExitStack) -> Work:
         body = await read_json(request)
         if self.tasks.is_for_another_model(body.get("model")):
-            return self._passing(request, encoded(without_address(body)))
+            return self._passing(request, encoded(without_address(body)), body.get("model"))
         return self._answering(call_of(_protocol_of(request), body, request.headers))
 
     async def audio(self, request: Request, files: ExitStack) -> Work:
         limited = within_limit(request, MAX_UPLOAD_BYTES)
         content = await limited.body() if self.home else b""
         call = await read_upload(limited, files)
-        return self._passing(request, content) if self.tasks.is_for_another_model(call.model) else self._answering(call)
+        if self.tasks.is_for_another_model(call.model):
+            return self._passing(request, content, call.model)
+        return self._answering(call)
 
     async def response(self, request: Request, _: ExitStack) -> Work:
         sent = await read_json(request)
         body = self.memory.restated(sent)
         if self.tasks.is_for_another_model(body.get("model")):
-            return self._passing(request, encoded(without_address(body)))
+            return self._passing(request, encoded(without_address(body)), body.get("model"))
         call = call_of(_protocol_of(request), body, request.headers)
         return self._answering(as_follow_up(call) if sent.get(PREVIOUS) else call, partial(self.memory.keep, body))
 
-    def _passing(self, request: Request, content: bytes) -> Work:
+    def _passing(self, request: Request, content: bytes, model: object) -> Work:
         self.queue.meters.passed_through.inc()
         route = request.scope["path"].removeprefix("/v1")
         passed = Passed(request.method, route, request.query_params.multi_items(), request.headers, content)
-        return partial(pass_on, passed, self.tasks.other().last)
+        other = self.tasks.other()
+        if request.method != "POST" or route in UNBILLED or not isinstance(model, str):
+            return partial(pass_on, passed, other.last)
+
+        async def work(connection: Connection) -> None:
+            usage = PassedUsage(route, model, other.last, self.config)
+            try:
+                await pass_on(passed, other.last, connection, usage.add)
+            finally:
+                if connection.begun:
+                    other.monitor.paid("passed_cost", usage.cost())
+
+        return work
 
     def _answering(self, call: Call, keep: Callable[[Json], None] | None = None) -> Work:
         if call.bypass:
@@ -99,7 +116,7 @@ class Gateway:
     async def count_tokens(self, request: Request, _: ExitStack) -> Work:
         body = await read_json(request)
         if self.tasks.is_for_another_model(body.get("model")):
-            return self._passing(request, encoded(without_address(body)))
+            return self._passing(request, encoded(without_address(body)), body.get("model"))
         call = call_of(_protocol_of(request), body, request.headers)
         last = self.tasks.of(call).last
         if last.signature.engine == "anthropic":
@@ -117,7 +134,10 @@ class Gateway:
             return _sending(self.memory.response(id) if request.method == "GET" else self.memory.forget(id), {})
         require_allowed(request.method, route, self.allowed)
         content = await read_bytes(request, MAX_JSON_BYTES if is_json else MAX_UPLOAD_BYTES)
-        return self._passing(request, encoded(without_address(body_of(content))) if content and is_json else content)
+        if not content or not is_json:
+            return self._passing(request, content, None)
+        body = body_of(content)
+        return self._passing(request, encoded(without_address(body)), body.get("model"))
 
 
 def _sending(body: Json, headers: dict[str, str]) -> Work:

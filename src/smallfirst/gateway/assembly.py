@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from smallfirst.cascade.storage import identity
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
+from smallfirst.core.spending import Spending
 from smallfirst.data.template import Template
 from smallfirst.engines import registry
 from smallfirst.engines.base import Hardware
@@ -92,11 +93,13 @@ class Assembly:
             everyone = list(plan.served if plan.audit else stages)
         unit = cost_unit(everyone, summary.expected.cost_unit if summary else None)
         monitor = Monitor("the cascade" if alone else f"the task {meters.task}", fitted, unit, meters)
-        means = Means(device=plan.hardware.device, config=plan.config)
+        means = Means(device=plan.hardware.device, config=plan.config, spending=Spending(on_verdict=monitor.judged))
         task = fitted.task if fitted else Task(model=stages[-1].model)
         named = monitor.metric = plan.metric or (_own_metric(fitted) if fitted and plan.audit else None)
         labels = summary.labels if summary else ()
-        metric = make_metric(named, labels, means.device, means.config, None, task.answer_type) if named else None
+        # Without a cascade nothing is known of the answers, and a judge then sees all that differ.
+        answer_type = task.answer_type if fitted else None
+        metric = make_metric(named, labels, means.device, means.config, means.spending, answer_type) if named else None
         capture = None
         if writer:
             # A student belongs to its cascade. Fitting on this traffic trains a new one.
@@ -106,9 +109,10 @@ class Assembly:
                 summary and summary.expected.agreement_with and named not in (SAME, "choice")
             )
             scored_by = plan.metric or (named if is_chosen else None)
-            capture = Capture(Recorder(writer, scored_by, means), meters)
+            capture = Capture(Recorder(writer, scored_by, means, metric if scored_by == named else None), meters)
             self.stack.callback(capture.close)
-        models = {stage.model: Model(stage, unit, plan.hardware, self.serving) for stage in everyone}
+        serving = replace(self.serving, count_estimate=lambda cost: meters.add(estimated=cost))
+        models = {stage.model: Model(stage, unit, plan.hardware, serving) for stage in everyone}
         runner = Runner(stages, fitted.policy if fitted else Policy(), task, models, plan.hardware)
         auditor = Auditor(plan.audit, list(models.values()), metric if fitted else None, monitor, self.pending)
         auditor.sink = capture

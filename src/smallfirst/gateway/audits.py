@@ -98,8 +98,8 @@ class Auditor:
         large = outputs[last.stage.model]
         if last in lacking:
             self.monitor.called_large(large)
-        if lacking:
-            self.monitor.audited(sum(costs.values()), None if large.error else costs.get(last))
+            if not large.error:
+                self.monitor.audited_spared(costs[last])
         agreement = None
         answer = answer_of(answering.answer(0)) or ""
         try:
@@ -123,6 +123,7 @@ class Auditor:
                     cost=_known(float(decisions.cost[0])),
                     large_cost=_known(large_cost),
                     agreement=_known(agreement),
+                    measured_by=None if agreement is None else self.monitor.metric,
                     fits=not answering.unfitted[0],
                 )
                 await self.sink.add(captured)
@@ -130,9 +131,13 @@ class Auditor:
     async def _output(self, answering: Answering, model: Model) -> Output:
         is_large = model is self.models[-1]
         needs = answering.runner.final_needs(model) if is_large else replace(needs_of(model.stage), logprobs=True)
+        is_staged = any(stage.model == model.stage.model for stage in answering.runner.stages)
+        figure = "audit_cost" if is_large or is_staged else "trial_cost"
+        requests = answering.as_stored if model.stage.student else answering.requests
         [output] = await model.generate(
-            answering.as_stored if model.stage.student else answering.requests, needs, is_large
+            requests, needs, is_large, abandoned=lambda _, cost: self.monitor.paid(figure, cost)
         )
+        self.monitor.paid(figure, float(model.costs([output])[0]))
         return output
 
     def _agreement(self, answering: Answering, answer: str, large: Output) -> float:

@@ -1,6 +1,7 @@
 """The gateway's Prometheus counters. No label holds anything that a client chose, but for a home's few tasks."""
 
 import collections
+import threading
 from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -10,6 +11,7 @@ from smallfirst.gateway.figures import Figures
 SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
 OF_A_TASK = {  # each one's meaning, and its label
     "answers": ("Answers, by the model that gave them.", "model"),
+    "errors": ("Requests that failed.", None),
     "deferred": ("Answers that were not the first model's.", None),
     "unfitted": ("Requests deferred for settings that the rule was not fitted for.", None),
     "pinned": ("Requests that only the last model could take.", "reason"),
@@ -64,8 +66,9 @@ class TaskMeters:
 
     def __init__(self, meters: Meters, task: str, ledger: Callable[[str, Figures], None] | None = None) -> None:
         self.task = task
-        self.figures = collections.defaultdict[str, float](float)
+        self._figures = collections.defaultdict[str, float](float)
         self._ledger = ledger
+        self._adding = threading.Lock()  # a judge reports from other threads
         self._meters = meters
         self._task = (task,) if meters.task_label else ()
         self.counts = {name: collections.Counter[str]() for name in OF_A_TASK}
@@ -79,9 +82,15 @@ class TaskMeters:
         counter = self._meters.of_tasks[name]
         (counter.labels(*labels) if labels else counter).inc(times)
 
+    @property
+    def figures(self) -> Figures:
+        with self._adding:
+            return self._figures.copy()
+
     def add(self, **figures: float) -> None:
-        for name, value in figures.items():
-            self.figures[name] += value
+        with self._adding:
+            for name, value in figures.items():
+                self._figures[name] += value
         if self._ledger:
             self._ledger(self.task, figures)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,9 @@ from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.summary import UNLIKE
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
-from smallfirst.core.prices import CostUnit
+from smallfirst.core.prices import CostUnit, Prices
 from smallfirst.core.progress import log
-from smallfirst.gateway.figures import agreement_of, saving_of
+from smallfirst.gateway.figures import agreement_of, costs_of_a_task, paid, paid_to_judge, saving_of
 from smallfirst.gateway.meters import OF_A_TASK, TaskMeters
 from smallfirst.stats.sequence import ConfidenceSequence
 
@@ -23,8 +24,8 @@ MIN_DRIFT = 0.05  # less may be real, and is too small to matter
 MIN_UNLIKE = 10  # requests, which must also be this share of all, before a warning
 UNLIKE_SHARE = 0.05
 GAUGES = {
-    ("saving", "spent"): "The cost of the answers so far.",
-    ("saving", "audits"): "The cost of the audits and shadow runs so far.",
+    ("saving", "spent"): "The cost of the requests so far.",
+    ("saving", "audits"): "The cost of the audits, the trials and the judge so far.",
     ("saving", "large_alone"): "What the large model alone would have cost.",
     ("saving", "share"): "The share of that which was saved, after paying for the audits.",
     ("drift", "distance"): "The Kolmogorov-Smirnov distance between recent scores and those of the fit.",
@@ -74,32 +75,42 @@ class Monitor:
                 "If the prompt was edited, fit again."
             )
 
-    def answered(self, cost: float, large_cost: float | None, first_score: float | None, seconds: float) -> None:
-        """`large_cost` is None where the large model was spared."""
+    def answered(
+        self, costs: Sequence[float], large_cost: float | None, first_score: float | None, seconds: float
+    ) -> None:
+        """`large_cost` is None where the large model was spared. An answer with an unknown cost claims no saving."""
         if first_score is not None:
             self.recent.append(first_score)
-        if math.isnan(cost):
-            costs = {"uncosted": 1.0}
-        elif large_cost is not None:
-            costs = {"spent": cost, "large_cost": large_cost}
-        else:
+        self.spent(costs, large_cost)
+        spared = {}
+        if large_cost is None and not any(map(math.isnan, costs)):
             fitted = {"spared_unknown": 1.0} if self._spared_cost is None else {"spared_fitted": self._spared_cost}
-            costs = {"spent": cost, "spared": 1.0, **fitted}
-        self.meters.add(answered=1, seconds=seconds, **costs)
+            spared = {"spared": 1.0, **fitted}
+        self.meters.add(answered=1, seconds=seconds, uncosted=any(map(math.isnan, costs)), **spared)
+
+    def spent(self, costs: Sequence[float], large_cost: float | None) -> None:
+        """On a request, answered or not. Its call to the large model would have been paid without the gateway too."""
+        large = {} if large_cost is None or math.isnan(large_cost) else {"large_cost": large_cost}
+        self.meters.add(spent=sum(cost for cost in costs if not math.isnan(cost)), **large)
+
+    def failed(self) -> None:
+        self.meters.count("errors")
+        self.meters.add(errors=1)
+
+    def paid(self, figure: str, cost: float) -> None:
+        self.meters.add(**paid(figure, cost))
+
+    def judged(self, output: Output, prices: Prices | None) -> None:
+        self.meters.add(**paid_to_judge(output, prices, self.unit))
 
     def called_large(self, output: Output) -> None:
         timed = {"large_timed": 1, "large_seconds": output.seconds} if output.seconds and not output.error else {}
         self.meters.add(large_calls=1, **timed)
 
-    def wasted(self, cost: float) -> None:
-        """What had been paid for a request that got no answer."""
-        self.meters.add(spent=0.0 if math.isnan(cost) else cost)
-
-    def audited(self, cost: float, spared_cost: float | None) -> None:
-        """`spared_cost` is the large model's, where only the audit ran it."""
-        self.meters.add(audit_cost=0.0 if math.isnan(cost) else cost)
-        if spared_cost is not None and not math.isnan(spared_cost):
-            self.meters.add(spared_audits=1, spared_cost=spared_cost)
+    def audited_spared(self, large_cost: float) -> None:
+        """Where only an audit ran the large model."""
+        if not math.isnan(large_cost):
+            self.meters.add(spared_audits=1, spared_cost=large_cost)
 
     def agreed(self, value: float) -> None:
         self.agreement.add(0.0 if math.isnan(value) else value)
@@ -140,6 +151,7 @@ class Monitor:
                 name: dict(counts) if OF_A_TASK[name][1] else counts.total()
                 for name, counts in self.meters.counts.items()
             },
+            **costs_of_a_task(self.meters.figures),
             "saving": self._saving(),
             "drift": self._drift(),
             "agreement": self._agreement(),

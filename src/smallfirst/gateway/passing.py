@@ -1,7 +1,7 @@
 """The routes that no cascade answers, passed on to the last model's server with its key."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -65,7 +65,10 @@ def without_address(body: Json) -> Json:
     return {name: value for name, value in body.items() if name == "model" or name not in ADDRESSING}
 
 
-async def pass_on(passed: Passed, model: Model, connection: Connection) -> None:
+async def pass_on(
+    passed: Passed, model: Model, connection: Connection, read: Callable[[bytes], None] | None = None
+) -> None:
+    """`read` is shown each piece of a reply that succeeded."""
     engine = model.backend.engine
     if not isinstance(engine, RemoteEngine):
         raise Refusal(
@@ -81,6 +84,8 @@ async def pass_on(passed: Passed, model: Model, connection: Connection) -> None:
             await connection.begin(returned | {"content-security-policy": "sandbox"}, response.status_code)
             with engine.client.failing():
                 async for piece in response.aiter_bytes():
+                    if read:
+                        read(piece)
                     await connection.piece(piece)
         await connection.end()
     except Failed as failed:

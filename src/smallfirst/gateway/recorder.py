@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from smallfirst.batch.scoring import Means, qualities, score_recording
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError
@@ -15,6 +17,7 @@ from smallfirst.core.request import Request
 from smallfirst.core.settings import kind_of
 from smallfirst.data.template import Template
 from smallfirst.metrics.base import Metric
+from smallfirst.metrics.judge import Judge
 from smallfirst.metrics.registry import make_metric
 from smallfirst.recording.manifest import SCORING_VERSION
 from smallfirst.recording.parts import examples_table, outputs_table
@@ -38,6 +41,7 @@ class Captured:
     cost: float | None = None  # of that
     large_cost: float | None = None
     agreement: float | None = None
+    measured_by: str | None = None  # the metric of `agreement`, also where it gave no verdict
     fits: bool = True  # the task of the cascade that served it
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -70,7 +74,10 @@ def prepare(writer: Writer, stages: Sequence[Stage], template: Template) -> None
 
 
 class Recorder:
-    def __init__(self, writer: Writer, metric: str | None, means: Means) -> None:
+    """`audited_by` is the audits' own `metric`. A judge is shared with them, so that it is tried only once."""
+
+    def __init__(self, writer: Writer, metric: str | None, means: Means, audited_by: Metric | None = None) -> None:
+        self._judge = audited_by if isinstance(audited_by, Judge) else None
         self.writer = writer
         self.means = means
         before = writer.manifest.scoring
@@ -107,15 +114,11 @@ class Recorder:
         name = self._named or writer.manifest.scoring.metric
         large = [captured.outputs[models[-1].name] for captured in batch]
         answered = [row for row, output in enumerate(large) if not output.error]
-        references = [[answer_of(large[row]) or ""] for row in answered]
         for model in models:
             outputs = [captured.outputs[model.name] for captured in batch]
             tables[model.outputs] = outputs_table(rows["key"].to_pylist(), outputs)
             if name and answered:
-                texts = [answer_of(outputs[row]) or "" for row in answered]
-                asked = [examples[row] for row in answered]
-                cases = rows["case"].take(answered)
-                tables[model.quality] = qualities(self._metric_named(name), cases, asked, texts, references)
+                tables[model.quality] = self._qualities(name, batch, examples, rows["case"], outputs, answered)
         version = writer.manifest.scoring.version if before else SCORING_VERSION
         changes = {"metric": name, "picked": not self._named, "agreement_with": models[-1].name, "version": version}
         scoring = writer.manifest.scoring.model_copy(update=changes)
@@ -124,9 +127,43 @@ class Recorder:
         if name in (None, SAME) and answered and (doubled or not scoring.answer_type):
             score_recording(writer, self._named, self.means)
 
+    def _qualities(
+        self,
+        name: str,
+        batch: list[Captured],
+        examples: list[Example],
+        cases: pa.ChunkedArray,
+        outputs: list[Output],
+        rows: list[int],
+    ) -> pa.Table:
+        """A judge is not asked again about an answer that an audit has put to it."""
+        metric = self._metric_named(name)
+        texts = {row: answer_of(outputs[row]) or "" for row in rows}
+        audited = {
+            row: batch[row].agreement
+            for row in rows
+            if isinstance(metric, Judge) and (batch[row].measured_by, batch[row].answer) == (name, texts[row])
+        }
+        left = [row for row in rows if row not in audited]
+        references = [[answer_of(batch[row].large) or ""] for row in left]
+        asked = [examples[row] for row in left]
+        scored = qualities(
+            metric, cases.take(pa.array(left, pa.int64())), asked, [texts[row] for row in left], references
+        )
+        known = [
+            {"case": cases[row].as_py(), "quality": verdict, "value": verdict}
+            for row, verdict in audited.items()
+            if verdict is not None
+        ]
+        return pa.concat_tables([scored, pa.Table.from_pylist(known, scored.schema)])
+
     def _metric_named(self, name: str) -> Metric:
+        if self._judge:
+            return self._judge
         answer_type = self.writer.manifest.scoring.answer_type
         if not self._metric or self._metric[0] != (name, answer_type):
-            metric = make_metric(name, self.means.labels, self.means.device, self.means.config, None, answer_type)
+            metric = make_metric(
+                name, self.means.labels, self.means.device, self.means.config, self.means.spending, answer_type
+            )
             self._metric = (name, answer_type), metric
         return self._metric[1]

@@ -36,6 +36,15 @@ class Replying:
         self._last_sent = time.monotonic()
 
     async def run(self) -> None:
+        try:
+            await self._reply()
+        except ClientDisconnect:
+            raise
+        except Exception:
+            self.attempt.failed()
+            raise
+
+    async def _reply(self) -> None:
         attempt = self.attempt
         runner = attempt.served.runner
         # A model in this process streams no log-probs, so its answer is held for a client that wants them.

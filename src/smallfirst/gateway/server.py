@@ -45,8 +45,9 @@ def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> 
         assembly = Assembly(queue.meters, settings.timeout, stack)
         replica = join(settings.home, assembly, named, other) if settings.home else None
         tasks = replica.tasks if replica else assembly.tasks(named, other)
+        models = (other or next(iter(named.values()))).config
         config = uvicorn.Config(
-            make_app(Gateway(tasks, queue, allowed, assembly.pending, replica), key),
+            make_app(Gateway(tasks, queue, allowed, assembly.pending, models, replica), key),
             log_level="warning",
             access_log=False,
             server_header=False,

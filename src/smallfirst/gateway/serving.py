@@ -47,7 +47,7 @@ class Served:
 class Attempt:
     """One request on its way. Its figures are those so far, and long audio has an answering for each segment.
 
-    With `bypass`, it goes straight to the last model, and leaves no trace in the task's figures or recording.
+    With `bypass`, it goes straight to the last model, and only its cost is counted, as one that passed through.
     """
 
     def __init__(self, served: Served, request: Request, bypass: bool) -> None:
@@ -104,6 +104,10 @@ class Attempt:
                 kept = files.pop_all()
                 asyncio.gather(*self._audits, return_exceptions=True).add_done_callback(lambda _: kept.close())
 
+    def failed(self) -> None:
+        if not self._bypass:
+            self.served.monitor.failed()
+
     async def _by_segment(self) -> Output:
         try:
             segments = await asyncio.to_thread(segments_of, self.request)
@@ -125,24 +129,25 @@ class Attempt:
         if request.audio:  # whose hash reads the file
             await asyncio.to_thread(lambda: request.input_hash)
         as_stored = [self._as_stored] if self._as_stored and not request.audio else None
-        answering = Answering(served.runner, [request], stream, drawn, direct, as_stored)
+        answering = Answering(served.runner, [request], stream, drawn, direct, as_stored, self._abandoned)
         self._answerings.append(answering)
         if self._bypass:
             await answering.run()
+            served.monitor.paid("passed_cost", _cost(answering))
             return answering
         if answering.misfits[0] == "unlike":
             served.monitor.unlike()
         try:
             await answering.run()
         except BaseException:
-            served.monitor.wasted(_cost(answering))
+            served.monitor.spent(*self._costs(answering))
             if drawn:
                 served.auditor.drop("unanswered")
             raise
         for output in answering.outputs.get(served.runner.large, {}).values():
             served.monitor.called_large(output)
         if answering.answer(0).error:
-            served.monitor.wasted(_cost(answering))
+            served.monitor.spent(*self._costs(answering))
         else:
             self._count(answering, time.time() - asked_at)
         if drawn:
@@ -162,10 +167,25 @@ class Attempt:
             monitor.meters.count("pinned", self._pinned)
         elif answering.unfitted[0] and answering.misfits[0] != "unlike":
             monitor.meters.count("unfitted")
-        by_large = model.stage.model == self.served.runner.large
-        large_cost = float(decisions.costs[decisions.stage[0], 0]) if by_large else None
         first_score = float(decisions.first_score[0])
-        monitor.answered(_cost(answering), large_cost, None if math.isnan(first_score) else first_score, seconds)
+        monitor.answered(*self._costs(answering), None if math.isnan(first_score) else first_score, seconds)
+
+    def _costs(self, answering: Answering) -> tuple[list[float], float | None]:
+        """Of each model and of routing, and that of the large model if the request got so far."""
+        decisions = answering.decisions
+        by_large = answering.model(0) is self.served.last
+        costs = [*decisions.costs[:, 0].tolist(), float(decisions.routing[0])]
+        return costs, costs[decisions.stage[0]] if by_large else None
+
+    def _abandoned(self, model: Model, cost: float) -> None:
+        monitor = self.served.monitor
+        if self._bypass:
+            monitor.paid("passed_cost", cost)
+        elif model is self.served.last:
+            monitor.spent([cost], cost)
+            monitor.meters.add(large_calls=1)
+        else:
+            monitor.spent([cost], None)
 
 
 def _cost(answering: Answering) -> float:

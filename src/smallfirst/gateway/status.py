@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Protocol
 
 from smallfirst.core.messages import Json
-from smallfirst.gateway.figures import whole_saving
+from smallfirst.gateway.figures import bill_of, whole_saving
 from smallfirst.gateway.meters import OF_A_TASK, Meters
 from smallfirst.gateway.tasks import Tasks
 
@@ -30,6 +30,7 @@ def status_of(tasks: Tasks, meters: Meters) -> Json:
     by_task = {
         task.name: {
             "state": "serving" if task.cascade else "collecting",
+            "model": task.last.name,
             "cascade": task.cascade,
             **task.monitor.status(),
         }
@@ -37,6 +38,8 @@ def status_of(tasks: Tasks, meters: Meters) -> Json:
     }
     each = list(by_task.values())
     whole: Json = {"saving": whole_saving([status["saving"] for status in each])}
+    bill = bill_of((task.monitor.meters.figures for task in tasks.all), tasks.other().monitor.unit)
+    whole |= bill if whole["saving"] else dict.fromkeys(bill)  # money and seconds never mix
     for name, (_, label) in OF_A_TASK.items():
         counts = [status[name] for status in each]
         whole[name] = dict(sum(map(Counter, counts), Counter())) if label else sum(counts)

@@ -23,6 +23,7 @@ from smallfirst.engines.base import Engine, Hardware, Needs
 from smallfirst.engines.list_prices import list_prices
 from smallfirst.engines.spec import Config
 from smallfirst.metrics.base import Metric, References
+from smallfirst.task.answers import AnswerType
 
 VERDICTS = {"a": 1, "b": -1, "tie": 0}
 PROMPT = (
@@ -53,10 +54,18 @@ class Judge(Metric):
 
     reads_inputs = True
 
-    def __init__(self, name: str, device: str | None, config: Config, spending: Spending | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        device: str | None,
+        config: Config,
+        spending: Spending | None,
+        answer_type: AnswerType | None = None,
+    ) -> None:
         if not name:
             raise SmallfirstError("Name the judge, as in --metric judge:openai:gpt-6-sol.")
         self.name = name
+        self.answer_type = answer_type or AnswerType(kind="text")
         self.hardware = Hardware(device)
         self.spec = registry.find_spec(name, config)
         remote = self.spec.engine in registry.SERVERS
@@ -68,6 +77,7 @@ class Judge(Metric):
             raise SmallfirstError(f"--max-spend needs the prices of the judge {name}. Give them in models.toml.")
         self._pairs = self._swayed = 0
         self._controls: list[float] = []  # what the wrong answers got
+        self._trying = threading.Lock()  # a gateway's audits and its recording share one judge
         self._warned: set[str] = set()
 
     @cached_property
@@ -78,14 +88,24 @@ class Judge(Metric):
         return self.given([""] * len(texts), texts, references)
 
     def given(self, inputs: Sequence[str], texts: Sequence[str], references: Sequence[References]) -> list[float]:
-        if self._passes_wrong_answers(inputs, references):
+        """The same answer needs no verdict, and nor does an empty one."""
+        key = self.answer_type.key
+        values = [float(key(text) in map(key, several)) for text, several in zip(texts, references, strict=True)]
+        if not (rows := [row for row, text in enumerate(texts) if text.strip() and not values[row]]):
+            return values
+        inputs, texts = [inputs[row] for row in rows], [texts[row] for row in rows]
+        references = [references[row] for row in rows]
+        with self._trying:
+            is_blind = self._passes_wrong_answers(inputs, references)
+        if is_blind:
             self._warn(
                 "blind",
                 "passes answers that are known to be wrong, so only equal answers count as right. Name another judge.",
             )
-            pairs = zip(texts, references, strict=True)
-            return [float(text.strip() in map(str.strip, several)) for text, several in pairs]
-        return self._judged(inputs, texts, references)
+            return values
+        for row, value in zip(rows, self._judged(inputs, texts, references), strict=True):
+            values[row] = value
+        return values
 
     def _passes_wrong_answers(self, inputs: Sequence[str], references: Sequence[References]) -> bool:
         """A lone audit brings one request, so that one is tried with several wrong answers."""
@@ -134,6 +154,8 @@ class Judge(Metric):
                 return leads
             for finished in within_budget(self.engine, self.account, left, Needs(logprobs=False)):
                 for request, output in finished:
+                    if on_verdict := self.account.spending.on_verdict:
+                        on_verdict(output, self.account.prices)
                     if (lead := _lead(output.text or "")) is None:
                         # The server's own words may quote a user's prompt.
                         why = "its requests fail" if output.error else "it does not reply with A, B or tie"

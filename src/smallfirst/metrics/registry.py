@@ -64,7 +64,7 @@ def make_metric(
     arguments: dict[str, tuple[object, ...]] = {
         SAME: (answer_type or AnswerType(),),
         "choice": (labels,),
-        "judge": (model, device, config or {}, spending),
+        "judge": (model, device, config or {}, spending, answer_type),
     }
     metric: Metric = found(*arguments.get(kind, (model or None, device) if extra else ()))
     return metric

@@ -1,5 +1,6 @@
 """The home's database: SQLite or PostgreSQL."""
 
+import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -45,6 +46,7 @@ def without_secrets(url: sa.URL) -> str:
 
 class Database:
     def __init__(self, place: Path | sa.URL) -> None:
+        self._file = place if isinstance(place, Path) else None
         if isinstance(place, Path):
             place.touch(0o600)
             url = sa.URL.create("sqlite", database=str(place))
@@ -63,7 +65,18 @@ class Database:
             with self._engine.connect().execution_options(writes=writes) as connection, connection.begin():
                 yield Transaction(connection)
         except sa.exc.DBAPIError as error:
-            raise Unavailable(f"The home's database cannot be used: {first_line(error.orig or error)}.") from None
+            raise Unavailable(self._worded(error.orig or error)) from None
+
+    def _worded(self, error: BaseException) -> str:
+        if not self._file:
+            return f"The home's database cannot be used: {first_line(error)}."
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return f"{self._file} cannot be used: {first_line(error)}."
+        return (
+            f"{self._file} is damaged: {first_line(error)}. Stop the home's gateways, and restore it from a backup. "
+            f"Or move {self._file.name}* out of the folder: the figures and the history then start afresh, and the "
+            "recordings and cascades under tasks/ stay, for `gateway promote`."
+        )
 
     def migrate(self) -> None:
         config = Config()

@@ -1,8 +1,12 @@
 """Finding new tasks among the requests that belong to none."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 import sqlalchemy as sa
 
-from smallfirst.gateway.home.database import HOUR, Transaction
+from smallfirst.core.request import Request
+from smallfirst.gateway.home.database import HOUR, Database, Transaction
 from smallfirst.gateway.home.folder import MAX_TASKS, task_name
 from smallfirst.gateway.home.life import Life
 from smallfirst.gateway.home.patterns import Pattern, best_match
@@ -17,54 +21,80 @@ MAX_WAITING_BYTES = 64 * 2**20
 
 
 class Discovery:
-    """Such rows wait in the inbox, until enough of them are alike."""
+    """Such rows wait in the inbox, until enough of them are alike.
+
+    Comparing them takes seconds, so that is done outside any transaction: SQLite lets only one process write.
+    """
 
     def __init__(self) -> None:
         self._read: dict[int, Captured] = {}
 
-    def sort(self, transaction: Transaction) -> None:
-        waiting = self._waiting(transaction)
+    def sort(self, database: Database) -> None:
+        with database.transaction(writes=False) as transaction:
+            lives = transaction.lives()
+            kept, too_old = _newest(transaction)
+            new = sa.select(INBOX.c.id, INBOX.c.row).where(INBOX.c.id.in_(set(kept) - self._read.keys()))
+            packed = transaction.execute(new).all()
+        if too_old is not None:
+            with database.transaction() as transaction:
+                transaction.execute(INBOX.delete().where(INBOX.c.task == OTHER, INBOX.c.id <= too_old))
+        rows = self._read | {id: unpacked(row) for id, row in packed}
+        waiting = {id: rows[id] for id in reversed(kept) if id in rows and rows[id].request.stored_input()}
         if waiting.keys() == self._read.keys():
             return
-        lives = transaction.lives()
-        left = {id: row for id, row in waiting.items() if not self._place(transaction, lives, id, row)}
-        requests = [row.request for row in left.values()]
-        for name, places in tasks_among(requests).items():
-            if len(places) < FREQUENT_CALLS or len(lives) >= MAX_TASKS:
-                continue
-            life = Life(patterns=(Pattern.of([requests[place] for place in places]),))
-            if any(life.patterns == known.patterns for known in lives.values()):
-                continue
-            stem = task_name(name) or "task"
-            name = next(free for free in (stem, *(f"{stem}-{n}" for n in range(2, MAX_TASKS + 2))) if free not in lives)
-            lives[name] = life
-            transaction.create(name, life)
-            transaction.note(name, "found", f"{len(places)} requests had the same instructions, tools and format.")
-            waiting = {}  # so that its rows are placed next time
-        self._read = {id: row for id, row in left.items() if id in waiting}
+        patterns = {name: life.patterns for name, life in lives.items()}
+        placed = {id: task for id, row in waiting.items() if (task := best_match(row.request, patterns))}
+        left = {id: row for id, row in waiting.items() if id not in placed}
+        found = _new_tasks([row.request for row in left.values()], lives)
+        if placed or found:
+            with database.transaction() as transaction:
+                _move(transaction, placed, waiting)
+                for name, (life, requests) in found.items():
+                    transaction.create(name, life)
+                    transaction.note(name, "found", f"{requests} requests had the same instructions, tools and format.")
+        self._read = {} if found else left  # so that a new task's rows are placed next time
 
-    def _waiting(self, transaction: Transaction) -> dict[int, Captured]:
-        listed = (
-            sa.select(INBOX.c.id, sa.func.length(INBOX.c.row)).where(INBOX.c.task == OTHER).order_by(INBOX.c.id.desc())
-        )
-        kept: list[int] = []
-        size = 0
-        for id, length in transaction.execute(listed).all():
-            if len(kept) == MAX_WAITING or (size := size + length) > MAX_WAITING_BYTES:
-                transaction.execute(INBOX.delete().where(INBOX.c.task == OTHER, INBOX.c.id <= id))
-                break
-            kept.append(id)
-        new = sa.select(INBOX.c.id, INBOX.c.row).where(INBOX.c.id.in_(set(kept) - self._read.keys()))
-        rows = self._read | {id: unpacked(row) for id, row in transaction.execute(new)}
-        return {id: rows[id] for id in reversed(kept) if id in rows and rows[id].request.stored_input()}
 
-    def _place(self, transaction: Transaction, lives: dict[str, Life], id: int, row: Captured) -> bool:
-        """Its figures move with it."""
-        if not (best := best_match(row.request, {name: life.patterns for name, life in lives.items()})):
-            return False
-        transaction.execute(INBOX.update().where(INBOX.c.id == id).values(task=best))
-        figures = {"requests": 1.0, "large_calls": 1.0, "spent": row.cost or 0.0, "large_cost": row.large_cost or 0.0}
-        hour = int(row.time // HOUR)
-        moves = ((OTHER, -1), (best, 1))
-        transaction.add({(task, hour, name): sign * value for task, sign in moves for name, value in figures.items()})
-        return True
+def _newest(transaction: Transaction) -> tuple[list[int], int | None]:
+    """The ids of the rows that may wait, and the latest of those for which there is no room."""
+    listed = sa.select(INBOX.c.id, sa.func.length(INBOX.c.row)).where(INBOX.c.task == OTHER).order_by(INBOX.c.id.desc())
+    kept: list[int] = []
+    size = 0
+    for id, length in transaction.execute(listed).all():
+        if len(kept) == MAX_WAITING or (size := size + length) > MAX_WAITING_BYTES:
+            return kept, id
+        kept.append(id)
+    return kept, None
+
+
+def _new_tasks(requests: list[Request], known: Mapping[str, Life]) -> dict[str, tuple[Life, int]]:
+    """Each with the number of its requests."""
+    lives = dict(known)
+    found = {}
+    for name, places in tasks_among(requests).items():
+        if len(places) < FREQUENT_CALLS or len(lives) >= MAX_TASKS:
+            continue
+        life = Life(patterns=(Pattern.of([requests[place] for place in places]),))
+        if any(life.patterns == other.patterns for other in lives.values()):
+            continue
+        stem = task_name(name) or "task"
+        name = next(free for free in (stem, *(f"{stem}-{n}" for n in range(2, MAX_TASKS + 2))) if free not in lives)
+        lives[name] = life
+        found[name] = life, len(places)
+    return found
+
+
+def _move(transaction: Transaction, tasks: Mapping[int, str], rows: Mapping[int, Captured]) -> None:
+    """A row's figures move with it."""
+    entries = defaultdict[tuple[str, int, str], float](float)
+    for id, task in tasks.items():
+        row = rows[id]
+        figures = {"requests": 1.0, "large_calls": 1.0, "errors": float(bool(row.large.error))}
+        figures |= {"spent": row.cost or 0.0, "large_cost": row.large_cost or 0.0}
+        for name, value in figures.items():
+            entries[OTHER, int(row.time // HOUR), name] -= value
+            entries[task, int(row.time // HOUR), name] += value
+    for task in set(tasks.values()):
+        ids = [id for id in tasks if tasks[id] == task]
+        transaction.execute(INBOX.update().where(INBOX.c.id.in_(ids)).values(task=task))
+    transaction.add(entries)

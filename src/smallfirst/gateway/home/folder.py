@@ -11,6 +11,8 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import Stored, read_json, write_json
 from smallfirst.core.prices import CostUnit, Prices
 from smallfirst.core.signature import Signature
+from smallfirst.engines.registry import public_name
+from smallfirst.gateway.home import hosts
 from smallfirst.gateway.home.database import Database, parse_url, without_secrets
 from smallfirst.gateway.home.life import Goal, Serving
 from smallfirst.gateway.tasks import OTHER
@@ -53,7 +55,13 @@ class Home:
             raise SmallfirstError(f"{path} keeps its figures in SQLite. Drop --database, or choose another --home.")
         self.database = Database(parse_url(self.url) if self.url else path / "home.sqlite")
         with FileLock(path / ".migrating", mode=0o600):
+            self._claim = None if self.url else hosts.claim(path)
             self.database.migrate()
+
+    def close(self) -> None:
+        self.database.close()
+        if self._claim:
+            self._claim.release()
 
     @classmethod
     def open(cls, path: Path, url: str | None) -> "Home":
@@ -72,6 +80,7 @@ class Home:
             database = without_secrets(parse_url(url)) if url else None
             if (path / FILE).exists():
                 before = _read(path)
+                about = _under_known_names(about, before)
                 _require_same_models(path, before, about)
                 database = before.database and (database or before.database)
             home = cls(path, about.model_copy(update={"database": database}), url)
@@ -113,6 +122,19 @@ def _is_unused(path: Path) -> bool:
 
 def _read(path: Path) -> About:
     return read_json(path / FILE, About, "home", "`smallfirst serve --home`")
+
+
+def _under_known_names(now: About, before: About) -> About:
+    """A name may hold an address. Recordings and cascades know a model by its first, so it keeps that when it moves."""
+    given = {model.name for model in now.models}
+    gone = {public_name(model.name): model.name for model in before.models if model.name not in given}
+    known = {model.name for model in before.models}
+    names = [
+        model.name if model.name in known else gone.pop(public_name(model.name), model.name)
+        for model in reversed(now.models)
+    ]
+    models = (model.model_copy(update={"name": name}) for model, name in zip(now.models, reversed(names), strict=True))
+    return now.model_copy(update={"models": tuple(models)})
 
 
 def _require_same_models(path: Path, before: About, now: About) -> None:

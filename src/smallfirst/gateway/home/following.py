@@ -108,15 +108,16 @@ class HomeTasks(Tasks):
             # One that was fitted on imported logs takes the model from the home.
             if (large := framing.summary.large_stage).signature:
                 large = placed(large, self._plan.config, self._plan.hardware)
-                last = replace(last, signature=large.signature, prices=large.prices)
+                last = _at_the_server_of(last, replace(large, model=last.model))
         if not wanted:
             return replace(self._plan, served=[*self._stages[:-1], last], template=template), prompt
         fitted = stored[wanted]
         summary = fitted.summary.model_copy(update={"large_signature": last.signature, "large_prices": last.prices})
+        own = {stage.model: stage for stage in self._stages}
         stages = tuple(
             replace(stage, signature=last.signature, prices=last.prices)
             if stage.model == summary.expected.large_model
-            else stage
+            else _at_the_server_of(own.get(stage.model), stage)
             for stage in fitted.stages
         )
         served = replace(fitted, stages=stages, summary=summary, template=template)
@@ -129,3 +130,10 @@ class HomeTasks(Tasks):
             self._outbox, meters, tuple(stage.model for stage in self._stages), self._redaction
         )
         return replace(task, redaction=self._redaction)
+
+
+def _at_the_server_of(own: Stage | None, stage: Stage) -> Stage:
+    """A cascade stores where its models were when it was fitted, and the home knows where they are now."""
+    if not (own and own.signature and stage.signature) or own.signature.engine != stage.signature.engine:
+        return stage
+    return replace(stage, signature=stage.signature.model_copy(update={"server": own.signature.server}))

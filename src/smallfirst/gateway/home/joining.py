@@ -47,7 +47,8 @@ def join(settings: HomeSettings, assembly: Assembly, named: Mapping[str, Plan], 
         retain=settings.retain,
     )
     home = Home.start(settings.path, about, settings.url)
-    assembly.stack.callback(home.database.close)
+    assembly.stack.callback(home.close)
+    stages = [replace(stage, model=model.name) for stage, model in zip(stages, home.about.models, strict=True)]
     for task, fitted in cascades.items():
         promote(home, task, fitted, unless_known=True)
     outbox = Outbox()

@@ -21,7 +21,10 @@ from filelock import FileLock, Timeout
 from smallfirst.batch.scoring import Means
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.files import Stored
+from smallfirst.core.output import Output
+from smallfirst.core.prices import Prices
 from smallfirst.engines.spec import Config
+from smallfirst.gateway.figures import paid_to_judge
 from smallfirst.gateway.home.database import HOUR, Transaction, Unavailable
 from smallfirst.gateway.home.discovery import Discovery
 from smallfirst.gateway.home.folder import MAX_TASKS, Home
@@ -68,7 +71,8 @@ class Keeper:
         self.home = home
         self.orders = orders
         self.goal = home.about.goal
-        self._recordings = Recordings(home, Means(device=orders.device, config=orders.config), stack)
+        self._recordings = Recordings(home, Means(device=orders.device, config=orders.config), stack, self._judged)
+        self._unwritten = defaultdict[tuple[str, int, str], float](float)
         self._discovery = Discovery()
         self._trainer = ThreadPoolExecutor(1)
         self._caller = ThreadPoolExecutor(1)
@@ -82,7 +86,7 @@ class Keeper:
     def step(self) -> bool:
         """Whether more rows are waiting. One part's trouble does not hold up the others."""
         behind = False
-        for part in (self._discover, self._take_rows, self._tend, self._delete_old, self._tell):
+        for part in (self._discover, self._take_rows, self._write_costs, self._tend, self._delete_old, self._tell):
             try:
                 behind |= bool(part())
             except Unavailable:  # which the replicas report
@@ -97,8 +101,20 @@ class Keeper:
             log.warning(message)
 
     def _discover(self) -> None:
-        with self.home.database.transaction() as transaction:
-            self._discovery.sort(transaction)
+        self._discovery.sort(self.home.database)
+
+    def _judged(self, task: str, output: Output, prices: Prices | None) -> None:
+        """Each call is written at once, since a batch of verdicts can take longer than this process lives."""
+        for figure, value in paid_to_judge(output, prices, self.home.about.unit).items():
+            self._unwritten[task, int(time.time() // HOUR), figure] += value
+        with suppress(Unavailable):
+            self._write_costs()
+
+    def _write_costs(self) -> None:
+        if self._unwritten:
+            with self.home.database.transaction() as transaction:
+                transaction.add(self._unwritten)
+            self._unwritten.clear()
 
     def _take_rows(self) -> bool:
         by_task = defaultdict[str, dict[int, Captured]](dict)

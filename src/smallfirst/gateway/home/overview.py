@@ -9,7 +9,8 @@ from scipy.stats import binomtest
 
 from smallfirst.core.messages import Json
 from smallfirst.core.when import format_moment
-from smallfirst.gateway.figures import Figures, agreement_of, saving_of, whole_saving
+from smallfirst.engines.registry import public_name
+from smallfirst.gateway.figures import Figures, agreement_of, bill_of, costs_of_a_task, saving_of, whole_saving
 from smallfirst.gateway.home.database import HOUR, Transaction
 from smallfirst.gateway.home.folder import MAX_TASKS, Home
 from smallfirst.gateway.home.life import Goal, Life
@@ -17,9 +18,8 @@ from smallfirst.gateway.home.tables import DISAGREEMENTS, EVENTS, LEDGER, REPLIC
 from smallfirst.stats.sequence import ConfidenceSequence
 
 ALIVE_SECONDS = 5
-RECENT_HOURS = 7 * 24  # from which the rate of saving is taken
-LEAST_SECONDS = 600  # of traffic, before its rate says anything of a month
-MONTH_SECONDS = 30 * 86_400
+RECENT_DAYS = 7  # from which the rate of saving is taken
+MONTH_DAYS = 30
 SHOWN_EVENTS = 20
 POINTS = 30
 POINT_HOURS = 30 * 24
@@ -30,32 +30,38 @@ def overview(home: Home) -> Json:
     about = home.about
     with home.database.transaction(writes=False) as transaction:
         lives = transaction.lives()
-        sums = _sums(transaction, 0)
-        first_hour = int(now // HOUR) - RECENT_HOURS
-        recent = _sums(transaction, first_hour)
-        began = transaction.execute(sa.select(sa.func.min(REPLICAS.c.started))).scalar() or now
+        hour = int(now // HOUR)
+        sums = _sums(transaction, sa.true())
+        days = _days_of_traffic(transaction, hour)
+        recent = _sums(transaction, LEDGER.c.hour.between(hour - 24 * days, hour - 1))
         alive = transaction.execute(sa.select(sa.func.count()).where(REPLICAS.c.seen > now - ALIVE_SECONDS)).scalar()
         names = [*lives, *(name for name in sums if name not in lives and sums[name]["requests"] > 0.5)]
         tasks = {name: _task(home, transaction, name, lives.get(name), sums[name], len(lives)) for name in names}
     savings = [saving_of(figures, about.unit) for figures in (*sums.values(), {})]
     saved = sum(_saved_lately(recent[name], sums[name], home) for name in sums)
-    seconds = now - max(began, first_hour * HOUR)
     return {
-        "last_model": about.models[-1].name,
+        "last_model": public_name(about.models[-1].name),
         "auto": about.goal.auto,
         "replicas": alive,
-        "requests": sum(task["requests"] for task in tasks.values()),
-        "large_calls": sum(task["large_calls"] for task in tasks.values()),
+        **{name: sum(task[name] for task in tasks.values()) for name in ("requests", "errors", "large_calls")},
+        **bill_of(sums.values(), about.unit),
         "saving": whole_saving(savings),
-        "monthly_saving": saved / seconds * MONTH_SECONDS if seconds >= LEAST_SECONDS else None,
-        "monthly_saving_from_hours": seconds / HOUR,
+        "monthly_saving": saved / days * MONTH_DAYS if days else None,
+        "monthly_saving_from_hours": 24 * days,
         "tasks": tasks,
     }
 
 
-def _sums(transaction: Transaction, first_hour: int) -> defaultdict[str, defaultdict[str, float]]:
+def _days_of_traffic(transaction: Transaction, hour: int) -> int:
+    """Traffic follows the clock, so a rate needs whole days. It is 0 until requests have come for more than one."""
+    ends = sa.select(sa.func.min(LEDGER.c.hour), sa.func.max(LEDGER.c.hour)).where(LEDGER.c.figure == "requests")
+    first, last = transaction.execute(ends).one()
+    return 0 if first is None or last - first < 24 else min(int(hour - first) // 24, RECENT_DAYS)
+
+
+def _sums(transaction: Transaction, hours: sa.ColumnElement[bool]) -> defaultdict[str, defaultdict[str, float]]:
     sums = defaultdict[str, defaultdict[str, float]](lambda: defaultdict(float))
-    grouped = sa.select(LEDGER.c.task, LEDGER.c.figure, sa.func.sum(LEDGER.c.value)).where(LEDGER.c.hour >= first_hour)
+    grouped = sa.select(LEDGER.c.task, LEDGER.c.figure, sa.func.sum(LEDGER.c.value)).where(hours)
     for task, figure, value in transaction.execute(grouped.group_by(LEDGER.c.task, LEDGER.c.figure)):
         sums[task][figure] = value
     return sums
@@ -78,7 +84,9 @@ def _task(home: Home, transaction: Transaction, name: str, known: Life | None, s
     return {
         "state": life.state(goal),
         "waits_for": _waits_for(life, goal) if known else _why_unknown(tasks),
-        **{figure: round(sums[figure]) for figure in ("requests", "large_calls", "unrecorded")},
+        **{figure: round(sums[figure]) for figure in ("requests", "errors", "large_calls", "unrecorded")},
+        "model": public_name(home.about.models[-1].name),
+        **costs_of_a_task(sums),
         "saving": saving_of(sums, home.about.unit),
         "agreement": agreement_of(audits, audits, *((serving.floor, serving.metric) if serving else (None, None))),
         "cascade": serving and serving.cascade,

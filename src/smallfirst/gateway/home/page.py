@@ -31,7 +31,7 @@ def _template() -> jinja2.Template:
 
 
 def saved(saving: Json) -> float | None:
-    """After audits."""
+    """After audits, trials and a judge. It may be negative."""
     return None if saving["large_alone"] is None else saving["large_alone"] - saving["spent"] - saving["audits"]
 
 

@@ -1,9 +1,10 @@
 """Each task's recording: adding the inbox's rows to it, and deleting old ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,8 @@ import pyarrow.compute as pc
 from smallfirst.batch.scoring import Means
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.output import Output
+from smallfirst.core.prices import Prices
+from smallfirst.core.spending import Spending
 from smallfirst.data.template import Template
 from smallfirst.gateway.home.folder import Home
 from smallfirst.gateway.recorder import Captured, Recorder, prepare
@@ -21,7 +24,12 @@ UNASKED = Output(error="It was not asked.", seconds=0.0, cost=0.0)
 
 
 class Recordings:
-    def __init__(self, home: Home, means: Means, stack: ExitStack) -> None:
+    """`on_verdict` is told each call of a judge, with its task."""
+
+    def __init__(
+        self, home: Home, means: Means, stack: ExitStack, on_verdict: Callable[[str, Output, Prices | None], None]
+    ) -> None:
+        self._on_verdict = on_verdict
         self.home = home
         self.means = means
         self.stack = stack
@@ -36,7 +44,8 @@ class Recordings:
                 prepare(
                     writer, [Stage(model.name, model.signature, model.prices) for model in about.models], Template()
                 )
-                self._recorders[task] = Recorder(writer, about.metric, self.means)
+                means = replace(self.means, spending=Spending(on_verdict=partial(self._on_verdict, task)))
+                self._recorders[task] = Recorder(writer, about.metric, means)
                 self.stack.push(opened.pop_all())
             self._latest_ids[task] = writer.table("examples", ["id"])["id"][-REMEMBERED:].to_pylist()
         return self._recorders[task]
