@@ -14,8 +14,9 @@ from smallfirst.data import json_values
 from smallfirst.data.row import Row
 from smallfirst.logs.call import Skipped
 from smallfirst.logs.formats import read_call
+from smallfirst.logs.logged_reply import answer_in
+from smallfirst.logs.logged_request import request_of
 from smallfirst.logs.records import read_records
-from smallfirst.logs.shapes import answer_in, request_of
 from tests.support.helpers import cli, read_lines, write_lines
 from tests.support.logs import START, call, exported
 

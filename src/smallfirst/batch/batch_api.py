@@ -12,8 +12,9 @@ from smallfirst.core.text import count
 from smallfirst.data.row import Row, as_number, as_text, respelled
 from smallfirst.engines.faults import Faults
 from smallfirst.logs.call import FAILED, Skipped
+from smallfirst.logs.logged_reply import answer_in, is_reply
+from smallfirst.logs.logged_request import request_of
 from smallfirst.logs.models import common_name, undated
-from smallfirst.logs.shapes import answer_in, is_reply, request_of
 from smallfirst.recording.exchange import OUTPUT_KEYS
 
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)

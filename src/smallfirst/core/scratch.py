@@ -84,6 +84,13 @@ class Seen:
         self._flush()
         return self._stored.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
 
+    def __contains__(self, text: str) -> bool:
+        hashed = hash(text)
+        if not self._bits[hashed % SEEN_BYTES] & 1 << (hashed >> 32 & 7):
+            return False
+        self._flush()
+        return self._stored.execute("SELECT 1 FROM seen WHERE text = ?", (ascii(text),)).fetchone() is not None
+
     def add_all(self, texts: Sequence[str]) -> list[bool]:
         """`add` for each in turn."""
         if len(texts) < FEW or len(set(texts)) < len(texts):

@@ -1,5 +1,6 @@
 """One logged call, and the reasons for passing one over."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -9,6 +10,11 @@ from smallfirst.core.request import Request
 from smallfirst.data.row import as_number, as_text
 
 MAX_NUMBER = 2**53
+# The fields and attributes that name a call's session.
+SESSIONS = (
+    *("session_id", "sessionId", "session.id", "langfuse.session.id", "langfuse_session_id", "litellm_session_id"),
+    *("conversation_id", "gen_ai.conversation.id", "thread_id"),
+)
 
 # Each follows "Skipped 3 calls".
 FAILED = "that failed"
@@ -18,6 +24,9 @@ REPEATED = "that the files hold twice"
 UNANSWERED = "with no answer"
 HIDDEN_HISTORY = "whose earlier turns only the provider holds"
 NO_TEXT = "whose text was not logged"
+UNKNOWN_INPUT = "whose input is in a shape that no reader knows"
+UNKNOWN_OUTPUT = "whose output is in a shape that no reader knows"
+WRAPPER = "that a framework logged again around the model's own"
 
 
 class Skipped(Exception):
@@ -34,6 +43,8 @@ class Call:
     model: str | None = None
     id: str | None = None
     time: float | None = None
+    session: str | None = None
+    parent: str | None = None  # the id of the span around it
 
 
 def keyword(value: Any) -> str:
@@ -62,3 +73,8 @@ def whole_amount(value: Any) -> int | None:
 
 def seconds_between(start: float | None, end: float | None) -> float | None:
     return round(end - start, 6) if start and end and end > start else None
+
+
+def session_in(*places: Mapping[str, Any]) -> str | None:
+    named = (place.get(name) for place in places for name in SESSIONS)
+    return next((text for value in named if isinstance(value, str | int) and (text := str(value).strip())), None)

@@ -6,8 +6,10 @@ from smallfirst.core.messages import Json
 from smallfirst.core.when import moment_of
 from smallfirst.data.chats import as_message
 from smallfirst.data.row import Row
-from smallfirst.logs.call import UNANSWERED, Call, Skipped
-from smallfirst.logs.shapes import answer_in, chat_messages, decoded, object_in, request_of
+from smallfirst.logs.call import UNANSWERED, Call, Skipped, session_in
+from smallfirst.logs.logged_reply import answer_in
+from smallfirst.logs.logged_request import request_of
+from smallfirst.logs.shapes import chat_messages, decoded, object_in
 
 ASKED = ("tools", "response_format")
 
@@ -31,7 +33,10 @@ def read(row: Row) -> Call:
         if answer["role"] != "assistant" or not body["messages"]:
             raise Skipped(UNANSWERED, "the last turn of a chat is the assistant's")
     request = request_of(body)
-    return Call(request, answer_in(answer, request), row.text("model"), row.text("id"), moment_of(row.first("time")))
+    output = answer_in(answer, request, wrapped=False)
+    return Call(
+        request, output, row.text("model"), row.text("id"), moment_of(row.first("time")), session_in(row.fields)
+    )
 
 
 def _turns(row: Row) -> list[Json]:

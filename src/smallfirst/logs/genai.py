@@ -6,7 +6,9 @@ from smallfirst.core.messages import Json
 from smallfirst.data.row import Row
 from smallfirst.logs.attributes import numbered
 from smallfirst.logs.call import NO_TEXT, Call, Skipped, add_usage, keyword
-from smallfirst.logs.shapes import answer_in, decoded, object_in, request_of
+from smallfirst.logs.logged_reply import answer_in
+from smallfirst.logs.logged_request import request_of
+from smallfirst.logs.shapes import decoded, object_in
 
 OPERATIONS = ("chat", "text_completion", "completion", "generate_content")
 SETTING = "gen_ai.request."
@@ -25,7 +27,7 @@ def read(attributes: Json) -> Call:
     if not messages:
         raise Skipped(NO_TEXT, "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only")
     body = {name.removeprefix(SETTING): value for name, value in attributes.items() if name.startswith(SETTING)}
-    body |= {"messages": messages, "n": body.get("choice.count"), "tools": _tools(attributes)}
+    body |= {"messages": messages, "n": body.get("choice.count"), "tools": tools_in(attributes)}
     body["system"] = decoded(attributes.get("gen_ai.system_instructions"))
     if span.first("gen_ai.output.type", "gen_ai.openai.request.response_format") in (
         "json",
@@ -50,7 +52,9 @@ def _older(attributes: Json, prefix: str, role: str) -> list[Json]:
     return [{"role": role, "content": None, **turn, "tool_calls": numbered(turn, "tool_calls")} for turn in turns]
 
 
-def _tools(attributes: Json) -> Any:
+def tools_in(attributes: Json) -> Any:
     older = numbered(attributes, "llm.request.functions")
     functions = [{"type": "function", **tool, "parameters": object_in(tool.get("parameters"))} for tool in older]
+    of_pydantic_ai = object_in(attributes.get("model_request_parameters"))
+    functions += [tool for name in ("function_tools", "output_tools") for tool in of_pydantic_ai.get(name) or ()]
     return decoded(attributes.get("gen_ai.tool.definitions")) or functions

@@ -9,13 +9,17 @@ from smallfirst.logs.call import (
     FAILED,
     NO_TEXT,
     NOT_GENERATION,
+    UNKNOWN_OUTPUT,
     Call,
     Skipped,
     add_usage,
     keyword,
     seconds_between,
+    session_in,
 )
-from smallfirst.logs.shapes import answer_in, decoded, object_in, request_of
+from smallfirst.logs.logged_reply import answer_in, is_reply
+from smallfirst.logs.logged_request import request_of
+from smallfirst.logs.shapes import decoded, object_in
 
 GENERATION = ("completion", "responses", "messages", "generate_content")  # within a `call_type`
 CUT = "whose text LiteLLM cut short"
@@ -41,13 +45,15 @@ def read(row: Row) -> Call:
         body = {name: value for name, value in body.items() if name not in ("input", "prompt", "messages")}
         body["prompt" if isinstance(messages, str) else "messages"] = messages
     response = decoded(row.first("response"))
-    if not response or not any(body.get(name) for name in ("messages", "input", "prompt")):
+    if not response or not any(body.get(name) for name in ("messages", "input", "prompt", "contents")):
         raise Skipped(NO_TEXT, "set store_prompts_in_spend_logs")
     texts = json.dumps([body, response], default=str)
     if "redacted-by-litellm" in texts:
         raise Skipped(NO_TEXT, "unset turn_off_message_logging")
     if "litellm_truncated" in texts or "truncated by litellm" in texts:
         raise Skipped(CUT, "raise MAX_STRING_LENGTH_PROMPT_IN_DB")
+    if isinstance(response, dict) and kind and not is_reply(response):
+        raise Skipped(UNKNOWN_OUTPUT)
     request = request_of(body)
     output = answer_in(row.first("response"), request)
     add_usage(
@@ -58,4 +64,6 @@ def read(row: Row) -> Call:
     )
     start = moment_of(row.first("startTime"))
     output.seconds = seconds_between(start, moment_of(row.first("endTime")))
-    return Call(request, output, row.text("model"), row.text("id", "request_id"), start)
+    metadata = object_in(row.first("metadata"))
+    session = session_in(row.fields, metadata, object_in(metadata.get("requester_metadata")))
+    return Call(request, output, row.text("model"), row.text("id", "request_id"), start, session)

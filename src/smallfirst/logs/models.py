@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Iterable
 
 _SNAPSHOT = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8}|[0-3]\d[0-3]\d|latest)$")
-_PROVIDER = re.compile(r"^(openai|azure|azure_ai|anthropic|gemini|vertex_ai|bedrock|groq|mistral|deepseek|models)/")
+_PROVIDER = re.compile(
+    r"^(openai|azure|azure_ai|anthropic|gemini|vertex_ai|bedrock|groq|mistral|deepseek|(projects/.*/)?models)/"
+)
 
 
 def undated(name: str) -> str:

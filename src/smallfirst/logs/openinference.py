@@ -4,7 +4,9 @@ from smallfirst.core.messages import Json
 from smallfirst.data.row import Row
 from smallfirst.logs.attributes import numbered
 from smallfirst.logs.call import NO_TEXT, Call, Skipped, add_usage
-from smallfirst.logs.shapes import answer_in, decoded, is_reply, object_in, request_of
+from smallfirst.logs.logged_reply import answer_in, is_reply
+from smallfirst.logs.logged_request import request_of
+from smallfirst.logs.shapes import decoded, object_in
 
 HIDDEN = "__REDACTED__"
 
@@ -14,19 +16,27 @@ def is_generation(attributes: Json) -> bool:
     return kind == "LLM" if kind else any(name.startswith("llm.input_messages") for name in attributes)
 
 
+def body_in(attributes: Json) -> Json:
+    sent = object_in(attributes.get("input.value"))
+    turns = sent.get("messages")
+    is_printed = isinstance(turns, list) and not all(isinstance(turn, dict) for turn in turns)
+    if "model" in sent and sent.keys() & {"messages", "input", "prompt", "contents"} and not is_printed:
+        return sent  # the request as it was sent, which has settings that the attributes lack
+    body = object_in(attributes.get("llm.invocation_parameters"))
+    body["messages"] = [*map(_message, numbered(attributes, "llm.input_messages"))]
+    prompts = decoded(attributes.get("llm.prompts"))
+    body["prompt"] = attributes.get("llm.prompts.0.prompt.text") or (
+        prompts[0] if isinstance(prompts, list) and prompts else prompts
+    )
+    tools = [decoded(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")]
+    return body | ({"tools": tools} if tools else {})
+
+
 def read(attributes: Json) -> Call:
     span = Row("", attributes)
-    sent = object_in(attributes.get("input.value"))
-    body = object_in(attributes.get("llm.invocation_parameters"))
-    if "model" in sent and sent.keys() & {"messages", "input", "prompt"}:
-        body = sent  # the request as it was sent, which has settings that the attributes lack
-    else:
-        body["messages"] = [*map(_message, numbered(attributes, "llm.input_messages"))]
-        body["prompt"] = span.first("llm.prompts.0.prompt.text", "llm.prompts")
-        tools = [decoded(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")]
-        body |= {"tools": tools} if tools else {}
+    body = body_in(attributes)
     texts = [value for name, value in attributes.items() if name.endswith((".content", ".text", ".value"))]
-    if HIDDEN in texts or not any(body.get(name) for name in ("messages", "input", "prompt")):
+    if HIDDEN in texts or not any(body.get(name) for name in ("messages", "input", "prompt", "contents")):
         raise Skipped(NO_TEXT, "unset the OPENINFERENCE_HIDE_ variables")
     request = request_of(body)
     received = attributes.get("output.value")

@@ -1,17 +1,20 @@
-"""From a log's records to entries. Each call is a draw of its own, with its own output."""
+"""From a log's records to entries. Each call has its own output, and the calls of one session are one draw."""
 
 from collections.abc import Iterable, Iterator
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
+from smallfirst.core.progress import log
 from smallfirst.core.scratch import Seen
+from smallfirst.core.text import count
 from smallfirst.data.examples import BadRow, split_of
 from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, listed
-from smallfirst.logs.call import REPEATED, Call, Skipped
+from smallfirst.logs.call import REPEATED, WRAPPER, Call, Skipped
 from smallfirst.logs.entry import Entry, Skips
 from smallfirst.logs.formats import read_call
+from smallfirst.task.answers import answer_of
 
 
 def log_entries(
@@ -21,12 +24,15 @@ def log_entries(
     seen = Seen()
     unseen_columns = {column for column in (task.reference, group) if column}
     answered = None
+    in_sessions = sessions = 0
     for number, row in enumerate(records, 1):
         try:
             call = read_call(row)
             references = task.references(row) if not task.reference or row.has(task.reference) else ()
             if call.id and call.time and not seen.add(_fingerprint(call)):
                 raise Skipped(REPEATED)
+            if _is_logged_at_two_levels(call, seen):
+                raise Skipped(WRAPPER)
         except Skipped as reason:
             skips[str(reason)] += 1
             continue
@@ -38,20 +44,39 @@ def log_entries(
         id = call.id or str(number)
         while not seen.add(f"id:{id!a}"):  # some servers give every reply the same id
             id = f"{id}-{number}"
+        if call.session and not group:
+            in_sessions += 1
+            sessions += seen.add(f"session:{call.session!a}")
         example = Example.of(
             call.request,
             id=id,
             time=call.time,
             references=references,
             split=split_of(row.get("split")),
-            group=row.text(group) if group else None,
+            group=row.text(group) if group else call.session,
         )
         yield Entry(row.where, example, {call.model or unnamed: call.output})
+    if sessions < in_sessions:
+        log.info(
+            f"{count(in_sessions, 'call')} belong to {count(sessions, 'session')}, and a promise counts each session "
+            "once. If the calls of a session are unrelated, name a field that tells them apart, as in --group id."
+        )
     if answered and unseen_columns:
         raise SmallfirstError(
             f"No call has a field {min(unseen_columns)!r}. {listed(answered.fields)} "
             "A dotted name, such as metadata.label, reaches into one."
         )
+
+
+def _is_logged_at_two_levels(call: Call, seen: Seen) -> bool:
+    """A framework and the SDK under it may each log a call, in a span and in its child. The first one read counts."""
+    if not call.parent and not call.id:
+        return False
+    answer = digest(answer_of(call.output))
+    if f"span:{call.parent!a}:{answer}" in seen or f"child:{call.id!a}:{answer}" in seen:
+        return True
+    seen.add_all([f"{kind}:{id!a}:{answer}" for kind, id in (("span", call.id), ("child", call.parent)) if id])
+    return False
 
 
 def _fingerprint(call: Call) -> str:

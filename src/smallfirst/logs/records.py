@@ -9,7 +9,9 @@ from smallfirst.data.json_values import read_json_values
 from smallfirst.data.row import Row
 from smallfirst.data.source import read_rows, require_file
 from smallfirst.data.text_files import json_row
+from smallfirst.logs.call import session_in
 from smallfirst.logs.formats import is_log
+from smallfirst.logs.shapes import object_in
 from smallfirst.logs.spans import spans_in
 
 TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -65,7 +67,9 @@ def _inner_records(row: Row) -> list[Any] | None:
         return list(spans_in(dict(fields)))
     for name in ("observations", "data"):
         if _are_records(fields.get(name)) and (name == "observations" or "id" not in fields):
-            return list(fields[name])
+            # A trace names the session of its observations.
+            session = session_in(fields, object_in(fields.get("trace"))) if name == "observations" else None
+            return [record | {"sessionId": session} if session else record for record in fields[name]]
     lists = [value for value in fields.values() if isinstance(value, list)]
     is_wrapper = len(lists) == 1 and _are_records(lists[0]) and "id" not in fields
     return lists[0] if is_wrapper and not row.has("outputs") and not is_log(row) else None

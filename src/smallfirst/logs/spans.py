@@ -9,7 +9,7 @@ from smallfirst.core.when import moment_of
 from smallfirst.data.row import Row, as_text
 from smallfirst.logs import genai, openinference
 from smallfirst.logs.attributes import flattened
-from smallfirst.logs.call import FAILED, NOT_GENERATION, Call, Skipped, seconds_between
+from smallfirst.logs.call import FAILED, NOT_GENERATION, Call, Skipped, seconds_between, session_in
 from smallfirst.logs.shapes import decoded
 
 
@@ -41,7 +41,11 @@ def read(row: Row) -> Call:
     start = moment_of(row.first("startTimeUnixNano", "start_time_unix_nano", "start_time"))
     end = moment_of(row.first("endTimeUnixNano", "end_time_unix_nano", "end_time"))
     call.output.seconds = seconds_between(start, end)
-    return replace(call, id=row.text("spanId", "span_id", "context.span_id"), time=start)
+    id, parent = (
+        row.text("spanId", "span_id", "context.span_id"),
+        row.text("parentSpanId", "parent_span_id", "parent_id"),
+    )
+    return replace(call, id=id, time=start, session=session_in(attributes), parent=parent)
 
 
 def _attributes(row: Row) -> Json:

@@ -45,10 +45,15 @@ def constraints(reader: Reader) -> pa.ChunkedArray:
 
 
 def with_conversations(reader: Reader, examples: pa.Table) -> pa.Array | pa.ChunkedArray:
-    """Each example's group. The turns of one conversation are a group, unless the user has put them in one."""
+    """Each example's group. The turns of one conversation are a group, unless the user has put them in one.
+
+    A group of one row says nothing, since some logs make up a session for each call.
+    """
     named = examples["group"]
+    sizes = pc.value_counts(named.drop_null())
+    is_shared = pc.is_in(named, sizes.field("values").filter(pc.greater(sizes.field("counts"), 1)))
     chats = (table["messages"] for table in reader.chunks("examples", ["messages"]))
-    if not named.null_count or not any(pc.any(pc.match_substring(chat, '"assistant"')).as_py() for chat in chats):
+    if pc.all(is_shared).as_py() or not any(pc.any(pc.match_substring(chat, '"assistant"')).as_py() for chat in chats):
         return named
     requests = (
         Request(**read_input({"prompt": row["prompt"], "messages": row["messages"] and json.loads(row["messages"])}))
@@ -58,7 +63,7 @@ def with_conversations(reader: Reader, examples: pa.Table) -> pa.Array | pa.Chun
     first = np.array(conversations(requests))
     continued = np.bincount(first)[first] > 1
     names = pa.array([f"{CONVERSATION}{place}" for place in first.tolist()], pa.string(), mask=~continued)
-    return pc.coalesce(named, names)
+    return pc.if_else(is_shared, named, pc.coalesce(names, named))
 
 
 def groups(reader: Reader, column: str) -> pa.Array:
