@@ -17,7 +17,7 @@ def test_both_orders_are_asked_once_and_cached(judges):
     )
     for _ in range(2):
         assert make_metric("judge:fake:longer").given(["the request"] * 5, texts, references) == [1, 0, 1, 1, 0]
-        assert len(judges.calls) == 8 + 10  # with a wrong answer for each
+        assert len(judges.calls) == 8 + 8  # with a wrong answer for each that needs a verdict
     assert 'Request: "the request"' in judges.calls[0][1]
 
 

@@ -39,7 +39,9 @@ def paid(figure: str, cost: float) -> Figures:
 
 
 def paid_to_judge(output: Output, prices: Prices | None, unit: CostUnit) -> Figures:
-    return paid("judge_cost", float(output_costs([output], unit, prices)[0]))
+    cost = float(output_costs([output], unit, prices)[0])
+    is_estimate = output.timeouts and prices and unit == "money"  # at its worst case
+    return {**paid("judge_cost", cost), **({"estimated": cost} if is_estimate else {})}
 
 
 def costs_of_a_task(figures: Figures) -> Json:
