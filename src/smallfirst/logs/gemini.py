@@ -33,7 +33,7 @@ def as_chat_request(logged: Json) -> Json:
     chat["tools"] = body.get("tools")
     calling = snake_keys(snake_keys(body.get("tool_config")).get("function_calling_config"))
     chat["tool_choice"] = MODES.get(_word(calling.get("mode")))
-    if chat["tool_choice"] == "required" and len(names := calling.get("allowed_function_names") or ()) == 1:
+    if chat["tool_choice"] == "required" and len(names := calling.get("allowed_function_names") or []) == 1:
         chat["tool_choice"] = {"type": "function", "function": {"name": names[0]}}
     if body.get("response_mime_type") == "application/json":
         schema = _schema(object_in(first_of(body, "response_json_schema", "response_schema")))
