@@ -213,6 +213,7 @@ def test_a_stream_that_breaks_ends_in_an_error(client, fault):
         (b"[" * 40_000, 400),
         (b'{"x": [' + b"[]," * 500_000 + b"[]]}", 413),
         (b'{"x": "\\\\", "y": [' + b"0," * 500_000 + b"0]}", 413),
+        (b"{" + b'"a": 0,' * 100_000 + b'"a": 0}', 413),
         (b" " * (33 * 2**20), 413),
     ],
     ids=lambda value: repr(value)[-30:],

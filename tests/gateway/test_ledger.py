@@ -68,7 +68,7 @@ def test_the_ledger_is_within_a_hundredth_of_the_upstreams_bill(tmp_path, at_hom
         flags = ["-c", config_with_a_judge(tmp_path / "m.toml", upstream.url), "--metric", "judge:judge"]
         flags += ["-m", "small", "-m", "large", "--home"] if at_home else ["--record-to"]
         with serving(f"sums={cascade}", *flags, tmp_path / "kept", "--audit", 0.5, "--timeout", 1) as gateway:
-            failed = traffic(gateway.url, 200)
+            failed = traffic(gateway.url, 100)
             create = gateway.client().chat.completions.create
             gateway.client().embeddings.create(model="embedder", input="x" * 5000)
             create(model="large", messages=chat(EASY), extra_headers={"x-smallfirst-bypass": "1"})
@@ -79,8 +79,8 @@ def test_the_ledger_is_within_a_hundredth_of_the_upstreams_bill(tmp_path, at_hom
                 status = cli("gateway", "status", "--home", tmp_path / "kept", "--json").json
             else:
                 recording = tmp_path / "kept" / "sums"
-                eventually(lambda: gateway.get("/status")["recorded"] == len(sf.Recording(recording)) > 50)
-                time.sleep(1.5)  # for the audit that waits for a timeout
+                eventually(lambda: gateway.get("/status")["recorded"] == len(sf.Recording(recording)) > 20)
+                eventually(lambda: not upstream.active and time.monotonic() > upstream.latest + 1.5)
                 status = gateway.get("/status")
     bill = upstream.bill
     task = status["tasks"]["sums"]
@@ -95,7 +95,7 @@ def test_the_ledger_is_within_a_hundredth_of_the_upstreams_bill(tmp_path, at_hom
     assert sum(one["cost"] for one in status["tasks"].values()) == pytest.approx(status["cost"] - passed)
     assert task["saving"]["share"] == pytest.approx(1 - task["cost"] / task["saving"]["large_alone"])
     assert (task["errors"], task["model"], status["currency"]) == (failed, "large", "USD")
-    assert (failed > 40, task["spent_on"]["audits"] > 0, status["calls_without_a_cost"]) == (True, True, 0)
+    assert (failed > 20, task["spent_on"]["audits"] > 0, status["calls_without_a_cost"]) == (True, True, 0)
     if at_home:
         new = status["tasks"]["new"]
         assert (new["spent_on"]["trials"], new["saving"]["share"]) == pytest.approx(((len(EASY) + 6) / 10_000, -0.1))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections import Counter
 
 from aiohttp import web
@@ -31,6 +32,7 @@ class Billing(Upstream):
         super().__init__()
         self.bill = Counter()
         self.judged = Counter()
+        self.latest = 0.0
 
     def app(self):
         async def embed(request):
@@ -44,6 +46,7 @@ class Billing(Upstream):
         return app
 
     def charge(self, body, read, written):
+        self.latest = time.monotonic()
         factor = TIERS.get(body.get("service_tier"), 1)
         self.bill[body["model"]] += (read + 2 * written) * PRICES[body["model"]] * factor / 1e6
 

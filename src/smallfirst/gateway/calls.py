@@ -16,6 +16,7 @@ from smallfirst.protocols.openai.requests import BadField, read_transcription
 TASK = "x-smallfirst-task"
 BYPASS = "x-smallfirst-bypass"
 MAX_CONTAINERS = 50_000
+MAX_FIELDS = 100_000
 MAX_VALUES = 500_000  # an embeddings request may have 300,000 tokens
 SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
 
@@ -57,14 +58,16 @@ def _require_few_values(content: bytes) -> None:
     if _are_few(content):
         return
     unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
-    # A value and its name have four quotes.
-    if unescaped.count(b'"') > 4 * MAX_VALUES or not _are_few(b"".join(unescaped.split(b'"')[::2])):
-        message = f"The body has over {MAX_CONTAINERS:,} lists and objects, or over {MAX_VALUES:,} values."
+    if unescaped.count(b'"') > 2 * (MAX_VALUES + MAX_FIELDS) or not _are_few(b"".join(unescaped.split(b'"')[::2])):
+        message = (
+            f"A body may have {MAX_CONTAINERS:,} lists and objects, {MAX_FIELDS:,} fields and {MAX_VALUES:,} values."
+        )
         raise Refusal(413, message, "request_too_large")
 
 
 def _are_few(content: bytes) -> bool:
-    return content.count(b"[") + content.count(b"{") <= MAX_CONTAINERS and content.count(b",") < MAX_VALUES
+    containers = content.count(b"[") + content.count(b"{")
+    return containers <= MAX_CONTAINERS and content.count(b":") <= MAX_FIELDS and content.count(b",") < MAX_VALUES
 
 
 def call_of(protocol: Protocol, body: Json, headers: Mapping[str, str]) -> Call:
