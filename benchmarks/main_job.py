@@ -30,7 +30,7 @@ def main():
         print(f"{hardware()}\nRecording took {recording_seconds:.0f} s.\n\n{cascade}\n", flush=True)
 
         cascade_seconds, summary = timed(sf.run, cascade, others, folder / "answers.jsonl")
-        texts = [json.loads(line)["text"] for line in (folder / "answers.jsonl").read_bytes().splitlines()]
+        texts = [json.loads(line)["answer"] for line in (folder / "answers.jsonl").read_bytes().splitlines()]
         references = [[task.labels[str(row["label"])]] for row in others]
         quality = sum(make_metric("choice", task.fixed_labels).score(texts, references)) / len(others)
         large_seconds, alone = timed(sf.record, others, MODELS[1:], folder / "alone", task="mnli", shots=0)

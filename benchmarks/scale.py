@@ -149,7 +149,8 @@ def ray(given, folder):
     with two_nodes(), connected(True):
         pooled_start, (pooled, theirs) = run("ray-few", few, ray=True)[0], run("ray", rows, ray=True)
     equal = sum(
-        (a["id"], a["text"], a["model"]) == (b["id"], b["text"], b["model"]) for a, b in zip(lines, theirs, strict=True)
+        (a["id"], a["answer"], a["model"]) == (b["id"], b["answer"], b["model"])
+        for a, b in zip(lines, theirs, strict=True)
     )
     return (
         f"{len(rows)} MNLI rows took {alone:.0f} s on one machine, of which {alone_start:.0f} s were start-up, and "

@@ -274,15 +274,15 @@ def local(given):
             seconds, summary = timed(sf.run, cascade, unseen, folder / f"{number}.jsonl")
             runs[title] = seconds, read_lines(summary.path)
     alone, theirs = runs["the model alone"]
-    answers = [label_key(line["text"]) for line in theirs]
+    answers = [label_key(line["answer"]) for line in theirs]
     table = [
         [
             title,
             f"{seconds:.1f} s",
             f"{alone / seconds:.1f}×",
             f"{np.mean([line['deferred'] for line in lines]):.3f}",
-            f"{np.mean([label_key(a['text']) == b['label'] for a, b in zip(lines, unseen, strict=True)]):.3f}",
-            f"{np.mean([label_key(a['text']) == b for a, b in zip(lines, answers, strict=True)]):.3f}",
+            f"{np.mean([label_key(a['answer']) == b['label'] for a, b in zip(lines, unseen, strict=True)]):.3f}",
+            f"{np.mean([label_key(a['answer']) == b for a, b in zip(lines, answers, strict=True)]):.3f}",
         ]
         for title, (seconds, lines) in runs.items()
     ]

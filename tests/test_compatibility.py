@@ -214,7 +214,7 @@ def test_lines_of_run_and_export(cascade, tmp_path):
     summary = sf.run(cascade, [EASY, HARD, " "], tmp_path / "answers.jsonl")
     assert (summary.rows, summary.deferred, summary.errors, summary.cost > 0) == (3, 1, 1, True)
     answered, _, failed = map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines())
-    assert not lacking_keys(answered, "id text model deferred score cost")
+    assert not lacking_keys(answered, "id answer model deferred score cost")
     assert not lacking_keys(failed, "id error")
     sf.export(cascade.parent / "sums", tmp_path / "exchange.jsonl")
     line = json.loads((tmp_path / "exchange.jsonl").read_text().splitlines()[0])

@@ -31,7 +31,7 @@ def cascades(given):
             def run(job, task=task, folder=folder, costs=costs):
                 lines = sides.run(folder, task.rows(given)[0][: len(job.examples)])
                 costs.append(statistics.mean(line["cost"] for line in lines))
-                return [line["text"] for line in lines]
+                return [line["answer"] for line in lines]
 
             chain = " → ".join(stage.model.rpartition("-")[2] for stage in cascade.expected.stages)
             rows = list(

@@ -42,7 +42,7 @@ def t5(given):
             cascade = alone(job, Path(folder))
             ours = {
                 "`record`": sides.record,
-                "`run`": lambda job, c=cascade: [one["text"] for one in sides.run(c, job.rows)],
+                "`run`": lambda job, c=cascade: [one["answer"] for one in sides.run(c, job.rows)],
             }
             peers = {"CTranslate2": sides.translator, "`generate`": sides.generate}
             yield from contest(given, f"Base, {task.name}", job, ours, peers, quality_of(task.name))

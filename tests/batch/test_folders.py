@@ -26,7 +26,7 @@ def test_each_file_gets_its_answers_once_and_they_are_those_of_one_file(tmp_path
     assert sorted((tmp_path / "out").glob("*/*.parquet")) == [
         tmp_path / f"out/day={day}/part.parquet" for day in range(3)
     ]
-    assert parts.to_frame()["text"].tolist()[:29] == [line["text"] for line in read_lines(whole.path)[:29]]
+    assert parts.to_frame()["answer"].tolist()[:29] == [line["answer"] for line in read_lines(whole.path)[:29]]
     for name in ("answers", "answers.parquet"):
         with pytest.raises(sf.SmallfirstError, match="would be read as inputs"):
             sf.run(cascade, data, data / name)

@@ -24,7 +24,7 @@ from tests.support.serving import sums_cascade
 
 pytestmark = pytest.mark.slow
 
-NOTES = ["=1+1", "+A1", "@x", "-2+3", " =x", "-5", "007", 'a,"b"\nc', "bell\a _x0041_", "é"]
+NOTES = ["=1+1", "+A1", "@SUM(1)", "-2+3", " =x", "-5", "007", 'a,"b"\nc', "bell\a _x0041_", "é"]
 
 
 @pytest.fixture
@@ -55,15 +55,15 @@ def table(path):
 def test_a_table_carries_the_columns_and_holds_no_formula(tmp_path, cascade, fake, suffix):
     rows = [{"prompt": f"{n} + 1", "text": note, "=head": 1} for n, note in enumerate(NOTES)] + [{"prompt": ""}]
     expected = read_lines(sf.run(cascade, rows, tmp_path / "out.jsonl", carry=True).path)
-    assert (sf.run(cascade, rows, tmp_path / f"out{suffix}", carry=True).errors, expected[0]["input_text"]) == (
+    assert (sf.run(cascade, rows, tmp_path / f"out{suffix}", carry=True).errors, expected[0]["text"]) == (
         1,
         "=1+1",
     )
     *found, failed = table(tmp_path / f"out{suffix}")
     quoted = 5 * (suffix in (".csv", ".tsv"))
-    assert [row["input_text"] for row in found] == [f"'{one}" for one in NOTES[:quoted]] + NOTES[quoted:]
-    assert [(row["text"], float(row["score"])) for row in found] == [
-        (one["text"], pytest.approx(one["score"])) for one in expected[:-1]
+    assert [row["text"] for row in found] == [f"'{one}" for one in NOTES[:quoted]] + NOTES[quoted:]
+    assert [(row["answer"], float(row["score"])) for row in found] == [
+        (one["answer"], pytest.approx(one["score"])) for one in expected[:-1]
     ]
     assert "the prompt is empty" in failed["error"]
     fake.calls.clear()
@@ -137,7 +137,7 @@ def test_importing_again_removes_nothing_but_the_same_import(tmp_path):
 def test_a_pipe_answers_each_line_as_it_comes(instant):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*INSTANT, "run", instant, "-", "-o", "-"], text=True, **pipes) as process:
-        for line, key in (('{"prompt": "1 + 2"}', "text"), ("{", "error"), ('{"prompt": "3"}', "text")):
+        for line, key in (('{"prompt": "1 + 2"}', "answer"), ("{", "error"), ('{"prompt": "3"}', "answer")):
             print(line, file=process.stdin, flush=True)
             assert key in json.loads(process.stdout.readline())
         out, err = process.communicate()
@@ -179,7 +179,7 @@ def test_record_goes_on_without_bad_rows_and_takes_them_once_mended(tmp_path, fa
 def test_a_line_that_is_too_long_is_only_that_rows_error(tmp_path, cascade):
     (tmp_path / "in.txt").write_text("1\n" + "x" * (2**25 + 5) + "\n2\0\n3\n")
     lines = read_lines(sf.run(cascade, tmp_path / "in.txt", tmp_path / "out.jsonl").path)
-    assert [("text" in line, "line 2" in line.get("error", "")) for line in lines] == [(1, 0), (0, 1), (0, 0), (1, 0)]
+    assert [("answer" in line, "line 2" in line.get("error", "")) for line in lines] == [(1, 0), (0, 1), (0, 0), (1, 0)]
 
 
 def test_chunks_and_merged_parts_change_nothing(tmp_path, fake, monkeypatch):

@@ -25,7 +25,7 @@ def test_run_and_check_defer_the_same_and_only_those_reach_the_large_model(tmp_p
     lines = read_lines(tmp_path / "out.jsonl")
     deferred = [line["id"] for line in lines if line["deferred"]]
     assert [line["id"] for line in lines] == [row["id"] for row in rows]
-    assert list(lines[0]) == ["id", "text", "model", "deferred", "score", "cost", "tool_calls", "probability"]
+    assert list(lines[0]) == ["id", "answer", "model", "deferred", "score", "cost", "tool_calls", "probability"]
     assert 0 < len(deferred) == summary.deferred == sum(model == "large" for model, _ in fake.calls) < 300
     checked = sf.check(cascade, sf.record(rows, MODELS, tmp_path / "r"))
     assert checked.deferred == deferred
@@ -70,7 +70,7 @@ def test_a_bad_row_is_that_rows_error(tmp_path, cascade):
     assert (result.status, "in.jsonl, line 2" in result.err) == (2, True)
     assert (fine["id"], list(malformed), refused["error"]) == ("1", ["id", "error"], "large refuses this input.")
     assert "1 deferred for want of a signal" in result.out
-    assert (unsignalled["text"], unsignalled["deferred"], unsignalled["score"]) == ("3", True, None)
+    assert (unsignalled["answer"], unsignalled["deferred"], unsignalled["score"]) == ("3", True, None)
 
 
 def test_a_cascade_carries_its_template_and_shots(tmp_path, fake):
@@ -138,7 +138,7 @@ def test_run_and_check_agree_on_real_models(tmp_path, rule, precision):
     lines, recorded = read_lines(tmp_path / "out.jsonl")[::-1], read_lines(tmp_path / "recorded.jsonl")
     assert 10 < len(checked.deferred) < 35
     assert [line["id"] for line in lines if line["deferred"]] == checked.deferred
-    assert [line["text"] for line in lines] == [
+    assert [line["answer"] for line in lines] == [
         was["outputs"][line["model"]]["text"] for line, was in zip(lines, recorded, strict=True)
     ]
     if embeddings:  # the large model's start is paid for the rows that it never answers

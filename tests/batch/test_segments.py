@@ -74,13 +74,13 @@ def test_each_segment_defers_alone_and_the_file_is_joined_again(tmp_path):
     cascade = sf.fit(recording, defer=0.5, rule="chow-sum")
 
     *talks, quiet = read_lines(sf.run(cascade, tmp_path / "talks", tmp_path / "out.jsonl").path)
-    assert (quiet["text"], quiet["deferred"], quiet["cues"]) == ("", False, [])
+    assert (quiet["answer"], quiet["deferred"], quiet["cues"]) == ("", False, [])
     for line in talks:
         assert [cue["model"] for cue in line["cues"]] == models
-        assert line["text"] == " ".join(cue["text"] for cue in line["cues"])
+        assert line["answer"] == " ".join(cue["text"] for cue in line["cues"])
         assert (line["model"], line["deferred"], int(line["cost"])) == (models[1], True, 12)
         assert line["cues"][1]["start"] - line["cues"][0]["end"] > 8
-    assert cascade(tmp_path / "talks" / "0.wav").text == talks[0]["text"]
+    assert cascade(tmp_path / "talks" / "0.wav").text == talks[0]["answer"]
 
     cascade.save(tmp_path / "c")
     expected = [(pytest.approx(cue["start"], abs=0.002), cue["text"]) for cue in talks[0]["cues"]]
@@ -98,7 +98,7 @@ def test_each_segment_defers_alone_and_the_file_is_joined_again(tmp_path):
     program = ("-c", f"import smallfirst as sf, {__name__} as t; sf.register_engine('listener', t.Listener); t.main()")
     with serving(tmp_path / "c", "--audit", 1, "--record-to", tmp_path / "traffic", program=program) as served:
         transcribe = served.client().audio.transcriptions.create
-        assert transcribe(model="m", file=tmp_path / "talks" / "0.wav").text == talks[0]["text"]
+        assert transcribe(model="m", file=tmp_path / "talks" / "0.wav").text == talks[0]["answer"]
         assert served.stop() == 0
     assert len(sf.Recording(tmp_path / "traffic")) == 2
 

@@ -109,4 +109,4 @@ def test_a_cascade_from_a_gateways_traffic_asks_a_bare_text_as_that_traffic_did(
     asyncio.run(cascade.acall(text))
     sent = {json.dumps({name: body[name] for name in ("messages", *asked)}) for body in server.requests}
     assert sent == {json.dumps({"messages": opening + chat(text), **asked, "model": "small"})}
-    assert read_lines(tmp_path / "out.jsonl")[0]["text"] == answer("small", text)[:5]
+    assert read_lines(tmp_path / "out.jsonl")[0]["answer"] == answer("small", text)[:5]

@@ -71,7 +71,7 @@ def test_named_code_needs_its_labels_mapped_and_is_imported_only_when_allowed(tm
     assert f"--allow {SHOUTING}" in cli("run", tmp_path / "c", data, "-o", tmp_path / "out.jsonl").err
     assert not functions._given
     assert cli("run", tmp_path / "c", data, "-o", tmp_path / "out.jsonl", "--allow", SHOUTING).status == 0
-    assert {line["text"] for line in read_lines(tmp_path / "out.jsonl")} == {"5", "7", "8", ""}
+    assert {line["answer"] for line in read_lines(tmp_path / "out.jsonl")} == {"5", "7", "8", ""}
     assert "No request can wait" in cli("serve", tmp_path / "c").err
 
 

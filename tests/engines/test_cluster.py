@@ -123,7 +123,7 @@ def test_workers_run_a_student_and_read_and_write_a_folders_files_themselves(tmp
 
     def answers(out, **options):
         frame = sf.run(tmp_path / "c", data, tmp_path / out, config=config, **options).to_frame()
-        return frame[["id", "text", "model"]].to_numpy().tolist()
+        return frame[["id", "answer", "model"]].to_numpy().tolist()
 
     expected = answers("alone")
     assert {model for *_, model in expected} == {"student", "large"}

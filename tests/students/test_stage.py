@@ -283,4 +283,4 @@ def test_the_default_student_needs_no_torch(folder, tmp_path):
         ).returncode
         == 0
     )
-    assert [(line["model"], line["text"]) for line in read_lines(tmp_path / "out.jsonl")] == [("student", "billing")]
+    assert [(line["model"], line["answer"]) for line in read_lines(tmp_path / "out.jsonl")] == [("student", "billing")]

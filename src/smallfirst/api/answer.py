@@ -25,10 +25,11 @@ from smallfirst.engines.spec import Pool, read_config
 from smallfirst.labelling.estimate import estimate
 from smallfirst.labelling.guessing import Learner
 from smallfirst.labelling.journal import journal_at
+from smallfirst.labelling.output import require_room, write_table
 from smallfirst.labelling.paid import OutOfMoney, Paid
 from smallfirst.labelling.procedure import Procedure
 from smallfirst.labelling.result import added_columns, summed_up
-from smallfirst.labelling.table import Table, write_table
+from smallfirst.labelling.table import Table
 from smallfirst.recording.manifest import Manifest, Model
 from smallfirst.students.engine import STUDENT
 from smallfirst.task.answers import label_key
@@ -53,6 +54,7 @@ def answer(
     batch_size: int | None = None,
     seed: int = 0,
     encoding: str | None = None,
+    header: int | None = None,
     ray: bool = False,
 ) -> Any:
     """Label a table with as few calls to a large model as it takes. Calling it again pays for nothing twice.
@@ -75,6 +77,7 @@ def answer(
         batch_size: The most inputs in one batch.
         seed: Seeds the choice of rows.
         encoding: The file's encoding, where it is not UTF-8.
+        header: The number of the header's line, where a table is ambiguous.
         ray: Make the last pass over the table on a Ray cluster.
 
     Returns:
@@ -93,9 +96,9 @@ def answer(
     hardware = Hardware(device, batch_size, Pool() if ray else None)
     job = Job(read_config(config), decoding, None, False, hardware, spending=Spending(max_spend))
     destination = None if out is None else Destination(Path(out), "labelled table").check([data])
-    table = Table.read(data, template, encoding)
+    table = Table.read(data, template, encoding, header)
     if destination:
-        table.require_room_in(destination)
+        require_room(table, destination)
     if dry_run:
         return estimate(table, names, decoding, job.config)
     planned = _planned(table, names, job, limited=max_new_tokens is not None)
@@ -118,7 +121,7 @@ def answer(
         added = added_columns(table, procedure, passed)
         result = summed_up(table, procedure, added, finished)
         if destination:
-            write_table(destination, result.columns)
+            result = replace(result, guarded_cells=write_table(destination, table, added))
     # A function's source does not show what it calls, so its answers are kept only until the table is whole.
     if finished and not destination and any(name.startswith(f"{PYTHON}:") for name in names):
         path.unlink()

@@ -77,4 +77,4 @@ def _write_tables(folder: Path) -> tuple[Path, Path, Destination]:
 
 
 def _holds_answers(path: Path) -> bool:
-    return has_journal(path) and starts_like(path, rb'\{"id": "[^"]*", "text": ')
+    return has_journal(path) and starts_like(path, rb'\{"id": "[^"]*", "(answer|text)": ')

@@ -29,6 +29,7 @@ def run(
     device: str | None = None,
     batch_size: int | None = None,
     encoding: str | None = None,
+    header: int | None = None,
     rules: Collection[str] = (),
     models: Models = (),
 ) -> Any:
@@ -46,6 +47,7 @@ def run(
         device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
         batch_size: The most inputs in one batch.
         encoding: The file's encoding, where it is not UTF-8.
+        header: The number of the header's line, where a table is ambiguous.
         rules: Your own rules that the cascade may import, as "package.module:Class".
         models: Your own functions or estimators that it may run, or their "python:" names.
 
@@ -67,7 +69,7 @@ def run(
         with connected(ray):
             return run_folder(_placed(loaded, ray), Path(describe(data)), files, Path(out), carry)
     require_another_file(data, Path(out))
-    inputs, total = read_inputs(data, loaded.fitted.template, encoding, COLUMNS if carry else None)
+    inputs, total = read_inputs(data, loaded.fitted.template, encoding, COLUMNS if carry else None, header)
     with connected(ray):
         lone_file = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() in audio.SUFFIXES
         return run_cascade(_placed(loaded, ray), inputs, total, Path(out), carry, lone_file)

@@ -19,7 +19,11 @@ COUNTED_UP_TO = 4 * 2**20  # bytes; a larger file starts at once, without a time
 
 
 def read_inputs(
-    data: Data, template: Template, encoding: str | None, carried_beside: Collection[str] | None = None
+    data: Data,
+    template: Template,
+    encoding: str | None,
+    carried_beside: Collection[str] | None = None,
+    header: int | None = None,
 ) -> tuple[Iterator[Input], int | None]:
     """The inputs, and their number where that is quick to tell. A mistake in the whole file shows before models load.
 
@@ -33,10 +37,10 @@ def read_inputs(
         and Path(data).is_file()
         and Path(data).stat().st_size <= COUNTED_UP_TO
     ):
-        total = sum(1 for _ in stream_rows(data, template, encoding=encoding))
+        total = sum(1 for _ in stream_rows(data, template, encoding=encoding, header=header))
     inputs = (
         (example, {} if carried_beside is None else _carried(row, {"error", *carried_beside}))
-        for row, example in stream_rows(data, template, encoding=encoding)
+        for row, example in stream_rows(data, template, encoding=encoding, header=header)
     )
     if piped:  # which may wait for an answer before it gives more
         return inputs, None
@@ -63,8 +67,9 @@ def plain(value: Any) -> Any:
 
 def _carried(row: Row, taken: Collection[str]) -> dict[str, Any]:
     carried = {}
-    for name, value in row.fields.items():
-        if name != "id":
+    for name, value in row.own().items():
+        name = str(name)
+        if name != "id" and (name in row.fields or value):  # an empty cell under no name is the table's margin
             while name in taken or name in carried:
                 name = f"input_{name}"
             carried[name] = plain(value)

@@ -44,6 +44,7 @@ class Tally(Tabular):
     rows: int = 0
     errors: int = 0
     first_error: str | None = None
+    guarded_cells: int = 0  # that would have run as formulas
 
     def _caption(self) -> str:
         return str(self)

@@ -20,6 +20,7 @@ from smallfirst.core.hashing import digest
 from smallfirst.core.money import format_money
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.text import count
+from smallfirst.data.table_output import guarded_note
 from smallfirst.engines.person import PERSON
 from smallfirst.protocols.subtitles import WRITERS
 from smallfirst.students.engine import STUDENT
@@ -27,7 +28,7 @@ from smallfirst.students.engine import STUDENT
 FAILURES_IN_A_ROW = 256
 LONG_FILES = 4  # that are answered together, which is the most work that a kill loses
 COLUMNS = {
-    "text": pa.string(),
+    "answer": pa.string(),
     "model": pa.string(),
     "deferred": pa.bool_(),
     "score": pa.float64(),
@@ -58,7 +59,8 @@ class RunSummary(Tally):
         self.answered_by.update([line["model"] for line in answered])
 
     def absorb(self, part: "RunSummary", name: Path) -> None:
-        for total in ("rows", "errors", "deferred", "missing_signals", "cost", "uncosted", "answered_by"):
+        counts = ("rows", "errors", "guarded_cells", "deferred", "missing_signals", "uncosted", "answered_by")
+        for total in (*counts, "cost"):
             setattr(self, total, getattr(self, total) + getattr(part, total))
         self.cost_unit = part.cost_unit
         self.first_error = self.first_error or (part.first_error and f"{name}, {part.first_error}")
@@ -73,8 +75,9 @@ class RunSummary(Tally):
         cost += f", without {count(self.uncosted, 'row')} for which a server gave no usage" if self.uncosted else ""
         why = "as unfamiliar, or for want" if STUDENT in self.answered_by else "for want"
         blind = f" {self.missing_signals:,} deferred {why} of a signal." if self.missing_signals else ""
+        guarded = guarded_note(self.guarded_cells)
         where = "The output" if is_pipe(self.path) else self.path
-        return f"{where} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}.{blind}"
+        return f"{where} has {count(self.rows, 'row')}: {', '.join(shares + failed)}. Cost: {cost}.{blind}{guarded}"
 
 
 def _line(example: Example, answer: Answer) -> OutputLine:
@@ -82,7 +85,7 @@ def _line(example: Example, answer: Answer) -> OutputLine:
         return {"id": example.id, "error": answer.error}
     line = {
         "id": example.id,
-        "text": answer.text,
+        "answer": answer.text,
         "model": answer.model,
         "deferred": answer.deferred,
         "score": answer.score,
@@ -114,7 +117,7 @@ def run_cascade(
     summary = RunSummary(out, cost_unit=runner.unit)
     window = max(model.backend.engine.window or 0 for model in runner.models.values())
     window = LONG_FILES if cascade.fitted.template.segment else window
-    maker = digest(fingerprint(cascade.fitted, cascade.loader.config), carry)
+    maker = digest(fingerprint(cascade.fitted, cascade.loader.config), carry, list(COLUMNS))
     work = Work(do, "cascade", maker, window or WINDOW, window or FIRST_WINDOW)
     if subtitles:
         subtitles.deliver(work, inputs, total, summary)

@@ -78,7 +78,7 @@ def _deliver_table(work: Work, inputs: Iterator[Input], total: int | None, colum
         old_receipt.unlink()
     write_lines(work, inputs, total, lines, tally)
     try:
-        _tabulate(lines, columns, table)
+        tally.guarded_cells = _tabulate(lines, columns, table)
     except OverflowError as error:
         overflow = Destination(_overflow_of(out), "table of answers that no sheet holds")
         try:
@@ -95,13 +95,13 @@ def _overflow_of(out: Path) -> Path:
     return out.with_name(f"{out.name}.csv")
 
 
-def _tabulate(lines: Path, columns: Columns, table: Destination) -> None:
+def _tabulate(lines: Path, columns: Columns, table: Destination) -> int:
     names = {"id": pa.string(), **columns, "error": pa.string()}
     for line in read_lines(lines):
         names |= {name: pa.string() for name in line if name not in names}
     rows = ([_cell(line.get(name), kind) for name, kind in names.items()] for line in read_lines(lines))
     with table.replacing() as file:
-        TABLES[table.path.suffix.lower()](file, names, rows)
+        return TABLES[table.path.suffix.lower()](file, names, rows)
 
 
 def _arrivals(inputs: Iterator[Input], most: int) -> Iterator[list[Input]]:

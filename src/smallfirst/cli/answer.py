@@ -33,6 +33,7 @@ def answer(
     batch_size: o.BatchSize = None,
     seed: o.Seed = 0,
     encoding: o.Encoding = None,
+    header: o.Header = None,
     ray: o.Ray = False,
 ) -> None:
     """Label a table with as few calls to a large model as it takes. Repeat it to finish."""
@@ -56,6 +57,7 @@ def answer(
         batch_size=batch_size,
         seed=seed,
         encoding=encoding,
+        header=header,
         ray=ray,
     )
     show(result, as_json)

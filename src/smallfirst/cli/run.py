@@ -23,6 +23,7 @@ def run(
     device: o.Device = None,
     batch_size: o.BatchSize = None,
     encoding: o.Encoding = None,
+    header: o.Header = None,
     rules: o.OwnRules = None,
     allow: o.Allowed = None,
 ) -> None:
@@ -37,6 +38,7 @@ def run(
         device=device,
         batch_size=batch_size,
         encoding=encoding,
+        header=header,
         rules=rules or (),
         models=allow or (),
     )

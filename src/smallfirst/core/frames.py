@@ -33,6 +33,16 @@ def items_of(data: Any) -> Iterable[Any]:
     return items
 
 
+def arrow_of(data: Any) -> Any:
+    """A frame as an Arrow table, or None if a column mixes types."""
+    import pyarrow as pa
+
+    try:
+        return _frame(data).to_arrow()
+    except (pa.ArrowException, OverflowError):
+        return None
+
+
 def free_name(name: str, taken: Collection[Any]) -> str:
     """For a column of ours beside the user's, which keep their names."""
     folded = {str(other).casefold() for other in taken}

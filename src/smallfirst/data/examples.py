@@ -161,11 +161,15 @@ def _input(row: Row, template: Template, folder: Path, as_given: bool, answered:
 
 
 def stream_rows(
-    data: Data, template: Template, task: Preset | None = None, group: str | None = None, encoding: str | None = None
+    data: Data,
+    template: Template,
+    task: Preset | None = None,
+    group: str | None = None,
+    encoding: str | None = None,
+    header: int | None = None,
 ) -> Iterator[tuple[Row, Example | BadRow]]:
-    return with_examples(
-        read_rows(data, template.columns, template.text_column(), encoding), data, template, task, group
-    )
+    rows = read_rows(data, template.columns, template.text_column(), encoding, header=header)
+    return with_examples(rows, data, template, task, group)
 
 
 def with_examples(

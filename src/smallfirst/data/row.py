@@ -4,8 +4,9 @@ import datetime
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 from smallfirst.core.errors import SmallfirstError
@@ -29,6 +30,48 @@ class WrittenFloat(float):
         return number
 
 
+class Heading(str):
+    """A column's name, which no other column has, with the header's cell: that may be empty, spaced or repeated."""
+
+    written: str
+
+    def __new__(cls, name: str, written: str = "") -> "Heading":
+        heading = super().__new__(cls, name)
+        heading.written = written
+        return heading
+
+
+@dataclass(frozen=True, slots=True)
+class SheetPlace:
+    part: str  # the sheet's file within the workbook
+    header: int
+    row: int
+
+
+@dataclass(slots=True)
+class Cells:
+    """A table's row as its author wrote it."""
+
+    header: list[str]
+    names: list[str]
+    texts: list[str]
+    values: list[Any] | None = None  # in a workbook, with their types
+    shown: Mapping[str, str] | None = None  # and by name, where a format shows them otherwise
+    place: SheetPlace | None = None
+
+    def by_name(self, typed: bool) -> dict[str, Any]:
+        values = self.values if typed and self.values is not None else self.texts
+        size = max([len(self.header), *(at for at, text in enumerate(self.texts, 1) if text.strip())])
+        headings = _headings(tuple(self.header), tuple(self.names), size)
+        return dict(zip_longest(headings, values[:size], fillvalue=None if values is self.values else ""))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=64)
+def _headings(header: tuple[str, ...], names: tuple[str, ...], size: int) -> list[Heading]:
+    columns = zip_longest(range(size), names, header, fillvalue="")
+    return [Heading(name or f"Unnamed: {at}", written) for at, name, written in columns]
+
+
 @dataclass(slots=True)
 class Row:
     """Fields by name, or the reason why this record cannot be read."""
@@ -37,6 +80,16 @@ class Row:
     fields: Mapping[str, Any]
     problem: str | None = None
     repeated: tuple[str, ...] = ()  # names that several columns have; the later ones are numbered
+    cells: Cells | None = None  # of which `fields` are the tidied form
+    is_filler: bool = False  # a table's empty row, or its header again
+
+    def own(self, typed: bool = False) -> Mapping[str, Any]:
+        """The cells to give back to the user. With `typed`, a workbook's numbers and dates are such."""
+        return self.cells.by_name(typed) if self.cells else self.fields
+
+    def as_shown(self) -> "Row":
+        """For a prompt, which gets 6.5% where the sheet shows that."""
+        return replace(self, fields={**self.fields, **self.cells.shown}) if self.cells and self.cells.shown else self
 
     def error(self, message: str) -> SmallfirstError:
         return SmallfirstError(f"{self.where}: {message}")

@@ -10,13 +10,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.errors import SmallfirstError, first_line, require_positive
 from smallfirst.core.files import StrPath
 from smallfirst.core.frames import items_of
 from smallfirst.core.imports import require_extra
 from smallfirst.core.progress import log
-from smallfirst.data import audio, tables, text_files
+from smallfirst.data import audio, text_files
+from smallfirst.data.delimited import read_delimited
 from smallfirst.data.row import Row, Wanted
+from smallfirst.data.workbooks import read_xlsx
 
 PIPE = "-"
 MAX_STREAMED_ROWS = 100_000  # of each split of a hub data set, for a sample
@@ -48,12 +50,23 @@ def folder_of(data: Data) -> Path:
 
 
 def read_rows(
-    data: Data, wanted: Wanted, text_column: str, encoding: str | None = None, limit: int | None = None
+    data: Data,
+    wanted: Wanted,
+    text_column: str,
+    encoding: str | None = None,
+    limit: int | None = None,
+    *,
+    header: int | None = None,
+    fillers: bool = False,
 ) -> Iterator[Row]:
     """Stream the rows of a file, a hub data set or Python values. A bare text goes into `text_column`.
 
-    `limit` says that only a sample of that size is wanted.
+    `limit` says that only a sample of that size is wanted. `header` is the number of a table's header line. With
+    `fillers`, its empty rows come too.
     """
+    require_positive(header=header)
+    if header and Path(describe(data)).suffix.lower() not in (".csv", ".tsv", ".xlsx"):
+        raise SmallfirstError("--header is for a .csv, .tsv or .xlsx file. Drop it.")
     if not isinstance(data, str | os.PathLike):
         items = items_of(data)
         return (item_row(f"item {number}", item, text_column) for number, item in enumerate(items, 1))
@@ -76,9 +89,9 @@ def read_rows(
         case ".txt":
             return text_files.read_lines(path, encoding, text_column)
         case ".csv" | ".tsv":
-            return tables.read_delimited(path, encoding, wanted)
+            return (row for row in read_delimited(path, encoding, wanted, header) if fillers or not row.is_filler)
         case ".xlsx":
-            return tables.read_xlsx(path, wanted)
+            return (row for row in read_xlsx(path, wanted, header) if fillers or not row.is_filler)
         case ".parquet":
             return _read_parquet(path)
     raise SmallfirstError(

@@ -126,6 +126,7 @@ class Template(Stored):
 
     def render(self, row: Row) -> str | list[Json]:
         """A prompt or chat messages, without the shots."""
+        row = row.as_shown()
         if self.text:
             prompt = fill(self.text, row, self.odd_fields)
             if all(is_blank(row.get(name)) for name in self.fields):
@@ -145,6 +146,7 @@ class Template(Stored):
         start, fields = _pieces(self.text or "{prompt}", self.odd_fields)
         if self.audio or not fields:
             return None
+        rows = [row.as_shown() if row.cells else row for row in rows]
         prompts = [self.with_shots(start)] * len(rows)
         for name, wording in fields:
             values = [as_text(row.get(name)) for row in rows]

@@ -8,17 +8,18 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress, starmap
+from itertools import chain, compress, starmap
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.data.row import MAX_NESTING, MAX_ROW_SIZE, Row, WrittenFloat
+from smallfirst.data.row import MAX_NESTING, MAX_ROW_SIZE, Cells, Row, WrittenFloat
 
 MAX_JSON_FILE_BYTES = 2**30
 RUN_CHARACTERS = 2**15
+UNREAD = "unread_line"  # the column in which a line that is no row comes back
 _DECODER = json.JSONDecoder(parse_float=WrittenFloat)
 _QUICK_DECODER = msgspec.json.Decoder(float_hook=WrittenFloat)
 Line = tuple[str, str, str | None]  # its place and text, and what is wrong with it
@@ -31,11 +32,11 @@ _TOO_DEEP = f"values are nested more than {MAX_NESTING} levels deep. Flatten the
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
-    """Every kind of line end is read as one newline, so that a file from Windows gives the same prompts."""
+def open_text(path: Path, encoding: str | None, own_ends: bool = False) -> Iterator[IO[str]]:
+    """Unless `own_ends`, every line end is read as one newline, so that a file from Windows gives the same prompts."""
     try:
         opener = gzip.open if path.suffix.lower() == ".gz" else open
-        file: Any = opener(path, "rt", encoding=encoding or "utf-8-sig")
+        file: Any = opener(path, "rt", encoding=encoding or "utf-8-sig", newline="" if own_ends else None)
     except LookupError:
         raise SmallfirstError(f"Unknown --encoding {encoding!r}. Give a name such as cp1252 or utf-16.") from None
     try:
@@ -72,13 +73,15 @@ class Lines:
                 yield (where, "", _NUL) if "\0" in line else (where, line, None)
 
 
-def runs_of_lines(path: Path, encoding: str | None, characters: int = RUN_CHARACTERS) -> Iterator[Lines]:
+def runs_of_lines(
+    path: Path, encoding: str | None, characters: int = RUN_CHARACTERS, *, own_ends: bool = False
+) -> Iterator[Lines]:
     """A pipe gives a line at a time, since its writer may wait for an answer."""
     characters = characters if path.is_file() else 0
     number = 1
-    with open_text(path, encoding) as file:
+    with open_text(path, encoding, own_ends) as file:
         while text := file.read(characters) + file.readline(MAX_ROW_SIZE + 1):
-            texts = io.StringIO(text, "\n").readlines()
+            texts = io.StringIO(text, "" if own_ends else "\n").readlines()
             if number == 1 and "\0" in texts[0]:
                 raise SmallfirstError(f"{path}, line 1: {_NUL}")
             yield Lines(str(path), number, texts, len(text) <= MAX_ROW_SIZE and "\0" not in text)
@@ -92,8 +95,8 @@ def checked_lines(path: Path, encoding: str | None) -> Iterator[Line]:
 
 
 def lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """For a format whose records may span lines, so that none can be skipped."""
-    for where, line, problem in checked_lines(path, encoding):
+    """For a format whose records may span lines, so that none can be skipped. Each line keeps its own end."""
+    for where, line, problem in chain.from_iterable(runs_of_lines(path, encoding, own_ends=True)):
         if problem:
             raise SmallfirstError(f"{where}: {problem}")
         yield line
@@ -135,12 +138,15 @@ def json_rows(lines: Iterable[Line]) -> Iterator[Row]:
                 value = _QUICK_DECODER.decode(line)
             except ValueError:
                 value = _DECODER.decode(line)
-            yield json_row(where, value, line)
+            row = json_row(where, value, line)
         except RecursionError:
-            yield Row(where, {}, _TOO_DEEP)
+            row = Row(where, {}, _TOO_DEEP)
         except ValueError as error:
             reason = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-            yield Row(where, {}, f"this is not valid JSON ({reason}). Mend it: each line holds one JSON object.")
+            row = Row(where, {}, f"this is not valid JSON ({reason}). Mend it: each line holds one JSON object.")
+        if row.problem:
+            row.cells = Cells([UNREAD], [UNREAD], [line.rstrip("\n")])
+        yield row
 
 
 def read_json(path: Path, encoding: str | None) -> Iterator[Row]:

@@ -38,4 +38,4 @@ def estimate(table: Table, names: Sequence[str], decoding: Decoding, config: Con
         cost = float(output_costs(outputs, "money", prices).sum())
     known = None if np.isnan(cost) else cost
     calls = dict.fromkeys(names, 0)
-    return Labelling(len(table.rows), calls, 0.0, known, "money", None, names[-1], calls)
+    return Labelling(table.size, calls, 0.0, known, "money", None, names[-1], calls)

@@ -18,6 +18,7 @@ from smallfirst.core.prices import CostUnit
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, percent, table
 from smallfirst.data.examples import BadRow
+from smallfirst.data.table_output import guarded_note
 from smallfirst.labelling.procedure import Guess, Procedure
 from smallfirst.labelling.recall import label_figures
 from smallfirst.labelling.table import Table
@@ -111,7 +112,7 @@ class Labelling(Tabular):
         figures = {"rows": self.answered_by, "calls": self.new_calls}
         figures |= {"with earlier runs": self.calls} if self.calls != self.new_calls else {}
         rows = [[name, *(f"{figure.get(name, 0):,}" for figure in figures.values())] for name in names]
-        where = f"{self.path} has {count(self.rows, 'row')}.\n" if self.path else ""
+        where = f"{self.path} has {count(self.rows, 'row')}.{guarded_note(self.guarded_cells)}\n" if self.path else ""
         return f"{where}{text}\n\n{table(['model', *figures], rows)}{self._label_table()}"
 
     def _label_table(self) -> str:
@@ -127,7 +128,9 @@ def added_columns(table: Table, procedure: Procedure, passed: Mapping[int, Guess
     """Where an earlier attempt paid for the large model's answer, that stands in place of a guess."""
     large = procedure.large
 
-    def cells(place: int | BadRow) -> tuple[Any, ...]:
+    def cells(place: int | BadRow | None) -> tuple[Any, ...]:
+        if place is None:
+            return None, None, None, None
         if isinstance(place, BadRow):
             return None, None, None, place.error
         if reply := large.answered(place):
@@ -164,7 +167,7 @@ def summed_up(table: Table, procedure: Procedure, added: dict[str, list[Any]], f
     alone = sum(known.values()) + (len(places) - len(known)) * (float(np.mean(typical)) if typical else np.nan)
     errors = [error for error in added["error"] if error]
     return Labelling(
-        rows=len(table.rows),
+        rows=table.size,
         calls={name: len(made) for name, made in calls.items()},
         cost=None if np.isnan(cost) else cost,
         large_cost=None if np.isnan(alone) else alone,
@@ -179,5 +182,5 @@ def summed_up(table: Table, procedure: Procedure, added: dict[str, list[Any]], f
         errors=len(errors),
         unreadable=sum(isinstance(place, BadRow) for place in table.places),
         first_error=next(iter(errors), None),
-        columns=table.beside(added),
+        columns=table.columns(typed=True) | table.renamed(added),
     )
