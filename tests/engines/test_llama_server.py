@@ -9,6 +9,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.cascade.fitted import Fitted
+from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.cascade.stage import Stage, Threshold
 from smallfirst.cascade.summary import Measured, Summary
@@ -21,6 +22,7 @@ from smallfirst.engines.base import Hardware, in_order
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.consistency import Consistency
 from smallfirst.rules.registry import make_rule
+from smallfirst.task.task import Task
 from tests.engines.test_engines import PROMPTS, TOLERANCE
 from tests.support.helpers import chat, eventually
 from tests.support.llama_server import MODEL, llama_server
@@ -134,7 +136,8 @@ def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
             assert {reply.model for reply in ask(served, range(12))} == {"small", "large"}
             chunks = served.client().chat.completions.create(model="m", messages=TURNS, max_tokens=8, stream=True)
             assert len([one for one in chunks if one.choices[0].delta.content]) > 1
-            eventually(lambda: served.get("/status")["agreement"]["audits"] == 13)
+            eventually(lambda: served.get("/status")["agreement"]["audits"] == 12)
+            assert served.get("/status")["unlike"] == 1
 
 
 @pytest.mark.parametrize("rule", ["consistency", "agreement"])
@@ -168,6 +171,8 @@ def test_cascades_without_logprobs_pass_the_parity_test(url, tmp_path, rule):
     summary = Summary(
         verdict="cascade", target=Target(kind="defer", value=1), expected=measured, rows=3, learning_rows=0
     )
-    sf.Cascade(Fitted(tuple(stages), Template(), summary, np.zeros(0), np.zeros(0))).save(tmp_path / "c")
+    nothing = np.zeros(0)
+    fitted = Fitted(tuple(stages), Template(), summary, nothing, nothing, Policy(), Task(model="large"))
+    sf.Cascade(fitted).save(tmp_path / "c")
     answers = assert_parity(tmp_path / "c", rows, names, tmp_path, **options)
     assert {answer.model for answer in answers} == {names[-2], "large"}

@@ -89,7 +89,7 @@ def chat(text):
 
 def eventually(condition):
     """Wait for what another process does. On a busy machine, Ray's workers take over a minute to start."""
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 150
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)

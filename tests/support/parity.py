@@ -60,7 +60,8 @@ def assert_parity(cascade, rows, models, folder, tolerance=1e-9, **recording_opt
         client = served.client()
         ways = {"the gateway": [_from_gateway(client, row) for row in rows]}
     ways["check"] = _from_check(cascade, recording)
-    ways["run"] = read_lines(sf.run(cascade, rows, folder / "parity.jsonl", config=config).path)
+    lines = read_lines(sf.run(cascade, rows, folder / "parity.jsonl", config=config).path)
+    ways["run"] = [line | {"text": line["answer"]} for line in lines]
     ways["abatch"] = list(map(vars, asyncio.run(loaded.abatch(rows))))
     ways["one at a time"] = [vars(loaded(row)) for row in rows]
     for way, results in ways.items():
