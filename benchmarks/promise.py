@@ -38,7 +38,7 @@ def nine_models(given):
 
 def fitted(population, rows, samples, rule="auto", sample=drawn):
     cascades = (
-        fit.fit_cascade(sample(population, rows, seed), TARGET, make_rule(rule), seed).cascade
+        fit.fit_cascade(sample(population, rows, seed), fit.FitOptions(TARGET, make_rule(rule), seed)).cascade
         for seed in range(samples)
     )
     return misses_and_cost([on_population(cascade, population) for cascade in cascades], population)

@@ -28,7 +28,7 @@ HEADER = ["task", "proxy for", "keep", "defer only", "route only", "both", "kept
 def cells(population, router, keep, samples):
     def fitted(rows, seed, rule="auto", router=router):
         return fit.fit_cascade(
-            rows, Target(kind="keep", value=keep, confidence=0.9), make_rule(rule), seed, router
+            rows, fit.FitOptions(Target(kind="keep", value=keep, confidence=0.9), make_rule(rule), seed, router)
         ).cascade
 
     ways = [

@@ -20,11 +20,10 @@ from smallfirst.cascade.replayed import Replayed
 from smallfirst.encoders.language import REVISIONS, pick_encoder
 from smallfirst.encoders.sentence import Encoded, SentenceEncoder
 from smallfirst.encoders.tokens import padded
-from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.fit import FitOptions, fit_cascade
 from smallfirst.fitting.safeguards import Safeguards
 from smallfirst.fitting.student import StudentOptions
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
 from smallfirst.students.replaying import student_outputs, with_student
 from smallfirst.task.answers import label_key
 from tests.support.bank import logged
@@ -171,7 +170,7 @@ def promise(given):
         examples = population.whole_examples
         for seed in range(given.fits):
             sample = drawn(population, 600, seed)
-            fitted = fit_cascade(sample, TARGET, make_rule("auto"), seed, student=StudentOptions()).cascade.fitted
+            fitted = fit_cascade(sample, FitOptions(TARGET, seed=seed, student=StudentOptions())).cascade.fitted
             first = fitted.stages[0]
             traffic = population
             if first.student:

@@ -61,13 +61,8 @@ def test_a_sort_on_disk_is_a_stable_sort(monkeypatch, run_bytes):
     assert pa.concat_tables(tables)["row"].to_pylist() == sorted(range(500), key=places.__getitem__)
 
 
-def test_what_was_seen_is_known_although_hashes_collide(monkeypatch):
-    monkeypatch.setattr(scratch, "SEEN_BYTES", 16)
-    monkeypatch.setattr(scratch, "WAITING", 7)
+def test_what_was_seen_is_known():
     drawn = [f"\ud800{number}" for number in np.random.default_rng(0).integers(0, 300, 600)]
     seen = scratch.Seen()
-    new = [text not in drawn[:row] for row, text in enumerate(drawn)]
-    assert [seen.add(text) for text in drawn] == new
-    monkeypatch.setattr(scratch, "FEW", 3)
-    seen = scratch.Seen()
-    assert [is_new for some in scratch.chunks(drawn, 11) for is_new in seen.add_all(some)] == new
+    assert [seen.add(text) for text in drawn] == [text not in drawn[:row] for row, text in enumerate(drawn)]
+    assert (drawn[0] in seen, "other" in seen) == (True, False)

@@ -11,7 +11,6 @@ import pytest
 import smallfirst as sf
 from smallfirst.api.demo import _write_tables
 from smallfirst.core.destination import Destination
-from smallfirst.core.hashing import file_hash
 from smallfirst.recording.writer import Writer
 from tests.support.fake_engine import sums
 from tests.support.helpers import cli, imported, read_lines, simulated, write_lines
@@ -122,20 +121,11 @@ def test_export_and_report_refuse_the_input_and_other_files(tmp_path):
         assert path.read_bytes() == before
 
 
-def test_an_export_of_release_1_may_be_repeated(tmp_path):
-    sf.export(STORED / "recording", tmp_path / "out.jsonl")
-    (tmp_path / ".out.jsonl.smallfirst").unlink()
-    sf.export(STORED / "recording", tmp_path / "out.jsonl")
-    sf.export(STORED / "recording", tmp_path / "out.jsonl", inputs=False)
-    assert "prompt" not in read_lines(tmp_path / "out.jsonl")[0]
-
-
 @pytest.mark.slow
-def test_a_report_of_release_1_is_replaced_and_an_edited_one_is_not(tmp_path):
+def test_a_report_is_replaced_and_an_edited_one_is_not(tmp_path):
     recording = imported(tmp_path, simulated(50))
     page = tmp_path / "page.html"
     sf.compare(recording, rules=["random"], report=page)
-    (tmp_path / ".page.html.smallfirst").unlink()
     sf.compare(recording, rules=["chow-sum"], report=page)
     assert "chow-sum" in page.read_text()
     page.write_text(page.read_text() + "my notes")
@@ -238,14 +228,6 @@ def test_a_table_that_appeared_after_a_stop_and_a_file_under_the_overflows_name_
     assert intact(planted)
 
 
-def test_a_table_of_release_1_is_continued(tmp_path, cascade):
-    out = sf.run(cascade, sums(3), tmp_path / "out.csv").path
-    (tmp_path / ".out.csv.smallfirst").unlink()
-    (tmp_path / ".out.csv.done").write_text(file_hash(out))
-    sf.run(cascade, sums(5), out)
-    assert len(out.read_text().splitlines()) == 6
-
-
 @pytest.mark.parametrize("name", ["tickets.csv", "new-tickets.csv", "answers.jsonl", "report.html"])
 def test_the_demo_stops_before_it_replaces_a_users_file(tmp_path, name):
     _write_tables(tmp_path)
@@ -263,7 +245,6 @@ def test_filter_replaces_only_its_own_rows(tmp_path):
     with pytest.raises(sf.SmallfirstError, match="that smallfirst wrote"):
         proxy.filter(rows, planted[0], keep_best=0.5)
     proxy.filter(rows, tmp_path / "kept.jsonl", keep_best=0.5)
-    (tmp_path / ".kept.jsonl.smallfirst").unlink()  # as release 1 left it
     for share in (0.5, 0.2):
         proxy.filter(rows, tmp_path / "kept.jsonl", keep_best=share)
     assert (intact(planted), len(read_lines(tmp_path / "kept.jsonl"))) == (True, 2)

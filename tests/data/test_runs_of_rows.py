@@ -58,7 +58,6 @@ def read(path, template, task, group):
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_both_ways_agree(tmp_path, monkeypatch, template):
     monkeypatch.setattr(text_files, "MAX_ROW_SIZE", 400)
-    monkeypatch.setattr(text_files.runs_of_lines, "__defaults__", (250,))
     monkeypatch.setattr(examples, "TOGETHER", 40)
     path = tmp_path / "rows.jsonl"
     bad = 0
@@ -69,18 +68,16 @@ def test_both_ways_agree(tmp_path, monkeypatch, template):
         together = read(*asked)
         with monkeypatch.context() as alone:
             alone.setattr(examples, "TOGETHER", 1)
-            alone.setattr(text_files, "_all_objects", lambda _: None)
             alone.setattr(Template, "prompts", lambda *_: None)
             assert together == read(*asked), seed
         bad += sum(isinstance(example, BadRow) for _, example, _ in together)
     assert 20 < bad < 100
 
 
-@pytest.mark.parametrize("characters", [0, 1, 7, 12, 13, 100])
-def test_a_long_line_costs_only_itself_wherever_a_run_ends(tmp_path, monkeypatch, characters):
+def test_a_long_line_costs_only_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "MAX_ROW_SIZE", 10)
     path = tmp_path / "lines.txt"
     path.write_bytes(b"a\r\n" + b"b" * 50 + b"\n123456789\n1234567890\nc\x0cd\n" + b"e" * 11)
-    lines = [line for run in text_files.runs_of_lines(path, None, characters) for line in run]
+    lines = list(text_files.checked_lines(path, None))
     assert [text for _, text, _ in lines] == ["a\n", "", "123456789\n", "", "c\x0cd\n", ""]
     assert [where for where, _, problem in lines if problem] == [f"{path}, line {number}" for number in (2, 4, 6)]

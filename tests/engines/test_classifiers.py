@@ -65,7 +65,7 @@ def test_named_code_needs_its_labels_mapped_and_is_imported_only_when_allowed(tm
     assert "which match no reference" in cli("record", data, *flags, "-o", tmp_path / "unmapped").err
     (config := tmp_path / "m.toml").write_text(f'[models."{SHOUTING}"]\nlabels = {{BILLING=7, DELIVERY=8, fraud=5}}')
     assert "match no" not in cli("record", data, *flags, "-c", config, "-o", tmp_path / "r").err
-    assert cli("fit", tmp_path / "r", "--defer", 0.3, "-o", tmp_path / "c").status == 0
+    assert cli("fit", tmp_path / "r", "--defer", 0.3, "--student", "none", "-o", tmp_path / "c").status == 0
     functions._given.clear()
     assert f"--allow {SHOUTING}" in cli("show", tmp_path / "c").out
     assert f"--allow {SHOUTING}" in cli("run", tmp_path / "c", data, "-o", tmp_path / "out.jsonl").err

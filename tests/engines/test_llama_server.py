@@ -137,7 +137,7 @@ def test_collect_fit_and_serve_with_a_quantised_model_first(url, tmp_path):
             chunks = served.client().chat.completions.create(model="m", messages=TURNS, max_tokens=8, stream=True)
             assert len([one for one in chunks if one.choices[0].delta.content]) > 1
             eventually(lambda: served.get("/status")["agreement"]["audits"] == 12)
-            assert served.get("/status")["unlike"] == 1
+            assert served.get("/status")["unfitted"] == 1
 
 
 @pytest.mark.parametrize("rule", ["consistency", "agreement"])

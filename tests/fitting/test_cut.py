@@ -8,7 +8,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.fitting.cut import fitting_rows
-from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.fit import FitOptions, fit_cascade
 from smallfirst.fitting.procedure import Procedure
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.registry import make_rule
@@ -108,10 +108,10 @@ def test_rows_that_were_not_drawn_at_random_learn_and_never_test(tmp_path):
     picked = np.arange(900) % 3 == 0
     learning, tested = sides(drawn_at_random(replay, ~picked))
     assert {f"q{row}" for row in np.flatnonzero(picked)} <= learning - tested
-    cascade = fit_cascade(drawn_at_random(replay, ~picked), TARGET, make_rule("auto"), 0).cascade
+    cascade = fit_cascade(drawn_at_random(replay, ~picked), FitOptions(TARGET)).cascade
     assert (cascade.verdict, cascade.expected.rows) == ("cascade", len(tested))
     with pytest.raises(sf.SmallfirstError, match="None of these rows was drawn at random"):
-        fit_cascade(drawn_at_random(replay, [False] * 900), TARGET, make_rule("auto"), 0)
+        fit_cascade(drawn_at_random(replay, [False] * 900), FitOptions(TARGET))
 
 
 def test_one_more_row_never_takes_many_from_the_test(tmp_path):

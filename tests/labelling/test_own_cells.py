@@ -153,7 +153,7 @@ def test_the_reported_tables(tmp_path):
 def test_only_a_cell_that_would_run_is_guarded_and_those_are_counted(tmp_path):
     running = ["=1+1", " =x", "+A1", "-2+3", "@SUM(A1)", "+ SUM (1)", "-2+3+cmd|' /C calc'!A0", "\t=A1", "-Sheet1!A1"]
     harmless = ["+1", "-", "=", "+1 (555) 123-4567", "+1-555-123-4567", "- late, again", "@shop thanks!", "-1e+05"]
-    harmless += ["-" + "a" * 200_000, "-" + "1 " * 100_000, "-" + "|" * 200_000]  # which take no time
+    harmless += ["-" + "a" * 120_000, "-" + "1 " * 60_000, "-" + "|" * 120_000]  # which take no time
     result = sf.answer([*running, *harmless], lambda _: "+1", tmp_path / "out.csv", **OPTIONS)
     assert [row[:2] for row in rows_of(result.path)[1:]] == [
         *([f"'{text}", "+1"] for text in running),

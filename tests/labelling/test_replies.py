@@ -1,6 +1,5 @@
 """A reply that is no answer is never written as one, and no answer is stale."""
 
-import json
 from functools import partial
 
 import pytest
@@ -189,15 +188,10 @@ def test_a_function_with_other_values_is_another_model(tmp_path, make):
         assert [sum(result.new_calls.values()) for result in results] == [1, 0, 0]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("now", "calls"), [("old", 60), ("new", 100)])
-def test_a_journal_that_names_no_server_is_used_once_a_sample_agrees(tmp_path, now, calls):
-    inputs = [f"row {number}" for number in range(100)]
-    with Scripted(lambda _: "old") as server:
-        sf.answer(inputs, server.model, tmp_path / "out.csv")
-        journal = tmp_path / ".out.answers"
-        journal.write_text("".join(json.dumps(line[:7]) + "\n" for line in read_lines(journal)))
-        server.script = lambda _: now
-        for expected in (calls, 0):
-            result = sf.answer(inputs, server.model, tmp_path / "out.csv")
-            assert (set(result.columns["answer"]), result.new_calls) == ({now}, {server.model: expected})
+def test_the_paid_answers_are_a_recording_without_the_inputs(tmp_path):
+    with Scripted(lambda _: "yes") as server:
+        sf.answer(["a secret", "another"], server.model, tmp_path / "out.csv")
+    [folder] = (tmp_path / ".out.recordings").iterdir()
+    sf.export(folder, tmp_path / "paid.jsonl")
+    assert [line["outputs"][server.model]["text"] for line in read_lines(tmp_path / "paid.jsonl")] == ["yes"] * 2
+    assert "secret" not in (tmp_path / "paid.jsonl").read_text()

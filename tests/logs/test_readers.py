@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import smallfirst as sf
-from smallfirst.data import json_values
 from smallfirst.data.row import Row
 from smallfirst.logs.call import Skipped
 from smallfirst.logs.formats import read_call
@@ -204,8 +203,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_a_log_reads_the_same_however_it_was_saved(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(json_values, "BLOCK", 37)
+def test_a_log_reads_the_same_however_it_was_saved(tmp_path, name):
     rows = [call(number, f'[é "{number}"],\n') for number in range(5)]
     SAVED[name](tmp_path / name, rows)
     assert calls_in(tmp_path / name) == [*map(read, rows)]
@@ -238,7 +236,7 @@ def test_broken_records_are_named_and_left_out(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("in.json", '[\n{"messages": []},\n{"messages": oops}]', "not valid JSON at line 3"),
+        ("in.json", '[\n{"messages": []},\n{"messages": oops}]', "not valid JSON at item 2"),
         ("in.jsonl.gz", "text", "not a whole gzip file"),
         ("in.csv", "text,label\na,b", "'text', 'label'. Name the answers' column with --answer"),
         ("in.jsonl", '{"text": "a", "label": "b"}', "name the answers' column with --answer"),

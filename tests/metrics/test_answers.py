@@ -124,7 +124,7 @@ def labelled(small, large):
 def test_class_numbers_are_labels(tmp_path):
     recording = imported(tmp_path, labelled(lambda _: "1", lambda label: f"{label} (0 is bad, and 1 is good)"))
     assert load_replay(recording).quality.mean(axis=1).tolist() == [0.5, 1]
-    assert sf.fit(recording).verdict == "does-not-pay"
+    assert sf.fit(recording, student="none").verdict == "does-not-pay"
 
 
 def test_a_last_model_that_never_matches_the_references_gives_no_promise(tmp_path, caplog):

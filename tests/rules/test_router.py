@@ -150,7 +150,9 @@ def test_the_promise_holds_with_a_proxy(proxy, tmp_path, monkeypatch):
     population = population.with_routing(population.quality[0] + noise / 2, np.zeros(len(population)))
     router, target = Router.of(sf.Proxy.load(proxy).predictor), TARGET.model_copy(update={"confidence": 0.8})
     cascades = [
-        fitting.fit_cascade(drawn(population, 400, seed), target, make_rule("chow-sum"), seed, router).cascade
+        fitting.fit_cascade(
+            drawn(population, 400, seed), fitting.FitOptions(target, make_rule("chow-sum"), seed, router)
+        ).cascade
         for seed in range(60)
     ]
     broke = sum(on_population(one, population)[0] < 0.95 * population.quality[1].mean() for one in cascades)

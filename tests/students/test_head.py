@@ -9,11 +9,12 @@ from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.preprocessing import normalize
 
-from smallfirst.students.confidence import Calibration, best_and_margin
+from smallfirst.stats.calibration import Calibration
 from smallfirst.students.familiarity import out_of_fold_familiarity
 from smallfirst.students.features import GRID, Features
 from smallfirst.students.head import Head
 from smallfirst.students.kernel import CONSTANT, Kernel
+from smallfirst.students.predictions import best_and_margin
 from smallfirst.students.ridge import kernel_ridge, one_hot
 
 ROWS = 90

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,9 +11,8 @@ import pytest
 import smallfirst as sf
 from smallfirst.cascade.replayed import Replayed
 from smallfirst.fitting import student as teaching
-from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.fit import FitOptions, fit_cascade
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
 from smallfirst.students.replaying import student_outputs, with_student
 from tests.support.bank import CUSTOMERS
 from tests.support.helpers import WITHOUT_EXTRAS, chat, cli, imported, read_lines, write_lines
@@ -216,10 +216,10 @@ def test_with_several_models_a_student_is_only_hinted_at_until_it_is_asked_for(t
         small = {"text": topic if random.random() < sure else "other", "logprobs": [np.log(sure)], "cost": 0.1}
         lines.append({"prompt": text, "outputs": {"small": small, "large": {"text": topic, "cost": 1}}})
     recording = imported(tmp_path, lines).path
-    plain = cli("fit", recording, "-o", tmp_path / "c", "--json")
-    assert "--student auto may save more" in plain.err
-    assert plain.json == cli("fit", recording, "-o", tmp_path / "c", "--json", "--student", "none").json
-    taught = cli("fit", recording, "-o", tmp_path / "c", "--json", "--student", "ngrams").json
+    plain = cli("fit", recording, "-o", tmp_path / "c", "--json", "--student", "none")
+    assert plain.json == cli("fit", recording, "-o", tmp_path / "c", "--json", "-m", "small", "-m", "large").json
+    with patch("smallfirst.students.training.load_encoder", return_value=None):
+        taught = cli("fit", recording, "-o", tmp_path / "c", "--json").json
     assert taught["stages"][0]["model"] == "student"
     assert taught["expected"]["cost"] < plain.json["expected"]["cost"] / 2
 
@@ -229,7 +229,7 @@ def test_no_test_row_teaches_and_the_rule_learns_out_of_fold(tmp_path):
     random = np.random.default_rng(0)
     noise = [(f"{text} {n}x{n}", random.choice(list(WORDS))) for n, (text, _) in enumerate(tickets(400))]
     replay = load_replay(table(tmp_path, noise))
-    fitted = fit_cascade(replay, TARGET, make_rule("auto"), 0, student=teaching.StudentOptions("ngrams")).cascade.fitted
+    fitted = fit_cascade(replay, FitOptions(TARGET, student=teaching.StudentOptions("ngrams"))).cascade.fitted
     taught = teaching.teach(
         replay, replay.random, teaching.StudentOptions("ngrams"), fitted.task, fitted.policy, None, 0
     )
@@ -246,7 +246,7 @@ def test_the_promise_holds_with_a_student(tmp_path):
     for seed in range(20):
         options = teaching.StudentOptions("ngrams")
         fitted = fit_cascade(
-            drawn(population, 400, seed), TARGET, make_rule("auto"), seed, student=options
+            drawn(population, 400, seed), FitOptions(TARGET, seed=seed, student=options)
         ).cascade.fitted
         first = fitted.stages[0]
         traffic = with_student(

@@ -56,7 +56,9 @@ def fitted_on_draws(population, rows, samples, target=TARGET, rule="auto", first
     """A cascade for each sample. Nobody reads their alternatives, so none are worked out."""
     with patch.object(fitting, "OTHER_KEEPS", ()):
         for seed in range(first_seed, first_seed + samples):
-            yield fitting.fit_cascade(drawn(population, rows, seed), target, make_rule(rule), seed).cascade
+            yield fitting.fit_cascade(
+                drawn(population, rows, seed), fitting.FitOptions(target, make_rule(rule), seed)
+            ).cascade
 
 
 def resampled(population, rows, samples, target=TARGET, rule="auto", first_seed=0):

@@ -40,7 +40,7 @@ def test_nearly_the_same_answer_is_no_agreement_and_a_refusal_changes_nothing(tm
     lines = with_two_models(right, lambda number: right(number + 1))
     lines[7]["outputs"]["large"]["text"] = "Sorry, I can't help with that."
     recording = imported(tmp_path, lines)
-    cascade = sf.fit(recording)
+    cascade = sf.fit(recording, student="none")
     checked = sf.check(cascade, recording)
     equal = [
         str(n) in checked.deferred or len({o["text"] for o in line["outputs"].values()}) == 1

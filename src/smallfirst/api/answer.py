@@ -1,37 +1,26 @@
 """`answer`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from smallfirst.batch.record import Job, check_prices, decoding_of, plan_models
+from smallfirst.batch.record import Job, decoding_of
 from smallfirst.cascade.target import Floors, Target, floors_of
 from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed, unknown
-from smallfirst.core.files import StrPath, cache_folder
+from smallfirst.core.files import StrPath
 from smallfirst.core.frames import is_frame, with_columns
-from smallfirst.core.hashing import digest
 from smallfirst.core.progress import log
 from smallfirst.core.spending import Spending
 from smallfirst.data.source import Data
-from smallfirst.engines import registry
-from smallfirst.engines.base import Hardware, Needs
-from smallfirst.engines.cluster import connected
-from smallfirst.engines.functions import PYTHON
+from smallfirst.engines.base import Hardware
 from smallfirst.engines.naming import Models, model_names
 from smallfirst.engines.person import PERSON
 from smallfirst.engines.spec import Pool, read_config
 from smallfirst.labelling.estimate import estimate
-from smallfirst.labelling.guessing import Learner
-from smallfirst.labelling.journal import journal_at
-from smallfirst.labelling.output import require_room, write_table
-from smallfirst.labelling.paid import OutOfMoney, Paid
-from smallfirst.labelling.procedure import Procedure
-from smallfirst.labelling.result import added_columns, summed_up
+from smallfirst.labelling.job import AnswerOptions, label_table
+from smallfirst.labelling.output import require_room
 from smallfirst.labelling.table import Table
-from smallfirst.recording.manifest import Manifest, Model
-from smallfirst.students.engine import STUDENT
 from smallfirst.task.answers import label_key
 
 
@@ -101,53 +90,11 @@ def answer(
         require_room(table, destination)
     if dry_run:
         return estimate(table, names, decoding, job.config)
-    planned = _planned(table, names, job, limited=max_new_tokens is not None)
-    path = _journal_path(destination, names)
-    with connected(ray), journal_at(path, destination.path if destination else path) as journal:
-        *cheaper, large = (
-            Paid(model, table.inputs, journal, job.spending, hardware.for_model(model.name, job.config), template or "")
-            for model in planned
-        )
-        large.needs = Needs(logprobs=False)
-        learner = Learner(
-            table.inputs, table.template, student, require_seed(seed), hardware.for_model(STUDENT, job.config)
-        )
-        priced = all(model.prices for model in planned)
-        procedure = Procedure(large, cheaper, learner, table.copies, target, "money" if priced else "seconds")
-        try:
-            passed, finished = procedure.run(seed), True
-        except OutOfMoney:
-            passed, finished = {}, False
-        added = added_columns(table, procedure, passed)
-        result = summed_up(table, procedure, added, finished)
-        if destination:
-            result = replace(result, guarded_cells=write_table(destination, table, added))
-    # A function's source does not show what it calls, so its answers are kept only until the table is whole.
-    if finished and not destination and any(name.startswith(f"{PYTHON}:") for name in names):
-        path.unlink()
+    options = AnswerOptions(names, target, student, require_seed(seed), max_new_tokens is not None)
+    result, added = label_table(table, options, job, destination)
     if not is_frame(data):
-        return replace(result, path=destination.path if destination else None)
-    (log.info if finished and not result.errors else log.warning)(str(result))
+        return result
+    (log.info if result.promise and not result.errors else log.warning)(str(result))
     frame = with_columns(data, added)
     getattr(frame, "attrs", {})["smallfirst"] = result.to_dict()
     return frame
-
-
-def _planned(table: Table, names: list[str], job: Job, limited: bool) -> tuple[Model, ...]:
-    """A server needs no limit on tokens, and under one a model that reasons might never answer."""
-    manifest = Manifest(template=table.template)
-    for name in names:
-        unlimited = not limited and registry.find_spec(name, job.config).engine in registry.SERVERS
-        decoding = job.decoding.model_copy(update={"max_new_tokens": 0}) if unlimited else job.decoding
-        manifest = manifest.model_copy(
-            update={"models": plan_models(manifest, [name], replace(job, decoding=decoding))}
-        )
-    if job.spending.limit is not None:
-        check_prices(manifest.models)
-    return manifest.models
-
-
-def _journal_path(destination: Destination | None, names: list[str]) -> Path:
-    if destination:
-        return destination.path.with_name(f".{destination.path.stem}.answers")
-    return cache_folder() / "answers" / f"{digest(names)[:16]}.answers"

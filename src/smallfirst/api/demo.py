@@ -6,11 +6,9 @@ from pathlib import Path
 from smallfirst.api.record import record
 from smallfirst.api.replay import check, fit
 from smallfirst.api.run import run
-from smallfirst.batch.lines import has_journal
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.destination import Destination
-from smallfirst.core.files import StrPath, require_own_folder, starts_like
-from smallfirst.core.hashing import file_hash
+from smallfirst.core.files import StrPath, require_own_folder
 from smallfirst.data.demo import as_csv, messages
 from smallfirst.report.page import report_at
 
@@ -18,7 +16,6 @@ MODEL = "google/flan-t5-base"
 TEMPLATE = "{message}\nWhat is this message about?\nOPTIONS:\n- payment\n- delivery\n- return\n- login\n- repair"
 TRAIN_ROWS = 1200
 TEST_ROWS = 300
-OLDER_TICKETS = "4d2ab1cfa784457cbf51c996fcf0a2c31c7375eb8aa0026cb8f01b8c2c38d52d"  # release 1's tickets.csv
 
 
 def demo(out: StrPath = "smallfirst-demo", *, device: str | None = None, say: Callable[[str], None] = print) -> Cascade:
@@ -30,8 +27,6 @@ def demo(out: StrPath = "smallfirst-demo", *, device: str | None = None, say: Ca
         say: Is given each step's text.
     """
     folder = Path(out)
-    if (folder / "tickets.csv").is_file() and file_hash(folder / "tickets.csv") == OLDER_TICKETS:
-        folder /= "student"
     tickets, unseen, answers = _write_tables(folder)
 
     say(f"1. record: {MODEL} gives the topic of each made-up support message in {tickets}.")
@@ -45,8 +40,11 @@ def demo(out: StrPath = "smallfirst-demo", *, device: str | None = None, say: Ca
     say("\n4. run: live, on those messages.\n")
     answers.path.unlink(missing_ok=True)
     answers.drop_receipt()
-    say(str(run(cascade, unseen, answers.path, device=device)))
-    answers.keep_receipt()
+    try:
+        say(str(run(cascade, unseen, answers.path, device=device)))
+    finally:
+        if answers.path.exists():
+            answers.keep_receipt()
     say(f"\nOpen {folder / 'report.html'}. The messages come from a few hundred phrases, so real traffic saves less.")
     say(f"Try your own messages, one on each line: smallfirst run {folder / 'cascade'} mine.txt -o mine.jsonl")
     return cascade
@@ -62,11 +60,8 @@ def _write_tables(folder: Path) -> tuple[Path, Path, Destination]:
     }
     if not (folder / "tickets.csv").is_file():
         require_own_folder(folder, "tickets.csv", "demo folder")
-    tables = [
-        Destination(path, "file of the demo", recognise=lambda present: present.read_bytes() == contents[present])
-        for path in contents
-    ]
-    answers = Destination(folder / "answers.jsonl", "file of the demo", recognise=_holds_answers)
+    tables = [Destination(path, "file of the demo") for path in contents]
+    answers = Destination(folder / "answers.jsonl", "file of the demo")
     for destination in (*tables, answers, report_at(folder / "report.html")):
         destination.check()
     require_own_folder(folder / "cascade", "cascade.json", "cascade")
@@ -74,7 +69,3 @@ def _write_tables(folder: Path) -> tuple[Path, Path, Destination]:
         with table.replacing() as file:
             file.write(contents[table.path])
     return tables[0].path, tables[1].path, answers
-
-
-def _holds_answers(path: Path) -> bool:
-    return has_journal(path) and starts_like(path, rb'\{"id": "[^"]*", "(answer|text)": ')

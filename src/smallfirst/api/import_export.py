@@ -10,9 +10,8 @@ from smallfirst.batch.import_sources import ImportOptions, Source
 from smallfirst.batch.importing import import_sources
 from smallfirst.core.destination import Destination
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import StrPath, starts_like
+from smallfirst.core.files import StrPath
 from smallfirst.core.frames import items_of
-from smallfirst.core.garbage import collecting_seldom
 from smallfirst.core.when import When, parse_when
 from smallfirst.data.template import Template
 from smallfirst.engines.spec import read_config
@@ -24,7 +23,6 @@ from smallfirst.recording.exporting import exported
 from smallfirst.recording.recording import Reader, Recording, finished_recording
 
 
-@collecting_seldom()
 def import_(
     file: StrPath | Sequence[StrPath] | Iterable[Mapping[str, Any]],
     out: StrPath,
@@ -91,7 +89,6 @@ def _sources(given: Any) -> list[Source]:
     return [items]
 
 
-@collecting_seldom()
 def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
     """Write a recording as JSON Lines in the exchange format, which `import_` reads.
 
@@ -103,6 +100,6 @@ def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
     reader = Reader(recording)
     if Path(out).resolve().is_relative_to(reader.path.resolve()):
         raise SmallfirstError(f"{out} lies within the recording. Choose an -o outside it.")
-    destination = Destination(Path(out), "export", may_be_repeat=lambda path: starts_like(path, rb'\{"id": "'))
+    destination = Destination(Path(out), "export")
     with destination.check().replacing() as file:
         file.writelines(exported(reader, inputs))

@@ -23,7 +23,6 @@ from smallfirst.batch.record import (
 from smallfirst.batch.scoring import Means, score_recording
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath, is_own_marker
-from smallfirst.core.garbage import collecting_seldom
 from smallfirst.core.money import format_money
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
@@ -44,7 +43,6 @@ from smallfirst.recording.recording import Recording, finished_recording
 from smallfirst.recording.writer import Writer, existing_manifest, require_input_elsewhere, writing
 
 
-@collecting_seldom()
 def record(
     data: Data,
     models: Models = (),

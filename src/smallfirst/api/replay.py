@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,13 +21,12 @@ from smallfirst.evaluation.compare import compare_rules
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.routing import route
 from smallfirst.fitting import cut
-from smallfirst.fitting.fit import Fit, fit_cascade
-from smallfirst.fitting.student import StudentOptions
+from smallfirst.fitting.fit import FitOptions, fit_cascade
+from smallfirst.fitting.student import StudentOptions, has_something_to_teach
 from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.recording.recording import Reader
 from smallfirst.recording.replay import Replay
 from smallfirst.report.page import report_at
-from smallfirst.rules.base import Rule
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
 from smallfirst.stats.folds import portion
@@ -77,8 +76,9 @@ def compare(
         from smallfirst.report.writing import write_report
 
         try:
-            rows, fit_rows = _fitter(replay, proxy=proxy, seed=seed)
-            decision: Decision | str = Decision(fit_rows(rows))
+            options = FitOptions(DEFAULT_TARGET, seed=seed, router=None if proxy is None else _router(proxy))
+            options = _with_default_student(options, replay, bool(models))
+            decision: Decision | str = Decision(fit_cascade(_routed(replay, options), options))
         except SmallfirstError as reason:
             decision = str(reason)
         write_report(Path(report), decision, comparison)
@@ -130,7 +130,7 @@ def fit(
         seed: Seeds the cut into learning and test rows.
         group: A column. Rows that share its value stay on one side of the cut.
         distinct: Keep one row for each input, for files whose repeats are mere copies.
-        student: "auto", "none", "ngrams" or an encoder. By default "auto", if the recording has one model.
+        student: "auto", "none", "ngrams" or an encoder. By default "auto", wherever the answers repeat.
         tune: Fine-tune the student's encoder, which needs torch.
         student_price: The price of an hour of this machine, where costs are money.
         since: Use only the rows from a date, or an age such as "14d", on.
@@ -145,21 +145,24 @@ def fit(
     if report:
         report_at(Path(report)).check()
     target = Target.of(keep, max_drop, budget, defer, confidence).with_floors(floors_of(min_recall, min_precision))
-    rows, fit_rows = _fitter(
-        scored_replay(recording, models, group=group),
-        target=target,
-        rule=make_rule(rule, recipe),
-        proxy=proxy,
-        proxy_cost=proxy_cost,
-        seed=seed,
-        distinct=distinct,
-        student=student and os.fspath(student),
-        tune=tune,
-        student_price=student_price,
-        since=since,
-        review=Path(review) if review else None,
+    if target.floors and proxy is not None:
+        raise SmallfirstError("A proxy is not tried under --min-recall or --min-precision. Drop one of them.")
+    if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
+        raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
+    options = FitOptions(
+        target,
+        make_rule(rule, recipe),
+        require_seed(seed),
+        None if proxy is None else _router(proxy, proxy_cost),
+        StudentOptions.of(student and os.fspath(student), tune, student_price),
+        Path(review) if review else None,
     )
-    result = fit_rows(rows)
+    rows = scored_replay(recording, models, group=group)
+    rows = rows if since is None else cut.since(rows, since)
+    rows = _routed(cut.distinct_inputs(rows) if distinct else rows, options)
+    if student is None and not tune and student_price is None:
+        options = _with_default_student(options, rows, bool(models))
+    result = fit_cascade(rows, options)
     cascade = result.cascade
     if volume:
         summary = cascade.fitted.summary.model_copy(update={"monthly": Monthly.of(cascade.expected, int(volume))})
@@ -169,50 +172,26 @@ def fit(
         from smallfirst.report.writing import write_report
 
         taught = any(stage.student for stage in cascade.fitted.stages) and not tune and not review
-        with_fewer = _on_a_quarter(rows, fit_rows, seed) if taught else None
+        with_fewer = _on_a_quarter(rows, options) if taught else None
         write_report(Path(report), Decision(result, with_fewer), seed=seed)
     return cascade
 
 
-def _fitter(
-    replay: Replay,
-    *,
-    proxy: Proxy | StrPath | None,
-    seed: int,
-    target: Target = DEFAULT_TARGET,
-    rule: Rule | None = None,
-    proxy_cost: float | None = None,
-    distinct: bool = False,
-    student: str | None = None,
-    tune: bool = False,
-    student_price: float | None = None,
-    since: When | None = None,
-    review: Path | None = None,
-) -> tuple[Replay, Callable[[Replay], Fit]]:
-    """The rows, and what fits them or any part of them."""
-    if target.floors and proxy is not None:
-        raise SmallfirstError("A proxy is not tried under --min-recall or --min-precision. Drop one of them.")
-    if proxy_cost is not None and (proxy is None or not 0 <= proxy_cost < math.inf):
-        raise SmallfirstError("--proxy-cost is the price of one input for the --proxy, such as 0.000001. Give both.")
-    if since is not None:
-        replay = cut.since(replay, since)
-    if distinct:
-        replay = cut.distinct_inputs(replay)
-    router = None
-    if proxy is not None:
-        router = _router(proxy, proxy_cost)
-        assert replay.path
-        replay = router.on(Reader(replay.path), replay, Hardware(), honest=True)
-    options = StudentOptions.of(replay, student, tune, student_price)
-    chosen = rule or make_rule("auto")
-    return replay, lambda rows: fit_cascade(rows, target, chosen, require_seed(seed), router, options, review)
+def _routed(rows: Replay, options: FitOptions) -> Replay:
+    assert rows.path
+    return options.router.on(Reader(rows.path), rows, Hardware(), honest=True) if options.router else rows
 
 
-def _on_a_quarter(rows: Replay, fit_rows: Callable[[Replay], Fit], seed: int) -> Summary | None:
+def _with_default_student(options: FitOptions, rows: Replay, models_are_named: bool) -> FitOptions:
+    is_tried = len(rows.models) == 1 or (not models_are_named and has_something_to_teach(rows))
+    return replace(options, student=StudentOptions() if is_tried else None)
+
+
+def _on_a_quarter(rows: Replay, options: FitOptions) -> Summary | None:
     """A student's gain from more rows cannot be forecast from one fit, but its loss from fewer can be measured."""
     log.info("Fitting again on a quarter of the rows, to show what more would buy.")
     with silenced(), suppress(SmallfirstError):
-        return fit_rows(rows.take(portion(rows.clusters, 0.25, seed + 1))).cascade.fitted.summary
+        return fit_cascade(rows.take(portion(rows.clusters, 0.25, options.seed + 1)), options).cascade.fitted.summary
     return None
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from smallfirst.batch.batch_api import is_batch_line, joined
 from smallfirst.core.errors import SmallfirstError
@@ -15,28 +15,23 @@ from smallfirst.core.output import Output
 from smallfirst.core.prices import output_costs
 from smallfirst.data.examples import BadRow, Ids, group_of
 from smallfirst.data.failures import Failures
-from smallfirst.data.json_values import has_a_value_a_line
 from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, as_text, is_blank, listed
 from smallfirst.data.source import item_row
 from smallfirst.data.template import Template
-from smallfirst.data.text_files import Lines, json_rows, runs_of_lines
 from smallfirst.engines.spec import Config
 from smallfirst.logs.entry import Choice, Entry, Scores, Skips
 from smallfirst.logs.formats import is_log
 from smallfirst.logs.models import common_name
 from smallfirst.logs.reading import log_entries
-from smallfirst.logs.records import TABLES, read_records, unwrapped
+from smallfirst.logs.records import read_records
 from smallfirst.logs.selection import Selection, since
 from smallfirst.logs.table import Table
 from smallfirst.recording.exchange import parse_line
 from smallfirst.recording.manifest import SCORING_VERSION, Scoring
-from smallfirst.recording.regular import Block, regular_block
 
 Source = Path | list[Mapping[str, Any]]  # a file, or rows from Python
-Read = Entry | Block | BadRow
-
-BLOCK_CHARACTERS = 2**22
+Read = Entry | BadRow
 
 SNIFFED = 100  # records of each file
 SHOWN_EVERY = 1024
@@ -91,7 +86,7 @@ class Sources:
     def template(self) -> Template:
         return (self._table or self._options).template
 
-    def entries(self, failures: Failures, advance: Callable[[int], None]) -> Iterable[Entry | Block]:
+    def entries(self, failures: Failures, advance: Callable[[int], None]) -> Iterable[Entry]:
         """Rows that cannot be read go to `failures`."""
         options = self._options
         entries, by_task, one_model = self._read()
@@ -100,8 +95,7 @@ class Sources:
         readable = _readable(entries, failures, advance)
         if not by_task and not one_model and options.choice == Choice():
             return readable
-        # Only where nothing is to be picked are there any blocks.
-        recent = since(cast(Iterator[Entry], readable), options.choice.since, self.skips)
+        recent = since(readable, options.choice.since, self.skips)
         if not by_task and not one_model and not options.choice.tasks:
             return recent
         return Selection(options.choice, options.cost_of, options.known_models, by_task).of(recent, one_model)
@@ -118,9 +112,9 @@ class Sources:
         first = self._first_records()
         if any(map(is_batch_line, first)):
             self.is_log = self.is_batch = True
-            return self._parsed(joined(self._records(), options.known_models), Ids()), bool(options.choice.tasks), False
+            return self._parsed(joined(self._records(), options.known_models)), bool(options.choice.tasks), False
         if any(row.has("outputs") for row in first) or not first:
-            return self._exchanged(), bool(options.choice.tasks), False
+            return self._parsed(self._records()), bool(options.choice.tasks), False
         if not any(map(is_log, first)):
             raise first[0].error(
                 f"there is no column 'outputs', and this is no known log. {listed(first[0].fields)} "
@@ -147,47 +141,19 @@ class Sources:
                 first += islice((row for row in islice(rows, SNIFFED) if not row.problem), SNIFFED // 10)
         return first
 
-    def _exchanged(self) -> Iterator[Read]:
-        options = self._options
+    def _parsed(self, rows: Iterable[Row]) -> Iterator[Read]:
         ids = Ids()
-        reads_rows = options.choice != Choice() or options.group or options.reference
-        for source in self._sources:
-            if reads_rows or not isinstance(source, Path) or not _is_json_lines(source, options.encoding):
-                yield from self._parsed(self._records_of(source), ids)
-                continue
-            for lines in runs_of_lines(source, options.encoding, BLOCK_CHARACTERS):
-                yield from self._at_once(lines, ids)
-
-    def _at_once(self, lines: Lines, ids: Ids) -> Iterator[Read]:
-        """The first line is read alone, and tells the importer all that is true of the others."""
-        block = regular_block(lines.texts, ids.rows + 1) if lines.sound else None
-        rows = (inner for row in json_rows(lines) for inner in unwrapped(row))
-        first = list(self._parsed(islice(rows, 1), ids))
-        yield from first
-        if not block or isinstance(first[0], BadRow):
-            yield from self._parsed(rows, ids)
-            return
-        others = block.examples["id"].to_pylist()[1:]
-        ids.rows += len(others)
-        fresh = ids.claim_all(others)
-        yield block.where([False, *fresh])
-        for where, id, is_new in () if all(fresh) else zip(lines.places[1:], others, fresh, strict=True):
-            if not is_new:
-                yield BadRow(id, f"{where}: {ids.duplicate(id)}")
-
-    def _parsed(self, rows: Iterable[Row], ids: Ids) -> Iterator[Entry | BadRow]:
         for row in rows:
             id = ids.of(row)
             try:
                 entry = self._entry(row, id)
-                ids.claim(row, id)
             except SmallfirstError as error:
                 yield BadRow(id, str(error))
                 continue
             self.scoring = self.scoring or Scoring(
                 metric=_text(row, "metric"), agreement_with=_text(row, "agreement_with"), version=SCORING_VERSION
             )
-            yield entry
+            yield ids.duplicate(row, id) or entry
 
     def _entry(self, row: Row, id: str) -> Entry:
         column = self._options.group
@@ -209,20 +175,14 @@ class Sources:
         return Entry(row.where, example, outputs, scores, input_hash)
 
 
-def _is_json_lines(path: Path, encoding: str | None) -> bool:
-    return path.suffix.lower() not in TABLES and has_a_value_a_line(path, encoding)
-
-
-def _readable(entries: Iterable[Read], failures: Failures, advance: Callable[[int], None]) -> Iterator[Entry | Block]:
+def _readable(entries: Iterable[Read], failures: Failures, advance: Callable[[int], None]) -> Iterator[Entry]:
     for number, entry in enumerate(entries, 1):
         if isinstance(entry, BadRow):
             failures.add(entry.id, entry.error)
         else:
             failures.any_good = True
             yield entry
-        if isinstance(entry, Block):
-            advance(len(entry.examples))
-        elif number % SHOWN_EVERY == 0:
+        if number % SHOWN_EVERY == 0:
             advance(SHOWN_EVERY)
 
 

@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,7 +21,6 @@ from smallfirst.logs.entry import Entry
 from smallfirst.logs.models import undated
 from smallfirst.recording.manifest import Manifest, Model, Scoring
 from smallfirst.recording.parts import SCHEMAS, examples_table, outputs_table
-from smallfirst.recording.regular import Block
 from smallfirst.recording.staging import building_aside
 from smallfirst.recording.writer import Writer, new_model, require_input_elsewhere
 
@@ -74,9 +73,7 @@ class _Importer:
     def run(self) -> None:
         with progress("Importing", None, quiet=True) as advance:
             for entry in self.sources.entries(self.failures, advance):
-                if isinstance(entry, Block):
-                    self._add_block(entry)
-                elif self._takes(entry.example.id, entry.where, entry.outputs):
+                if self._takes(entry):
                     self._add(entry)
                     if len(self.entries) == CHUNK or self.characters > CHUNK_CHARACTERS:
                         self._flush()
@@ -85,11 +82,11 @@ class _Importer:
         self._check_costs()
         self._score()
 
-    def _takes(self, id: str, where: str, models: Iterable[str]) -> bool:
-        if len(self.models.keys() | models) <= MAX_MODELS:
+    def _takes(self, entry: Entry) -> bool:
+        if len(self.models.keys() | entry.outputs) <= MAX_MODELS:
             return True
         problem = f"the file names over {MAX_MODELS} models. The keys of 'outputs' are models' names."
-        self.failures.add(id, f"{where}: {problem}")
+        self.failures.add(entry.example.id, f"{entry.where}: {problem}")
         return False
 
     def _require_outputs(self) -> None:
@@ -167,19 +164,7 @@ class _Importer:
                         "'references' to score it against. Give one of them."
                     )
 
-    def _add_block(self, block: Block) -> None:
-        ids = block.examples["id"]
-        if not block.outputs.keys() <= self.models.keys():
-            for id in ids.to_pylist():
-                self._takes(id, f"id {id}", block.outputs)
-            return
-        tables = {"examples": block.examples}
-        for name, outputs in block.outputs.items():
-            costs = outputs["cost"].fill_null(pa.scalar(self.options.costs.get(name), pa.float64()))
-            tables[self.models[name].outputs] = outputs.set_column(outputs.column_names.index("cost"), "cost", costs)
-        self._flush(tables | {self.models[name].quality: scores for name, scores in block.qualities.items()})
-
-    def _flush(self, following: Mapping[str, pa.Table] | None = None) -> None:
+    def _flush(self) -> None:
         entries = self.entries
         # Each draw has outputs of its own, even where two have one input.
         keys = [f"id:{entry.example.id}" for entry in entries]
@@ -192,8 +177,6 @@ class _Importer:
                 tables[model.outputs] = outputs_table([keys[row] for row in rows], outputs)
             if scored := [(cases[row], *entries[row].scores[name]) for row in rows if name in entries[row].scores]:
                 tables[model.quality] = pa.table([*map(list, zip(*scored, strict=True))], schema=SCHEMAS["quality"])
-        for name, table in (following or {}).items():
-            tables[name] = pa.concat_tables([tables[name], table]) if name in tables else table
         self.writer.append_all(tables)
         self.entries = []
         self.characters = 0

@@ -97,7 +97,7 @@ def filter_rows(
     summary = ProxySummary(out, kept=0)
     scores = hidden(out, "scores")
     lock = hidden(out, "lock")
-    destination = Destination(out, "file of kept rows", may_be_repeat=lambda _: lock.exists()).check()
+    destination = Destination(out, "file of kept rows").check()
     with only_writer(lock, out):
         write_lines(_work(proxy, lengths=True), *read_inputs(data, template, encoding), scores, summary)
         _require_a_score(summary)

@@ -93,7 +93,7 @@ def plan_models(manifest: Manifest, names: Sequence[str], job: Job) -> tuple[Mod
                 spec = spec.model_copy(update={"revision": spec.revision or pinned.revision})
         decoding = job.decoding.model_copy(update={"thinking_tokens": pinned and pinned.decoding.thinking_tokens})
         signature = registry.sign(spec, decoding, job.hardware, job.embeddings and spec.engine not in registry.SERVERS)
-        signature = with_wording(signature, manifest.template).as_first_signed(pinned)
+        signature = with_wording(signature, manifest.template).keeping(pinned)
         if pinned and (changes := pinned.differences(signature)):
             raise SmallfirstError(
                 f"The signature of {name} has changed: {'; '.join(changes)}. Its log-probs "

@@ -15,7 +15,6 @@ from smallfirst.cascade.cascade import WINDOW, Cascade
 from smallfirst.cascade.storage import fingerprint
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.garbage import collecting_seldom
 from smallfirst.core.hashing import digest
 from smallfirst.core.money import format_money
 from smallfirst.core.prices import CostUnit
@@ -96,7 +95,6 @@ def _line(example: Example, answer: Answer) -> OutputLine:
     return line if answer.cues is None else line | {"cues": answer.cues}
 
 
-@collecting_seldom()
 def run_cascade(
     cascade: Cascade, inputs: Iterator[Input], total: int | None, out: Path, carry: bool, lone_file: bool
 ) -> RunSummary:

@@ -13,8 +13,7 @@ import pyarrow as pa
 from smallfirst.batch.lines import Input, OutputLine, Tally, Work, has_journal, write_lines
 from smallfirst.core.destination import Destination, require_not_an_input
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import only_writer, starts_like
-from smallfirst.core.hashing import file_hash
+from smallfirst.core.files import only_writer
 from smallfirst.core.json_lines import encoded
 from smallfirst.data.row import as_text
 from smallfirst.data.source import PIPE, Data
@@ -60,22 +59,16 @@ def deliver(work: Work, inputs: Iterator[Input], total: int | None, columns: Col
 def _deliver_table(work: Work, inputs: Iterator[Input], total: int | None, columns: Columns, tally: Tally) -> None:
     out = tally.path
     lines = hidden(out, "jsonl")
-    old_receipt = hidden(out, "done")  # release 1's, with the table's hash alone
-    old_hash = old_receipt.read_text() if old_receipt.is_file() and starts_like(old_receipt, rb"[0-9a-f]{64}\Z") else ""
-    table = Destination(out, "table of answers", recognise=lambda path: file_hash(path) == old_hash)
+    table = Destination(out, "table of answers")
     if out.exists() and out.stat().st_size and not lines.exists():
         raise SmallfirstError(f"{out} exists, and no earlier run made it. Delete it, or choose another -o.")
     table.check()
     if out.suffix.lower() == ".xlsx" and (total or 0) >= SHEET_ROWS:
         raise SmallfirstError(f"A sheet holds {SHEET_ROWS - 1:,} rows, and there are {total:,}. Write a .csv.")
-    if not out.exists() and (table.was_written() or old_hash):  # deleting the table starts afresh, as for JSON Lines
+    if not out.exists() and table.was_written():  # deleting the table starts afresh, as for JSON Lines
         if has_journal(lines):
             lines.unlink(missing_ok=True)
         table.drop_receipt()
-    if old_hash:
-        if out.exists():
-            table.keep_receipt()
-        old_receipt.unlink()
     write_lines(work, inputs, total, lines, tally)
     try:
         tally.guarded_cells = _tabulate(lines, columns, table)

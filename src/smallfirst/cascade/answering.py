@@ -11,7 +11,6 @@ import numpy as np
 from smallfirst.cascade.answer import Answer, joined
 from smallfirst.cascade.runner import Answering, Runner
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.frozen import adopting
 from smallfirst.core.request import Request
 from smallfirst.core.spans import Span
 from smallfirst.data.segments import segments_of
@@ -41,18 +40,19 @@ def answers_of(answering: Answering) -> list[Answer]:
     for row, (stage, cost) in enumerate(zip(decisions.stage.tolist(), decisions.cost.tolist(), strict=True)):
         model = decisions.models[stage]
         output = answering.answer_of(model, row)
-        fields = {
-            "text": output.text or "",
-            "model": model,
-            "deferred": stage > 0,
-            "score": scores[row],
-            "cost": cost,
-            "error": output.error,
-            "tool_calls": output.tool_calls,
-            "probability": probabilities[row],
-            "cues": output.cues and [cue | {"model": model} for cue in output.cues],
-        }
-        made.append(adopting(Answer, fields))
+        made.append(
+            Answer(
+                text=output.text or "",
+                model=model,
+                deferred=stage > 0,
+                score=scores[row],
+                cost=cost,
+                error=output.error,
+                tool_calls=output.tool_calls,
+                probability=probabilities[row],
+                cues=output.cues and [cue | {"model": model} for cue in output.cues],
+            )
+        )
     return made
 
 

@@ -52,7 +52,8 @@ class Decisions:
         probability = np.full(self.size, np.nan)
         for index, stage in enumerate(stages):
             if stage.calibration:
-                probability[self.stage == index] = stage.calibration.at(self.score[self.stage == index])
+                kept = self.stage == index
+                probability[kept] = stage.calibration.probability(self.score[kept]).round(4)
         return probability
 
     def note(self, rows: Ints, scores: Floats, first: bool) -> None:

@@ -66,7 +66,7 @@ def _signature(stage: Stage, config: Config, hardware: Hardware) -> Signature:
         spec.model_copy(update=pinned | spec.model_dump(include=set(pinned), exclude_defaults=True)),
         stage.signature.decoding,
         hardware,
-    ).as_first_signed(stage.signature)
+    ).keeping(stage.signature)
     # A local model may move, since its revision vouches for its weights.
     moved = located if located.server else located.model_copy(update={"model": stage.signature.model})
     if changes := stage.signature.differences(moved):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from smallfirst.cascade.calibration import Calibration
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
@@ -14,6 +13,7 @@ from smallfirst.recording.manifest import Verifier
 from smallfirst.rules.base import Rule
 from smallfirst.rules.consistency import Consistency
 from smallfirst.rules.router import RouteOnly, Router
+from smallfirst.stats.calibration import Calibration
 from smallfirst.students.engine import StudentModel
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from smallfirst.cascade.calibration import Calibration
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.policy import Policy
 from smallfirst.cascade.stage import Skip, Stage, Threshold
@@ -38,6 +37,7 @@ from smallfirst.recording.manifest import Verifier
 from smallfirst.rules.custom import Unloaded
 from smallfirst.rules.registry import make_rule
 from smallfirst.rules.router import Router
+from smallfirst.stats.calibration import Calibration
 from smallfirst.students.engine import SavedStudentModel, StudentModel
 from smallfirst.task.prompt import Prompt
 from smallfirst.task.task import Task

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from smallfirst.cascade.by_label import LabelFigures, by_label, given_labels, la
 from smallfirst.cascade.replayed import Outcome
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.target import Floor, Target
-from smallfirst.core.files import UNLESS_UNSET, Stored
+from smallfirst.core.files import Stored
 from smallfirst.core.prices import CostUnit, Prices, format_cost, format_total
 from smallfirst.core.signature import Signature
 from smallfirst.core.tabular import Tables
@@ -63,7 +63,7 @@ class Measured(Stored):
     missing_signals: int
     stages: tuple[StageShare, ...]
     proxy: ProxyShare | None = None
-    labels: Annotated[dict[str, LabelFigures] | None, UNLESS_UNSET] = None
+    labels: dict[str, LabelFigures] | None = None
     unfit: int = 0  # rows that do not fit the task, and went straight to the large model
 
     @property
@@ -227,8 +227,8 @@ class Summary(Stored):
     unfit_rows: int = 0  # that were left out, since their prompts do not fit the task
     held_back_by: Safeguard | None = None  # why a cheaper chain that kept the promise was not taken
     more_rows: Forecast | None = None
-    review: Annotated[Review | None, UNLESS_UNSET] = None
-    monthly: Annotated[Monthly | None, UNLESS_UNSET] = None
+    review: Review | None = None
+    monthly: Monthly | None = None
 
     @property
     def promised_agreement(self) -> float | None:

@@ -1,10 +1,10 @@
 """What a cascade is fitted to."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import UNLESS_UNSET, Stored
+from smallfirst.core.files import Stored
 from smallfirst.core.text import percent
 from smallfirst.data.row import as_number, as_text
 from smallfirst.task.answers import gives_partial_credit, measure_against
@@ -47,7 +47,7 @@ class Target(Stored):
     kind: Kind
     value: float
     confidence: float | None = None
-    floors: Annotated[tuple[Floor, ...], UNLESS_UNSET] = ()
+    floors: tuple[Floor, ...] = ()
 
     def with_floors(self, floors: tuple[Floor, ...]) -> "Target":
         if floors and not self.confidence:

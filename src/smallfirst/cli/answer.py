@@ -39,26 +39,6 @@ def answer(
     """Label a table with as few calls to a large model as it takes. Repeat it to finish."""
     if out is None and not dry_run:
         raise sf.SmallfirstError("Name the file to write with -o, such as -o labelled.csv.")
-    result = sf.answer(
-        data,
-        models,
-        out,
-        template=template and template.replace("\\n", "\n"),
-        choices=None if choices is None else choices.split(","),
-        keep=keep,
-        confidence=confidence,
-        min_recall=min_recall,
-        max_spend=max_spend,
-        dry_run=dry_run,
-        student=student,
-        max_new_tokens=max_new_tokens,
-        config=config,
-        device=device,
-        batch_size=batch_size,
-        seed=seed,
-        encoding=encoding,
-        header=header,
-        ray=ray,
-    )
+    result = sf.answer(**o.as_arguments(locals()))
     show(result, as_json)
     require_no_errors(result)

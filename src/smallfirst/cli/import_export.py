@@ -37,6 +37,7 @@ def import_(
     encoding: o.Encoding = None,
 ) -> None:
     """Make a recording from logs, or other outputs that you already have."""
+    arguments = o.as_arguments(locals(), "files", "cost")
     from smallfirst.data.row import as_number
 
     costs = {}
@@ -46,22 +47,7 @@ def import_(
             costs[name] = float(as_number(amount))
         except ValueError:
             raise sf.SmallfirstError(f"Cannot read --cost {given}. Write it as MODEL=0.002.") from None
-    recording = sf.import_(
-        files,
-        out,
-        answer=answer or (),
-        template=template and template.replace("\\n", "\n"),
-        reference=reference,
-        task=task,
-        model=model,
-        since=since,
-        metric=metric,
-        costs=costs,
-        config=config,
-        group=group,
-        encoding=encoding,
-    )
-    show_recording(recording)
+    show_recording(sf.import_(files, costs=costs, **arguments))
 
 
 def export(

@@ -1,5 +1,6 @@
 """The command line. Each command is one call into the library, which is imported only then."""
 
+import gc
 import io
 import logging
 import sys
@@ -88,6 +89,8 @@ def main() -> None:
     log = logging.getLogger("smallfirst")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)
+    if sys.argv[1:2] != ["serve"]:  # by default the collector walks a job's rows again and again, and frees nothing
+        gc.set_threshold(200_000)
     try:
         app(prog_name="smallfirst")
     except OSError as error:

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -53,3 +53,13 @@ MaxSpend = Annotated[float | None, Option(help="Stop before this command spends 
 Database = Annotated[
     str | None, Option(metavar="URL", help="PostgreSQL in place of SQLite, for replicas. Or set SMALLFIRST_DATABASE.")
 ]
+
+
+def as_arguments(flags: dict[str, Any], *others: str) -> dict[str, Any]:
+    """A command's flags for the library's call, which has the same names. The `others` are the command's own."""
+    given = {name: value for name, value in flags.items() if value is not None and name not in ("as_json", *others)}
+    if "template" in given:
+        given["template"] = given["template"].replace("\\n", "\n")
+    if "choices" in given:
+        given["choices"] = given["choices"].split(",")
+    return given

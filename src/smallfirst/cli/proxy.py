@@ -41,26 +41,11 @@ def fit(
     group: o.Group = None,
 ) -> None:
     """Train a head for each target on an encoder that is frozen or tuned."""
+    arguments = o.as_arguments(locals(), "out")
     from smallfirst.core.files import require_own_folder
 
     require_own_folder(out, "proxy.json", "proxy")
-    proxy = sf.Proxy.fit(
-        recording,
-        models,
-        targets,
-        encoder=encoder,
-        layers=layers,
-        tune=tune,
-        tune_layers=tune_layers,
-        pooling=pooling,
-        loss=loss,
-        activation=activation,
-        precision=precision,
-        device=device,
-        batch_size=batch_size,
-        seed=seed,
-        group=group,
-    )
+    proxy = sf.Proxy.fit(**arguments)
     proxy.save(out)
     show(proxy, as_json)
 

@@ -49,35 +49,4 @@ def record(
     timestamps: Annotated[bool, Option("--timestamps", help="Give each phrase of speech its time.")] = False,
 ) -> None:
     """Run each model once over the data. Repeat it to finish. A recording as DATA gains models, or new scores."""
-    recording = sf.record(
-        data,
-        models or (),
-        out,
-        task=task,
-        template=template and template.replace("\\n", "\n"),
-        reference=reference,
-        metric=metric,
-        shots=shots,
-        choices=None if choices is None else choices.split(","),
-        limit=limit,
-        max_new_tokens=max_new_tokens,
-        beams=beams,
-        precision=precision,
-        language=language,
-        embeddings=embeddings,
-        teacher_force=teacher_force,
-        ensemble=ensemble or (),
-        max_spend=max_spend,
-        ray=ray,
-        config=config,
-        device=device,
-        batch_size=batch_size,
-        seed=seed,
-        group=group,
-        encoding=encoding,
-        samples=samples,
-        verifier=verifier,
-        segment=segment,
-        timestamps=timestamps,
-    )
-    show_recording(recording)
+    show_recording(sf.record(**o.as_arguments(locals())))

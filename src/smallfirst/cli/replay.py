@@ -23,17 +23,7 @@ def compare(
     group: o.Group = None,
 ) -> None:
     """Judge the deferral rules on a recording."""
-    result = sf.compare(
-        recording,
-        models=models,
-        rules=rules,
-        runs=runs,
-        recipe=recipe,
-        proxy=proxy,
-        report=report,
-        seed=seed,
-        group=group,
-    )
+    result = sf.compare(**o.as_arguments(locals()))
     show(result, as_json)
 
 
@@ -55,7 +45,7 @@ def fit(
     group: o.Group = None,
     distinct: Annotated[bool, Option("--distinct", help="Keep one row for each input, if repeats are copies.")] = False,
     student: Annotated[
-        str | None, Option(help="auto, none, ngrams or an encoder. By default auto, if there is one model.")
+        str | None, Option(help="auto, none, ngrams or an encoder. By default auto, where answers repeat.")
     ] = None,
     tune: Annotated[bool, Option("--tune", help="Fine-tune the student's encoder. Needs torch.")] = False,
     student_price: Annotated[float | None, Option(help="An hour of this machine. Default: 0.05 a core.")] = None,
@@ -69,34 +59,11 @@ def fit(
     report: o.Report = None,
 ) -> None:
     """Find the cheapest cascade that keeps a stated quality."""
+    arguments = o.as_arguments(locals(), "out")
     from smallfirst.core.files import require_own_folder
 
     require_own_folder(out, "cascade.json", "cascade")
-    cascade = sf.fit(
-        recording,
-        keep=keep,
-        max_drop=max_drop,
-        budget=budget,
-        defer=defer,
-        confidence=confidence,
-        rule=rule,
-        recipe=recipe,
-        proxy=proxy,
-        proxy_cost=proxy_cost,
-        models=models,
-        seed=seed,
-        group=group,
-        distinct=distinct,
-        student=student,
-        tune=tune,
-        student_price=student_price,
-        since=since,
-        min_recall=min_recall,
-        min_precision=min_precision,
-        review=review,
-        volume=volume,
-        report=report,
-    )
+    cascade = sf.fit(**arguments)
     cascade.save(out)
     show(cascade, as_json)
 

@@ -28,18 +28,4 @@ def run(
     allow: o.Allowed = None,
 ) -> None:
     """Answer each input with a cascade. Repeat it to finish."""
-    summary = sf.run(
-        cascade,
-        data,
-        out,
-        carry=carry,
-        ray=ray,
-        config=config,
-        device=device,
-        batch_size=batch_size,
-        encoding=encoding,
-        header=header,
-        rules=rules or (),
-        models=allow or (),
-    )
-    show_job(summary)
+    show_job(sf.run(**o.as_arguments(locals(), "allow"), models=allow or ()))

@@ -54,33 +54,7 @@ def serve(
     ] = None,
 ) -> None:
     """Answer OpenAI's and Anthropic's APIs with cascades, or collect traffic to fit one."""
-    sf.serve(
-        _by_task(cascades or []),
-        models=models,
-        host=host,
-        port=port,
-        audit=audit,
-        record_to=record_to,
-        metric=metric,
-        timeout=timeout,
-        max_requests=max_requests,
-        max_new_tokens=max_new_tokens,
-        config=config,
-        device=device,
-        batch_size=batch_size,
-        rules=rules or (),
-        allow=allow or (),
-        pass_through=pass_through or (),
-        home=home,
-        database=database,
-        auto=auto,
-        keep=keep,
-        confidence=confidence,
-        student=student,
-        retain=retain,
-        redact=redact,
-        webhook=webhook,
-    )
+    sf.serve(_by_task(cascades or []), **o.as_arguments(locals(), "cascades"))
 
 
 def _by_task(arguments: list[str]) -> Path | dict[str, Path] | None:

@@ -5,7 +5,7 @@ A hidden receipt beside the file holds its hash, so that a file which someone el
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,23 +25,13 @@ def require_not_an_input(out: Path, inputs: Iterable[object], flag: str = "-o") 
                     raise SmallfirstError(f"{out} is the input, and would be lost. Choose another {flag}.")
 
 
-def _never(_: Path) -> bool:
-    return False
-
-
 @dataclass(frozen=True)
 class Destination:
-    """`kind` names the content, such as "report". One kind never replaces another.
-
-    Release 1 left no receipts. `recognise` tells its files by their content. Where that is not enough, `may_be_repeat`
-    lets the work start, and the file is then replaced only by an identical one.
-    """
+    """`kind` names the content, such as "report". One kind never replaces another."""
 
     path: Path
     kind: str
     flag: str = "-o"
-    recognise: Callable[[Path], bool] = _never
-    may_be_repeat: Callable[[Path], bool] = _never
 
     def check(self, inputs: Iterable[object] = ()) -> "Destination":
         """Refuse before the work starts."""
@@ -49,7 +39,7 @@ class Destination:
             what = "a folder" if self.path.is_dir() else "not a regular file"
             raise SmallfirstError(f"{self.path} is {what}. Name a file for {self.flag}.")
         require_not_an_input(self.path, inputs, self.flag)
-        if not self._is_replaceable() and (self._receipt() or not self.may_be_repeat(self.path)):
+        if not self._is_replaceable():
             raise self._refusal()
         return self
 
@@ -60,10 +50,10 @@ class Destination:
         with replacing(target) as file:
             yield file
             file.flush()
+            if not self._is_replaceable():  # it may have changed during the work
+                raise self._refusal()
             written = file_hash(partial_of(target))
             present = file_hash(target) if target.is_file() else None
-            if written != present and not self._is_replaceable():  # it may have changed during the work
-                raise self._refusal()
             # Both hashes count until the file is in place, so a kill at any moment leaves one that is known.
             self._write_receipt(written=present, pending=written)
         self._write_receipt(written=written)
@@ -98,8 +88,6 @@ class Destination:
         if not self.path.exists() or not self.path.stat().st_size:
             return True
         receipt = self._receipt()
-        if not receipt:
-            return self.recognise(self.path)
         known = (receipt.get("written"), receipt.get("pending"))
         return receipt.get("kind") == self.kind and file_hash(self.path) in known
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from smallfirst.core.frozen import adopting
 from smallfirst.core.messages import Json
 from smallfirst.core.request import INPUT_KEYS, Request, read_input
 
@@ -34,7 +33,8 @@ class Example(Request):
     @classmethod
     def from_dict(cls, stored: Json) -> "Example":
         given = stored if stored.keys().isdisjoint(STRUCTURED) else stored | read_input(stored)
-        return adopting(cls, {"settings": {}, **given, "references": tuple(stored.get("references") or ())})
+        known: Json = given | {"references": tuple(stored.get("references") or ())}
+        return cls(**known)
 
 
 STRUCTURED = ("messages", "tools", "response_format")

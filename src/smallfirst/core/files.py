@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from smallfirst.core.errors import SmallfirstError, first_line, first_problem
 
@@ -36,9 +36,6 @@ class Stored(BaseModel):
                 changes.append(f"{name} was {before!r:.300} and is now {after!r:.300}")
         return changes
 
-
-# For a field that came after the first release: left out while it is unset, so checksums and hashes stay as they were.
-UNLESS_UNSET = Field(exclude_if=lambda value: value is None or value == ())
 
 S = TypeVar("S", bound=Stored)
 Migration = Callable[[dict[str, Any]], dict[str, Any]]

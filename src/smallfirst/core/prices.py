@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.files import UNLESS_UNSET, Stored
+from smallfirst.core.files import Stored
 from smallfirst.core.money import format_money
 from smallfirst.core.output import Output
 
@@ -25,9 +25,9 @@ class TokenPrices(Stored):
 
     per_million_input_tokens: Price = 0.0
     per_million_output_tokens: Price = 0.0
-    per_million_cached_tokens: Annotated[Price | None, UNLESS_UNSET] = None
-    per_million_cache_write_tokens: Annotated[Price | None, UNLESS_UNSET] = None
-    per_million_cache_write_1h_tokens: Annotated[Price | None, UNLESS_UNSET] = None
+    per_million_cached_tokens: Price | None = None
+    per_million_cache_write_tokens: Price | None = None
+    per_million_cache_write_1h_tokens: Price | None = None
 
     def of_tokens(self, used: Numbers) -> Floats:
         read = used("input_tokens")
@@ -56,7 +56,7 @@ class LongInput(Stored):
 
 
 class Rates(TokenPrices):
-    long_input: Annotated[LongInput | None, UNLESS_UNSET] = None
+    long_input: LongInput | None = None
 
     def of_tokens(self, used: Numbers) -> Floats:
         cost = super().of_tokens(used)
@@ -82,9 +82,9 @@ class Prices(Rates):
     """Prices for tokens, for time, for each answer, or for several of those."""
 
     per_hour: Price = 0.0
-    per_answer: Annotated[Price | None, UNLESS_UNSET] = None
-    tiers: Annotated[dict[str, Rates] | None, UNLESS_UNSET] = None  # by service tier; without them, `TIER_FACTORS`
-    off_peak: Annotated[tuple[OffPeak, ...], UNLESS_UNSET] = ()
+    per_answer: Price | None = None
+    tiers: dict[str, Rates] | None = None  # by service tier; without them, `TIER_FACTORS`
+    off_peak: tuple[OffPeak, ...] = ()
 
     def of(self, used: Numbers, tiers: Sequence[str | None] = ()) -> Floats:
         """NaN where an amount that has a price is unknown. `tiers` has each output's service tier."""

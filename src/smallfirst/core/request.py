@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from smallfirst.core.frozen import cached
 from smallfirst.core.hashing import digest, file_hash, prompt_digests
 from smallfirst.core.messages import Json, Message, ResponseFormat, Tool
 from smallfirst.core.spans import file_and_span
@@ -109,7 +108,7 @@ class Request:
         others = (self.messages, self.audio, self.tools, self.response_format)
         return self.prompt is not None and others == (None, None, None, None)
 
-    @cached
+    @cached_property
     def input_hash(self) -> str:
         """Equal for equal inputs, whatever their settings."""
         if self.is_bare:

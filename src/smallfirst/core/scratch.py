@@ -6,18 +6,13 @@ import sqlite3
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, compress, islice, repeat
+from itertools import chain, islice, repeat
 from typing import Any, Generic, TypeVar
-
-import numpy as np
 
 T = TypeVar("T")
 
 CACHE_KIB = 8192
 LOOKUPS = 500  # in one query
-SEEN_BYTES = 2**24
-WAITING = 4096
-FEW = 32  # texts, which are quicker one by one than as an array
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -63,55 +58,18 @@ class Scratch(Database):
         return list(json.loads(f"[{','.join(stored.get(key, 'null') for key in keys)}]"))
 
 
-class Seen:
-    """Texts that have come before. A bit for each hash tells most new ones without a query."""
+class Seen(Database):
+    """Texts that have come before."""
 
     def __init__(self) -> None:
-        self._bits = bytearray(SEEN_BYTES)
-        self._stored = Database("seen (text TEXT PRIMARY KEY) WITHOUT ROWID")
-        self._waiting: list[str] = []
+        super().__init__("seen (text TEXT PRIMARY KEY) WITHOUT ROWID")
 
     def add(self, text: str) -> bool:
         """Whether it is new."""
-        hashed = hash(text)
-        byte = hashed % SEEN_BYTES
-        bit = 1 << (hashed >> 32 & 7)
-        doubtful = self._bits[byte] & bit
-        self._bits[byte] |= bit
-        if not doubtful:
-            self._keep([text])
-            return True
-        self._flush()
-        return self._stored.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
+        return self.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
 
     def __contains__(self, text: str) -> bool:
-        hashed = hash(text)
-        if not self._bits[hashed % SEEN_BYTES] & 1 << (hashed >> 32 & 7):
-            return False
-        self._flush()
-        return self._stored.execute("SELECT 1 FROM seen WHERE text = ?", (ascii(text),)).fetchone() is not None
-
-    def add_all(self, texts: Sequence[str]) -> list[bool]:
-        """`add` for each in turn."""
-        if len(texts) < FEW or len(set(texts)) < len(texts):
-            return list(map(self.add, texts))
-        hashes = np.fromiter(map(hash, texts), np.int64, len(texts))
-        places = hashes % SEEN_BYTES
-        bits = (1 << (hashes >> 32 & 7)).astype(np.uint8)
-        known = np.frombuffer(self._bits, np.uint8)
-        new: list[bool] = (known[places] & bits == 0).tolist()
-        np.bitwise_or.at(known, places, bits)
-        self._keep(compress(texts, new))
-        return [surely or self.add(text) for text, surely in zip(texts, new, strict=True)]
-
-    def _keep(self, texts: Iterable[str]) -> None:
-        self._waiting += map(ascii, texts)
-        if len(self._waiting) >= WAITING:
-            self._flush()
-
-    def _flush(self) -> None:
-        self._stored.execute("INSERT INTO seen SELECT value FROM json_each(?)", (json.dumps(self._waiting),))
-        self._waiting.clear()
+        return self.execute("SELECT 1 FROM seen WHERE text = ?", (ascii(text),)).fetchone() is not None
 
 
 class Spool(Generic[T]):

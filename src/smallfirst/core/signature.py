@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, JsonValue
 
-from smallfirst.core.files import UNLESS_UNSET, Stored
+from smallfirst.core.files import Stored
 from smallfirst.core.messages import Message
 from smallfirst.core.request import Request
 
@@ -23,8 +23,8 @@ class Decoding(Stored):
     choices: tuple[str, ...] | None = None
     language: str | None = None  # of speech, where None detects it in each segment; or the one to translate into
     temperature: Literal[0] | None = 0  # None leaves it to a gateway's clients and the server
-    thinking_tokens: Annotated[int | None, UNLESS_UNSET] = None  # added to every limit, for a model that reasons
-    timestamps: Annotated[Literal[True] | None, UNLESS_UNSET] = None  # of the phrases in speech
+    thinking_tokens: int | None = None  # added to every limit, for a model that reasons
+    timestamps: Literal[True] | None = None  # of the phrases in speech
 
 
 class Generation(Stored):
@@ -81,9 +81,9 @@ class Signature(Stored):
     extra: dict[str, JsonValue] = {}  # further fields of each request
     completions: bool = False  # whether a prompt goes to /completions, and not into a chat
     server: Server | None = None
-    api: Annotated[Literal["chat", "responses"] | None, UNLESS_UNSET] = None  # of OpenAI's two, where one is named
-    generation: Annotated[Generation | None, UNLESS_UNSET] = None
-    wording: Annotated[tuple[str, ...], UNLESS_UNSET] = ()  # a template's opening and close, which a classifier skips
+    api: Literal["chat", "responses"] | None = None  # of OpenAI's two, where one is named
+    generation: Generation | None = None
+    wording: tuple[str, ...] = ()  # a template's opening and close, which a classifier skips
 
     def chat_of(self, request: Request) -> tuple[Message, ...]:
         """What a server is sent. It cannot score the choices, so it is told them."""
@@ -100,11 +100,9 @@ class Signature(Stored):
         decoding = self.decoding.model_copy(update={"thinking_tokens": THINKING_TOKENS})
         return self.model_copy(update={"decoding": decoding})
 
-    def as_first_signed(self, pinned: "Signature | None") -> "Signature":
-        """With what signing cannot know: the template, and whether release 1 ran it without the checkpoint's needs."""
-        if pinned is None:
-            return self
-        return self.model_copy(update={"generation": pinned.generation and self.generation, "wording": pinned.wording})
+    def keeping(self, pinned: "Signature | None") -> "Signature":
+        """With what was settled when the model was recorded, and what no setting can change."""
+        return self.model_copy(update={"generation": pinned.generation, "wording": pinned.wording}) if pinned else self
 
     @property
     def takes_key(self) -> bool:

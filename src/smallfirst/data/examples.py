@@ -11,8 +11,7 @@ from pathlib import Path
 from smallfirst.core import settings
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
-from smallfirst.core.frozen import adopting
-from smallfirst.core.hashing import digest, digests, prompt_digests
+from smallfirst.core.hashing import digest, digests
 from smallfirst.core.messages import Json
 from smallfirst.core.request import read_input
 from smallfirst.core.scratch import Seen, chunks
@@ -44,17 +43,10 @@ class Ids:
         self.rows += 1
         return as_text(row.get("id")).strip() or str(self.rows)
 
-    def claim(self, row: Row, id: str) -> None:
-        if not self._seen.add(id):
-            raise row.error(self.duplicate(id))
-
-    def claim_all(self, ids: Sequence[str]) -> list[bool]:
-        """Whether each is new."""
-        return self._seen.add_all(ids)
-
-    @staticmethod
-    def duplicate(id: str) -> str:
-        return f"duplicate id {id!r}. Give each row an id of its own, or remove the id column."
+    def duplicate(self, row: Row, id: str) -> BadRow | None:
+        if self._seen.add(id):
+            return None
+        return BadRow(id, f"{row.where}: duplicate id {id!r}. Give each row an id of its own, or remove the id column.")
 
 
 def split_of(value: object) -> str | None:
@@ -127,11 +119,10 @@ def to_examples(
     rows = list(map(template.extend, rows)) if template.cut_last_word else rows
     inputs: list[Json]
     if prompts := template.prompts(rows):
-        hashed = zip(ids, prompts, prompt_digests(prompts), strict=True)
-        inputs = [{"id": id, "prompt": prompt, "settings": {}, "input_hash": known} for id, prompt, known in hashed]
+        inputs = [{"id": id, "prompt": prompt} for id, prompt in zip(ids, prompts, strict=True)]
     else:
         inputs = [
-            {"id": id, "settings": {}, **_input(row, template, folder, as_given, answered=task is not None)}
+            {"id": id, **_input(row, template, folder, as_given, answered=task is not None)}
             for id, row in zip(ids, rows, strict=True)
         ]
     if task:
@@ -143,7 +134,7 @@ def to_examples(
             known["split"] = split_of(row.get("split"))
     for known, row in zip(inputs, rows, strict=True) if group else ():
         known["group"] = group_of(row, group)
-    return [adopting(Example, known) for known in inputs]
+    return [Example(**known) for known in inputs]
 
 
 def _input(row: Row, template: Template, folder: Path, as_given: bool, answered: bool) -> Json:
@@ -194,12 +185,7 @@ def _claimed(
         if len(rows) == 1:
             return [BadRow(names[0], str(error))]
         return [_claimed([row], [id], read, ids)[0] for row, id in zip(rows, names, strict=True)]
-    if all(fresh := ids.claim_all(names)):
-        return examples
-    return [
-        example if is_new else BadRow(example.id, str(row.error(ids.duplicate(example.id))))
-        for row, example, is_new in zip(rows, examples, fresh, strict=True)
-    ]
+    return [ids.duplicate(row, example.id) or example for row, example in zip(rows, examples, strict=True)]
 
 
 def example_or_error(row: Row, number: int, template: Template, folder: Path = Path()) -> Example | BadRow:

@@ -15,7 +15,7 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.frames import items_of
 from smallfirst.core.imports import require_extra
 from smallfirst.core.progress import log
-from smallfirst.data import audio, text_files
+from smallfirst.data import audio, json_files, text_files
 from smallfirst.data.delimited import read_delimited
 from smallfirst.data.row import Row, Wanted
 from smallfirst.data.workbooks import read_xlsx
@@ -73,7 +73,7 @@ def read_rows(
     if isinstance(data, str) and data.startswith("hf:"):
         return _read_hub(data, limit)
     if is_piped(data):
-        return text_files.read_json_lines(Path("/dev/stdin"), encoding)
+        return json_files.read_json_lines(Path("/dev/stdin"), encoding)
     if Path(data).is_dir():
         if files := parquet_files(data):
             return (row for file in files for row in _read_parquet(file))
@@ -83,9 +83,9 @@ def read_rows(
         return iter([Row(str(path), {"id": path.name, "audio": str(path.resolve())})])
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
-            return text_files.read_json_lines(path, encoding)
+            return json_files.read_json_lines(path, encoding)
         case ".json":
-            return text_files.read_json(path, encoding)
+            return json_files.read_json(path, encoding)
         case ".txt":
             return text_files.read_lines(path, encoding, text_column)
         case ".csv" | ".tsv":

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, tee
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import UNLESS_UNSET, Stored
+from smallfirst.core.files import Stored
 from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
 from smallfirst.data.chats import as_message
@@ -68,8 +68,8 @@ class Template(Stored):
     cut_last_word: str | None = None  # a column that is offered as {start} and {last_word}
     shots: tuple[Shot, ...] = ()
     audio: bool = False
-    segment: Annotated[Literal[True] | None, UNLESS_UNSET] = None  # whether audio is cut at its pauses
-    odd_fields: Annotated[tuple[str, ...], UNLESS_UNSET] = ()  # columns with punctuation in their names
+    segment: Literal[True] | None = None  # whether audio is cut at its pauses
+    odd_fields: tuple[str, ...] = ()  # columns with punctuation in their names
 
     @property
     def fields(self) -> list[str]:

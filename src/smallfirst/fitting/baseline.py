@@ -19,7 +19,7 @@ ROUNDING = 1e-3  # of a metric that compares embeddings
 def require_real_baseline(replay: Replay, target: Target) -> None:
     """A limit on cost promises nothing, so it only gets a warning."""
     cut_off = _cut_off(replay, SHORT_ANSWER_TOKENS)
-    problems = cut_off, _failed(replay), _unchecked_judge(replay), _disagrees_with_itself(replay), _never_right(replay)
+    problems = cut_off, _failed(replay), _disagrees_with_itself(replay), _never_right(replay)
     for problem in filter(None, problems):
         if target.confidence:
             raise SmallfirstError(f"Nothing can be promised. {problem}")
@@ -56,16 +56,6 @@ def _failed(replay: Replay) -> str | None:
     return (
         f"{replay.models[-1].name} failed on {share:.0%} of the rows, and the others may be the easy ones. "
         "Mend the cause, such as a short timeout, and record those rows again: repeating the record command does that."
-    )
-
-
-def _unchecked_judge(replay: Replay) -> str | None:
-    scoring = replay.manifest.scoring
-    if not scoring.is_outdated or not (scoring.metric or "").startswith("judge:"):
-        return None
-    return (
-        "The judge was never tried on answers that are known to be wrong. This does that, and pays for no verdict "
-        f"twice: smallfirst record {replay.path} --metric {scoring.metric}"
     )
 
 

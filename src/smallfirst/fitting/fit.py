@@ -1,11 +1,10 @@
 """From a recording and a target to a cascade."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from smallfirst.cascade.calibration import Calibration
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.fitted import Fitted
 from smallfirst.cascade.policy import Policy
@@ -33,8 +32,9 @@ from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.base import Rule
 from smallfirst.rules.learning import MAX_LEARNING_ROWS
-from smallfirst.rules.registry import lacking
+from smallfirst.rules.registry import lacking, make_rule
 from smallfirst.rules.router import RouteOnly, Router
+from smallfirst.stats.calibration import Calibration
 from smallfirst.stats.folds import portion
 from smallfirst.students.engine import STUDENT
 from smallfirst.students.labels import NothingToLearn
@@ -44,6 +44,7 @@ from smallfirst.task.task import Task
 OTHER_KEEPS = (0.9, 0.95, 0.98, 0.99)
 REMEMBERED_ROWS = 256
 REMEMBERED_SCORES = 4096
+MIN_CALIBRATED_ROWS = 30
 TRUNCATED_SHARE = 0.02
 
 
@@ -56,16 +57,19 @@ class Fit:
     outcome: Outcome
 
 
-def fit_cascade(
-    replay: Replay,
-    target: Target,
-    rule: Rule,
-    seed: int,
-    router: Router | None = None,
-    student: StudentOptions | None = None,
-    review_file: Path | None = None,
-) -> Fit:
-    """With a router, the replay holds its scores."""
+@dataclass(frozen=True)
+class FitOptions:
+    target: Target
+    rule: Rule = field(default_factory=lambda: make_rule("auto"))
+    seed: int = 0
+    router: Router | None = None  # whose scores the replay holds
+    student: StudentOptions | None = None
+    review_file: Path | None = None
+
+
+def fit_cascade(replay: Replay, options: FitOptions) -> Fit:
+    target, rule, seed, router = options.target, options.rule, options.seed, options.router
+    student, review_file = options.student, options.review_file
     _require_fittable(replay, rule, router, student)
     require_real_baseline(replay, target)
     if review_file:
@@ -117,8 +121,9 @@ def _hint_at_a_judge(summary: Summary, task: Task) -> None:
 def _calibrated(stage: Stage, outcome: Outcome, index: int) -> Stage:
     """On the test rows that the stage answers."""
     kept = (outcome.decisions.stage == index) & ~np.isnan(outcome.decisions.score)
-    calibration = Calibration.fit(outcome.decisions.score[kept], outcome.quality[kept]) if stage.rule else None
-    return replace(stage, calibration=calibration)
+    if not stage.rule or kept.sum() < MIN_CALIBRATED_ROWS:
+        return replace(stage, calibration=None)
+    return replace(stage, calibration=Calibration.fit_ranks(outcome.decisions.score[kept], outcome.quality[kept]))
 
 
 def _taught(

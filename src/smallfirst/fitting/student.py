@@ -13,7 +13,6 @@ from smallfirst.core.cores import cores
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices
-from smallfirst.core.progress import log
 from smallfirst.engines.devices import CORE_HOUR
 from smallfirst.engines.faults import OTHER_TASK
 from smallfirst.fitting import cut as cutting
@@ -40,18 +39,18 @@ class StudentOptions:
     price: float | None = None
 
     @classmethod
-    def of(cls, replay: Replay, student: str | None, tune: bool, price: float | None) -> "StudentOptions | None":
-        """A student is the default only where there is no other model to put first."""
+    def of(cls, student: str | None, tune: bool, price: float | None) -> "StudentOptions | None":
         if price is not None and not 0 <= price < math.inf:
             raise SmallfirstError(f"--student-price is {price:g}. Give the price of an hour, such as 0.1.")
         name = student.casefold() if student and student.casefold() in ("auto", "none", "ngrams") else student
         if name == "none" and (tune or price is not None):
             raise SmallfirstError("--student none leaves nothing to tune or to price. Drop one of the flags.")
-        if name is None and len(replay.models) > 1 and not tune and price is None:
-            if _has_texts(replay) and answers_repeat(replay):
-                log.info(f"The answers of {replay.models[-1].name} repeat, so --student auto may save more.")
-            return None
         return None if name == "none" else cls(name or "auto", tune, price)
+
+
+def has_something_to_teach(replay: Replay) -> bool:
+    """Whether a student is worth trying beside the other models, where nobody asked for one."""
+    return all(model.name != STUDENT for model in replay.models) and _has_texts(replay) and answers_repeat(replay)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from smallfirst.core.messages import Json
 from smallfirst.core.request import Request
+from smallfirst.data.json_files import json_row
 from smallfirst.data.row import MAX_NESTING
-from smallfirst.data.text_files import json_row
 from smallfirst.gateway.errors import Refusal
 from smallfirst.protocols.base import Protocol
 from smallfirst.protocols.openai.requests import BadField, read_transcription

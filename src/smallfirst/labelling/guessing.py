@@ -19,6 +19,7 @@ from smallfirst.engines.base import Hardware
 from smallfirst.engines.cluster import each, shape_of
 from smallfirst.labelling.paid import Paid
 from smallfirst.metrics.rescoring import TYPED_FROM
+from smallfirst.stats.calibration import Calibration
 from smallfirst.stats.logistic import logistic
 from smallfirst.students.answers import answer_in
 from smallfirst.students.engine import STUDENT, StudentModel
@@ -32,7 +33,7 @@ from smallfirst.task.learning import learn_prompt
 from smallfirst.task.prompt import Prompt
 
 SURE = 1e-4  # no probability counts as nearer than this to 0 or 1
-RECALIBRATION = np.array([2.0, 10.0])  # how firmly the shift and the slope are held
+RECALIBRATION = (2.0, 10.0)  # how firmly the shift and the slope are held
 READ_FROM = 5000  # inputs, which show what they all share
 CHUNK = 4096
 
@@ -63,10 +64,9 @@ class Guesses:
     def recalibrated(self, sample: "Guesses", truth: Sequence[str]) -> "Guesses":
         """With the odds moved as far as a random sample of such guesses shows them to be off."""
         spoke = sample.chances > 0
-        features = np.c_[np.ones(spoke.sum()), logit(sample.chances[spoke].clip(SURE, 1 - SURE))]
-        shift, slope = logistic(features, sample.agree_with(truth)[spoke], np.array([0.0, 1.0]), RECALIBRATION)
-        chances = expit(shift + slope * logit(self.chances.clip(SURE, 1 - SURE))) * (self.chances > 0)
-        return replace(self, chances=chances)
+        foretold = logit(sample.chances[spoke].clip(SURE, 1 - SURE))
+        curve = Calibration.fit(foretold, sample.agree_with(truth)[spoke], slope=1.0, precision=RECALIBRATION)
+        return replace(self, chances=curve.probability(logit(self.chances.clip(SURE, 1 - SURE))) * (self.chances > 0))
 
     def agree_with(self, answers: Sequence[str]) -> Floats:
         return np.array([a == b for a, b in zip(self.as_keys(), self.as_keys(answers), strict=True)], dtype=float)

@@ -1,79 +1,97 @@
-"""Asking a model about a table's inputs. Each answer is written down as it comes, and never bought twice."""
+"""Asking a model about a table's inputs. Each answer goes into a recording as it comes, and is never bought twice."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from smallfirst.batch.generating import FAILURES_IN_A_ROW
+from smallfirst.batch.record import Job
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
 from smallfirst.core.output import Output
-from smallfirst.core.prices import output_costs
-from smallfirst.core.progress import log, progress
+from smallfirst.core.outputs import Outputs
+from smallfirst.core.prices import CostUnit, output_costs
+from smallfirst.core.progress import progress
 from smallfirst.core.settings import LABEL_TOKENS
-from smallfirst.core.spending import Account, Spending
+from smallfirst.core.signature import Signature
+from smallfirst.core.spending import Account
 from smallfirst.engines import registry
 from smallfirst.engines.asking import within_budget
-from smallfirst.engines.base import Engine, Hardware, Needs
+from smallfirst.engines.base import Engine, Needs
 from smallfirst.engines.faults import FAULTS, SERVER_DOWN, TIMEOUT
 from smallfirst.engines.functions import PYTHON
-from smallfirst.labelling.journal import Journal, Reply
 from smallfirst.labelling.origin import origin_of
 from smallfirst.labelling.replies import Choices, declines
 from smallfirst.recording.manifest import Model
-from smallfirst.task.answers import AnswerType, answer_of, label_key
+from smallfirst.recording.parts import examples_table, outputs_table
+from smallfirst.recording.writer import Writer
+from smallfirst.task.answers import AnswerType, answer_of
 
 TRIES = 2  # calls for one input, where the replies are no answers
-RECHECKED = (
-    60  # answers of unknown origin, of which one may differ. A model that differs on a tenth passes 1.4% of the time.
-)
 
 
 class OutOfMoney(Exception):
     """The next call might pass `--max-spend`."""
 
 
-class Paid:
-    """One model. `asked` holds what this command has wanted, so that a repeated command takes the same steps."""
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """Costs are NaN where they are unknown."""
 
-    def __init__(
-        self,
-        model: Model,
-        inputs: Sequence[Example],
-        journal: Journal,
-        spending: Spending,
-        hardware: Hardware,
-        wording: str,
-    ) -> None:
+    text: str
+    logprob: float | None
+    money: float
+    seconds: float
+    error: str | None = None
+    flaw: str | None = None  # why the text is no answer, whatever it says
+
+    def cost(self, unit: CostUnit) -> float:
+        return self.money if unit == "money" else self.seconds
+
+
+def recording_name(signature: Signature) -> str:
+    """It differs wherever the answers may: by a setting, the server's address or a function's arguments."""
+    return digest(signature.model_dump(mode="json", exclude={"server"}, exclude_defaults=True), origin_of(signature))
+
+
+class Paid:
+    """One model. `asked` holds what this command has wanted, so that a repeated command takes the same steps.
+
+    Its recording has an output for each call, and of the inputs only their hashes.
+    """
+
+    def __init__(self, model: Model, inputs: Sequence[Example], recording: Writer, job: Job, wording: str) -> None:
         assert model.signature
         self.name = model.name
         self.asked: dict[int, Reply] = {}
         self.new_calls: list[Reply] = []
         self.needs = Needs()
         self._inputs = inputs
-        self._journal = journal
-        self._hardware = hardware
+        self._recording = recording
+        self._hardware = job.hardware.for_model(model.name, job.config)
         self._wording = wording
-        self._account = Account(spending, model.name, model.signature, model.prices)
-        self._id = digest(model.signature.model_dump(mode="json", exclude={"server"}))[:16]
-        self._origin = origin_of(model.signature)
-        self._origins = {self._origin}
+        self._account = Account(job.spending, model.name, model.signature, model.prices)
         self._choices = model.signature.decoding.choices and Choices(model.signature.decoding.choices)
         self._open_text = True
         self._is_deterministic = not model.signature.server and model.signature.engine != PYTHON
+        recording.update(models=(model.model_copy(update={"folder": "0"}),))
+        self._table = recording.manifest.models[0].outputs
+        self._listed = set(recording.table("examples", ["key"])["key"].to_pylist())
+        self._calls = defaultdict[str, list[Reply]](list)
+        for stored in recording.chunks(self._table):
+            for key, reply in zip(stored["key"].to_pylist(), self._replies(list(Outputs(stored))), strict=True):
+                self._calls[key].append(reply)
 
     @cached_property
     def _engine(self) -> Engine:
         return registry.load(self._account.signature, replace(self._hardware, pool=None))
 
-    def _written(self, place: int) -> list[Reply]:
-        return self._journal.calls.get((self._id, self._inputs[place].key), [])
-
     def calls(self, place: int) -> list[Reply]:
         """Those of earlier commands too."""
-        return [reply for reply in self._written(place) if reply.origin in self._origins]
+        return self._calls.get(self._inputs[place].key, [])
 
     def answered(self, place: int) -> Reply | None:
         return next((reply for reply in map(self._read, self.calls(place)) if not reply.error), None)
@@ -91,27 +109,6 @@ class Paid:
         elif declines(reply.text, self._wording, self._open_text):
             flaw = "refused"
         return replace(reply, error=f"{self.name} {flaw}. It said: {reply.text[:200]!r}", flaw=flaw) if flaw else reply
-
-    def recheck(self) -> None:
-        """Replies that do not say where they came from count only if the model still gives a sample of them."""
-        if self._origin is None:
-            return
-        unknown = {
-            place: reply.text
-            for place in range(len(self._inputs))
-            for reply in (self._read(reply) for reply in self._written(place) if reply.origin is None)
-            if not reply.error
-        }
-        sample = sorted(unknown, key=lambda place: self._inputs[place].key)[:RECHECKED]  # keys are hashes
-        if len(unknown) == len(sample):
-            return
-        self.ask(sample, "whether its earlier answers still hold")
-        replies, self.asked = self.asked, {}
-        differing = sum(bool(now.error) or label_key(now.text) != label_key(unknown[at]) for at, now in replies.items())
-        if differing <= 1:
-            self._origins.add(None)
-        else:
-            log.warning(f"{self.name} changed {differing} of {len(sample)} earlier answers, so the rest are not used.")
 
     def learn_answer_type(self) -> None:
         """From the answers so far. Among labels, numbers or objects, any apology is a refusal."""
@@ -134,6 +131,9 @@ class Paid:
         missing = {self._inputs[place].key: place for place in places}
         if not missing:
             return
+        if new := [key for key in missing if key not in self._listed]:
+            self._recording.append("examples", examples_table([Example(id=key) for key in new], new, new))
+            self._listed.update(new)
         account = self._account
         in_a_row = 0
         expected = len(self.new_calls) + len(missing)
@@ -142,11 +142,12 @@ class Paid:
         engine = registry.load(account.signature, self._hardware) if last_pass and self._hardware.pool else self._engine
         with progress(f"Asking {self.name} {purpose}", len(missing), note=note) as advance:
             for batch in within_budget(engine, account, requests, self.needs):
-                replies = [(example.key, self._reply(output)) for example, output in batch]
-                # Waiting for the disk is worth it only now and then. A killed process loses nothing either way.
-                self._journal.add(self._id, replies, durable=len(self.new_calls) % 64 < len(replies))
-                self.new_calls += [reply for _, reply in replies]
-                self.asked |= {missing[key]: self._read(reply) for key, reply in replies}
+                if kept := [(example.key, output) for example, output in batch if not output.was_turned_away]:
+                    self._recording.append(self._table, outputs_table(*zip(*kept, strict=True)))
+                for (example, _), reply in zip(batch, self._replies([output for _, output in batch]), strict=True):
+                    self._calls[example.key].append(reply)
+                    self.new_calls.append(reply)
+                    self.asked[missing[example.key]] = self._read(reply)
                 for _, output in batch:
                     in_a_row = in_a_row + 1 if output.fault in (SERVER_DOWN, TIMEOUT) else 0
                     if in_a_row == FAILURES_IN_A_ROW or (output.failure and output.failure.blames_setup):
@@ -155,13 +156,15 @@ class Paid:
         if len(self.new_calls) < expected:
             raise OutOfMoney
 
-    def _reply(self, output: Output) -> Reply:
-        prices = self._account.prices
-        money, seconds = (float(output_costs([output], unit, prices)[0]) for unit in ("money", "seconds"))
+    def _replies(self, outputs: Sequence[Output]) -> list[Reply]:
+        money, seconds = (output_costs(outputs, unit, self._account.prices).tolist() for unit in ("money", "seconds"))
+        return list(map(self._reply, outputs, money, seconds))
+
+    def _reply(self, output: Output, money: float, seconds: float) -> Reply:
         error = output.error or (f"{self.name} {FAULTS['thinking']}." if output.fault == "thinking" else None)
         logprob = math.fsum(output.logprobs) if output.logprobs else None
         flaw = None if error else self._flaw(output)
-        return Reply((answer_of(output) or "").strip(), logprob, money, seconds, error, flaw, self._origin)
+        return Reply((answer_of(output) or "").strip(), logprob, money, seconds, error, flaw)
 
     def _flaw(self, output: Output) -> str | None:
         if output.finish_reason == "content_filter":

@@ -58,8 +58,6 @@ class Procedure:
         """The guesses that passed, by input. Every other input has been put to the large model."""
         shuffled = np.random.default_rng([seed, 0]).permutation(len(self.copies)).tolist()
         self.first = shuffled[: int(np.clip(FIRST_SHARE * len(shuffled), *FIRST_ROWS))]
-        for model in (*self.cheaper, self.large):
-            model.recheck()
         self.large.ask([*self.first, *np.flatnonzero(self.copies >= MANY_COPIES).tolist()], "about a first sample")
         self.large.learn_answer_type()
         self.large.ask_again(self.large.asked)

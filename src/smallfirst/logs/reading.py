@@ -75,7 +75,9 @@ def _is_logged_at_two_levels(call: Call, seen: Seen) -> bool:
     answer = digest(answer_of(call.output))
     if f"span:{call.parent!a}:{answer}" in seen or f"child:{call.id!a}:{answer}" in seen:
         return True
-    seen.add_all([f"{kind}:{id!a}:{answer}" for kind, id in (("span", call.id), ("child", call.parent)) if id])
+    for kind, id in (("span", call.id), ("child", call.parent)):
+        if id:
+            seen.add(f"{kind}:{id!a}:{answer}")
     return False
 
 

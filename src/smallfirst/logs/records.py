@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.data.json_values import read_json_values
+from smallfirst.data.json_files import json_row, stream_json
 from smallfirst.data.row import Row
 from smallfirst.data.source import read_rows, require_file
-from smallfirst.data.text_files import json_row
 from smallfirst.logs.call import session_in
 from smallfirst.logs.formats import is_log
 from smallfirst.logs.shapes import object_in
@@ -33,7 +32,7 @@ def files_at(path: Path) -> list[Path]:
 
 def read_records(path: Path, encoding: str | None) -> Iterator[Row]:
     if path.suffix.lower() not in TABLES:
-        for row in read_json_values(path, encoding):
+        for row in stream_json(path, encoding):
             yield from unwrapped(row)
         return
     try:

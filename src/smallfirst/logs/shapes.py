@@ -5,7 +5,7 @@ from typing import Any
 
 from smallfirst.core.messages import Json
 from smallfirst.data.chats import ROLES
-from smallfirst.data.text_files import too_deep
+from smallfirst.data.json_files import too_deep
 from smallfirst.logs.call import keyword
 
 LANGCHAIN_TYPES = ("human", "ai", "system", "tool")

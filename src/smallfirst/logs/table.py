@@ -62,9 +62,11 @@ class Table:
                 try:
                     example = to_example(row, id, self.template, self.task, self.group, folder_of(source))
                     outputs = self._outputs(row)
-                    ids.claim(row, id)
                 except SmallfirstError as error:
                     yield BadRow(id, str(error))
+                    continue
+                if duplicate := ids.duplicate(row, id):
+                    yield duplicate
                     continue
                 last = [*outputs.values()][-1]
                 has_costs |= last.cost is not None

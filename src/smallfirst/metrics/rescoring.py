@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from smallfirst.core.arrays import Floats
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.prices import CostUnit
-from smallfirst.core.progress import log
 from smallfirst.engines.person import is_person
 from smallfirst.metrics.base import References
 from smallfirst.metrics.registry import CHEAP, default_metric, make_metric, runs_unasked
@@ -43,12 +43,14 @@ def scored_replay(
     if not scoring.is_outdated:
         return replay
     has_texts = all((made.has("text") | made.has("tool_calls") | made.has("error")).all() for made in replay.outputs)
-    if scoring.metric not in CHEAP or not has_texts:
-        log.warning(f"{path} was scored before its metric was corrected. To score it again: smallfirst record {path}")
-        return replay
     examples = replay.whole_examples
-    if not scoring.agreement_with and not all(example.references for example in examples):
-        return replay  # its qualities were imported
+    if not has_texts or not (scoring.agreement_with or all(example.references for example in examples)):
+        return replay  # its qualities were imported, and are the user's own
+    if scoring.metric not in CHEAP:
+        raise SmallfirstError(
+            f"{path} was scored before {scoring.metric} was corrected. This scores it again, and pays for no "
+            f"verdict twice: smallfirst record {path} --metric {scoring.metric}"
+        )
     references, _ = targets(replay, examples)
     known = list(filter(None, references))
     metric = default_metric(known[:PICKED_FROM], scoring.agreement_with)[0] if scoring.picked else scoring.metric

@@ -4,6 +4,7 @@ Where that cannot be made safe, the task gets a caution, and then the last model
 """
 
 import json
+import math
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -36,9 +37,14 @@ def _from_2(cascade: Json) -> Json:
 
 
 def _stage(stage: Json) -> Json:
-    """A student now reads its task's slots, and `auto` keeps hashes of answers."""
+    """A student now reads its task's slots, `auto` keeps hashes of answers, and calibrations have one form."""
     if student := stage.get("student"):
-        stage = stage | {"student": student | {"reading": {}}}
+        line = student["student"]["calibration"]
+        curve = {"scores": [-16, 16], "log_odds": [line["intercept"] + line["slope"] * end for end in (-16, 16)]}
+        stage = stage | {"student": {"student": student["student"] | {"calibration": curve}, "reading": {}}}
+    if old := stage.get("calibration"):
+        log_odds = [math.log(max(chance, 1e-9) / max(1 - chance, 1e-9)) for chance in old["probabilities"]]
+        stage = stage | {"calibration": {"scores": old["scores"], "log_odds": log_odds}}
     if stage.get("rule") == "auto":
         hashes = [digest(answer)[:12] for answer in stage["state"]["answers"]]
         stage = stage | {"state": stage["state"] | {"answers": hashes}}

@@ -1,23 +1,21 @@
 """Reading the exchange format: one example on each line, with every model's output."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 from typing_extensions import TypedDict
 
 from smallfirst.core.errors import first_problem
 from smallfirst.core.example import Example
-from smallfirst.core.frozen import adopting
 from smallfirst.core.output import FLOOR, PER_TOKEN, ROUNDING, Output
 from smallfirst.core.request import read_input
+from smallfirst.core.when import moment_of
 from smallfirst.data.examples import hashed_columns, settings_of, split_of
 from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, as_number, as_text, is_blank, plain
 from smallfirst.data.template import checked_messages, structured
 
-_MOMENT = TypeAdapter(datetime)
 _SELDOM = {"messages", "audio", "tools", "response_format", "settings", "time", "served_by", "random"}
 SCORED = ("quality", "value", "weight")
 
@@ -109,12 +107,16 @@ def parse_line(
         known["tools"] = structured(row, "tools", list)
         known["response_format"] = structured(row, "response_format", dict)
         known = read_input(known | {"messages": messages and checked_messages(row, messages)})
-        known |= {"settings": settings_of(row), "time": _time(row), "served_by": _text(row, "served_by")}
+        known |= {
+            "settings": settings_of(row),
+            "time": moment_of(row.get("time")),
+            "served_by": _text(row, "served_by"),
+        }
         known["random"] = drawn if isinstance(drawn := row.get("random"), bool) else None
     if "split" in names:
         known["split"] = split_of(row.get("split"))
     known |= {"id": id, "references": task.references(row), "group": group, "columns": hashed_columns([row])[0]}
-    return adopting(Example, {"settings": {}, **known}), outputs
+    return Example(**known), outputs
 
 
 def _checked(row: Row, model: str, fields: Any) -> Exchanged:
@@ -127,12 +129,3 @@ def _checked(row: Row, model: str, fields: Any) -> Exchanged:
 
 def _text(row: Row, name: str) -> str | None:
     return None if is_blank(value := row.get(name)) else as_text(value)
-
-
-def _time(row: Row) -> float | None:
-    """A date and time, which is in UTC unless it says otherwise, or seconds since 1970. Anything else is no time."""
-    try:
-        moment = _MOMENT.validate_python(row.get("time"))
-    except ValidationError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ import pyarrow.parquet as pq
 from smallfirst.core.columns import filled_columns, records_of, table_of
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.example import STRUCTURED, Example
-from smallfirst.core.frozen import adopting
 from smallfirst.core.hashing import digests
 from smallfirst.core.json_lines import dumped
 from smallfirst.core.output import Output
@@ -131,7 +129,7 @@ def examples_of(table: pa.Table) -> Iterator[Example]:
         columns["references"] = [tuple(several or ()) for several in columns.get("references") or [()] * len(batch)]
         columns["settings"] = [given or {} for given in columns.get("settings") or [None] * len(batch)]
         structured = not columns.keys().isdisjoint(STRUCTURED)
-        yield from map(Example.from_dict if structured else partial(adopting, Example), records_of(columns, len(batch)))
+        yield from (Example.from_dict(row) if structured else Example(**row) for row in records_of(columns, len(batch)))
 
 
 def outputs_table(keys: Sequence[str], outputs: Sequence[Output]) -> pa.Table:

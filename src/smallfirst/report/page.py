@@ -4,16 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.core.destination import Destination
-from smallfirst.core.files import starts_like
-
-OWN_START = (
-    rb'\s*<!doctype html>.{,200}<meta http-equiv="Content-Security-Policy" '
-    rb"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
-)
 
 
 def report_at(path: Path) -> Destination:
-    return Destination(path, "report", "--report", recognise=lambda page: starts_like(page, OWN_START))
+    return Destination(path, "report", "--report")
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

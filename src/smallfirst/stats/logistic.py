@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from smallfirst.core.arrays import Floats
 
-MAX_STEPS = 25
+MAX_STEPS = 100
 LONGEST_STEP = 1.0  # Newton's method overshoots where the data nearly separate
 TOLERANCE = 1e-4
 

@@ -6,8 +6,19 @@ from typing import Self
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.students.confidence import best_and_margin
 from smallfirst.students.saved import SavedStudent
+
+DECIMALS = 6  # far above float64's rounding, which differs from one size of batch to another
+
+
+def best_and_margin(scores: Floats) -> tuple[Ints, Floats]:
+    """The best label, and its lead over the next class. The last class is the rare answers, and is never chosen."""
+    rounded = np.round(scores.astype(np.float64), DECIMALS)
+    rows = np.arange(len(rounded))
+    best = rounded[:, :-1].argmax(axis=1)
+    top = rounded[rows, best]
+    rounded[rows, best] = -np.inf
+    return best, top - rounded.max(axis=1)
 
 
 @dataclass(frozen=True)

@@ -55,4 +55,4 @@ def answers_repeat(replay: Replay) -> bool:
     """Whether a student would have something to learn from the last model's answers."""
     texts = replay.outputs[-1].take(np.arange(min(len(replay), 5000)))
     meanings = [label_key(answer) for output in texts if (answer := answer_of(output))]
-    return len(meanings) >= 200 and len(set(meanings)) <= len(meanings) / 10
+    return len(meanings) >= 200 and 1 < len(set(meanings)) <= len(meanings) / 10

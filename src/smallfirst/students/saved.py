@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from smallfirst.core.files import Stored
-from smallfirst.students.confidence import Calibration
+from smallfirst.stats.calibration import Calibration
 from smallfirst.students.kernel import Kernel
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.students.confidence import best_and_margin
 from smallfirst.students.features import Features
 from smallfirst.students.kernel import Kernel, sharpness_for
+from smallfirst.students.predictions import best_and_margin
 from smallfirst.students.ridge import kernel_ridge, one_hot
 
 NGRAM_SHARES = (0.0, 0.25, 0.5, 0.8)

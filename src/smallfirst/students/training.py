@@ -13,13 +13,13 @@ from smallfirst.encoders.download import EncoderUnavailable
 from smallfirst.encoders.language import REVISIONS, pick_encoder
 from smallfirst.encoders.ngrams import MAX_FEATURES, Ngrams
 from smallfirst.encoders.sentence import SentenceEncoder
+from smallfirst.stats.calibration import Calibration
 from smallfirst.stats.folds import portion
-from smallfirst.students.confidence import Calibration, best_and_margin
 from smallfirst.students.familiarity import novelty_floor, out_of_fold_familiarity
 from smallfirst.students.features import read_features
 from smallfirst.students.head import Head
 from smallfirst.students.labels import NothingToLearn, label_classes, learnable_labels
-from smallfirst.students.predictions import Predictions
+from smallfirst.students.predictions import Predictions, best_and_margin
 from smallfirst.students.ridge import kernel_ridge, one_hot
 from smallfirst.students.saved import SavedEncoder, SavedStudent, graph_hash
 from smallfirst.students.selection import choose_settings
@@ -133,7 +133,7 @@ def _fit_head(
         encoder=_saved_encoder(encoder, graph) if encoder else None,
         kernel=kernel,
         penalty=penalty,
-        calibration=Calibration.fit(margins, best == sample.classes[honest]),
+        calibration=Calibration.fit(margins, (best == sample.classes[honest]).astype(float)),
         novelty_floor=novelty_floor(familiarity),
     )
     head = Head.from_weights(kernel, features, ridge.weights)

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import anthropic
 import httpx2
 
+from smallfirst.core.messages import Json
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Server, Signature
 from smallfirst.engines.base import Hardware
@@ -37,6 +38,10 @@ class AnthropicClient(Client):
             http_client=self._http,
         )
         return sdk, sdk.base_url.copy_with(path=sdk.base_url.path.rstrip("/") + "/v1/")
+
+    @property
+    def _own_fields(self) -> Json:
+        return {name: value for name, value in self.signature.extra.items() if name == "top_k"}
 
     async def send(self, request: Request, logprobs: bool, limited: bool, stream: bool) -> Sent:
         with self.failing():

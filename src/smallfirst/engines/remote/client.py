@@ -167,6 +167,11 @@ class Client:
                     async for _ in source:
                         pass
 
+    @property
+    def _own_fields(self) -> Json:
+        """Those of the model's `extra` that translating a request would drop."""
+        return {}
+
     async def send(self, request: Request, logprobs: bool, limited: bool, stream: bool) -> Sent:
         """What the server refuses is sent again in another form, where there is one that asks the same."""
         self._loop = asyncio.get_running_loop()
@@ -180,6 +185,7 @@ class Client:
             try:
                 with self.failing():
                     body = protocol.write_request(chat, own_body(request, protocol, self.signature))
+                    body |= self._own_fields
                     response = await self._post(request, protocol.route, body, stream)
                 break
             except Failed as failed:

@@ -10,13 +10,12 @@ from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.hashing import digests, unit_interval
 from smallfirst.fitting.cut import with_test_rows
-from smallfirst.fitting.fit import fit_cascade
+from smallfirst.fitting.fit import FitOptions, fit_cascade
 from smallfirst.fitting.student import StudentOptions
 from smallfirst.gateway.home.folder import Home
 from smallfirst.gateway.home.life import Attempt, Found, Goal
 from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.recording.replay import Replay
-from smallfirst.rules.registry import make_rule
 from smallfirst.students.labels import NothingToLearn, OpenText
 
 TICK = 1e-6  # a recording rounds its times to these
@@ -31,7 +30,7 @@ def certified(replay: Replay, attempt: Attempt, goal: Goal, student: StudentOpti
     rows = with_test_rows(replay, tests).take(within)
     rows = replace(rows, manifest=rows.manifest.model_copy(update={"traffic": None}))  # which counts older rows too
     target = Target(kind="keep", value=goal.keep, confidence=1 - attempt.risk)
-    fitted = fit_cascade(rows, target, make_rule("auto"), attempt.number, student=student).cascade.fitted
+    fitted = fit_cascade(rows, FitOptions(target, seed=attempt.number, student=student)).cascade.fitted
     stated = target.model_copy(update={"confidence": goal.confidence})
     return replace(fitted, summary=fitted.summary.model_copy(update={"target": stated, "alternatives": ()}))
 

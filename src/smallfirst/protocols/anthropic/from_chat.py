@@ -13,7 +13,7 @@ from smallfirst.protocols.fields import OPENAI_HINTS
 UNLIMITED = 8192  # tokens; the API wants a limit
 # The API refuses the sampling settings, even at their defaults. The others change no answer that one can count on.
 LACKING = (
-    *("temperature", "top_p", "logprobs", "top_logprobs", "seed", "stream_options", "store", "metadata"),
+    *("temperature", "top_p", "top_k", "logprobs", "top_logprobs", "seed", "stream_options", "store", "metadata"),
     *("verbosity", "prediction", "modalities", *OPENAI_HINTS),
 )
 TIERS = {"auto": "auto", "default": "standard_only", "standard_only": "standard_only"}  # it has no others
