@@ -10,9 +10,9 @@ import torch
 import transformers
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.encoders.download import EncoderFiles
 from smallfirst.encoders.language import ENGLISH, MULTILINGUAL, REVISIONS, pick_encoder
 from smallfirst.encoders.sentence import SentenceEncoder
+from smallfirst.engines.checkpoint import Checkpoint
 from tests.support.tiny_encoder import WINDOW, tiny_encoder
 
 TEXTS = ["my card was stolen", "", "where is the refund please help with this", "late", "money " * 40 + "lost"]
@@ -80,7 +80,7 @@ def test_a_changed_or_damaged_folder_is_refused(tmp_path):
 
 
 def test_a_hub_encoders_graph_is_kept_where_that_is_possible(tmp_path, monkeypatch):
-    files = EncoderFiles("someone/tiny", "a" * 40, Path(tiny_encoder()))
+    files = Checkpoint("someone/tiny", "a" * 40, Path(tiny_encoder()))
     (tmp_path / "file").touch()
     monkeypatch.setenv("SMALLFIRST_CACHE", str(tmp_path / "file"))
     expected = SentenceEncoder(files).encode(TEXTS).vectors
@@ -105,7 +105,7 @@ def test_encoding_needs_no_torch():
 def test_the_default_encoder_matches_its_published_onnx_export():
     from_weights = SentenceEncoder.load(ENGLISH, REVISIONS[ENGLISH])
     exported = SentenceEncoder.load("Xenova/all-MiniLM-L6-v2")
-    assert (exported.files.network().name, len(exported.files.revision)) == ("model.onnx", 40)
+    assert (exported.network_of(files).name, len(exported.files.revision)) == ("model.onnx", 40)
     np.testing.assert_allclose(from_weights.encode(TEXTS).vectors, exported.encode(TEXTS).vectors, atol=1e-5)
 
 

@@ -38,7 +38,7 @@ def test_forced_tokens_a_least_length_and_blocked_ngrams_are_followed(engine):
     assert [output.text for output in in_order(loaded.generate(EXAMPLES))] == expected
     signature = signed("bart", engine=engine)
     assert (signature.generation.first_token, signature.generation.no_repeat_ngram) == (0, 2)
-    as_released = signature.as_first_signed(signature.model_copy(update={"generation": None}))
+    as_released = signature.keeping(signature.model_copy(update={"generation": None}))
     assert [output.text for output in in_order(registry.load(as_released, Hardware()).generate(EXAMPLES))] != expected
 
 

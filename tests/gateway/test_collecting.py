@@ -65,19 +65,31 @@ def test_collect_fit_and_serve_without_torch(tmp_path, upstream):
     assert len(load_replay(tmp_path / "r")) == 601
 
 
-def test_audits_are_a_fair_draw_and_show_drift_and_a_broken_promise(tmp_path, upstream):
-    cascade = sums_cascade(tmp_path, upstream.url, rule="chow-sum")
-    config = write_config(tmp_path / "m.toml", upstream.url)
-    with serving(cascade, "-c", config, "--audit", 0.5, "--record-to", tmp_path / "r") as served:
-        client = served.client()
-        # The small model is certain of these, and still wrong on a quarter.
-        for number in range(400):
-            client.chat.completions.create(model="m", messages=chat(f"{number} small:certain"))
-        eventually(lambda: served.get("/status")["agreement"]["promise"] == "broken")
+UNDOUBTED = [f"{number} small:certain" for number in range(400)]  # and the small model is still wrong on a quarter
+
+
+def ask_all(served, texts):
+    create = served.client().chat.completions.create
+    return [create(model="m", messages=chat(text)).model for text in texts]
+
+
+def test_audits_are_a_fair_draw(tmp_path, upstream):
+    cascade = sums_cascade(tmp_path, upstream.url, rule="chow-sum", defer=0.5)  # which makes no promise to watch
+    with serving(cascade, "--audit", 0.5, "--record-to", tmp_path / "r") as served:
+        ask_all(served, UNDOUBTED)
         assert served.get("/status")["drift"]["drifted"]
-        assert served.log.count("no longer keeps its promise") == 1
         assert served.stop() == 0
     assert 140 < len(load_replay(tmp_path / "r")) == len(upstream.asked("large")) - 400 < 260
+
+
+def test_a_gateway_without_a_home_falls_back_and_has_a_page(tmp_path, upstream):
+    with serving(sums_cascade(tmp_path, upstream.url, rule="chow-sum"), "--audit", 1) as served:
+        assert ask_all(served, UNDOUBTED[:1]) == ["small"]
+        ask_all(served, UNDOUBTED)
+        eventually(lambda: served.get("/status")["tasks"]["default"]["state"] == "fallen-back")
+        assert (served.get("/status")["agreement"]["promise"], ask_all(served, UNDOUBTED[:1])) == ("broken", ["large"])
+        assert "Was broken" in served.get("/")
+        assert served.log.count("fallen-back") == 1
 
 
 def test_a_full_disk_drops_records_and_not_requests(tmp_path, upstream):
@@ -88,7 +100,7 @@ def test_a_full_disk_drops_records_and_not_requests(tmp_path, upstream):
         resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, before)
         load(served.url, 30, clients=5)
         assert served.stop() == 0
-        assert served.log.count("Records are dropped") == 1
+        assert served.log.count("Its rows are dropped") == 1
     assert len(load_replay(tmp_path / "r")) == 30
 
 

@@ -12,7 +12,7 @@ import pytest
 import smallfirst as sf
 from smallfirst.data.row import Row
 from smallfirst.logs.call import Skipped
-from smallfirst.logs.formats import read_call
+from smallfirst.logs.formats import READERS, read_call
 from smallfirst.logs.logged_reply import answer_in
 from smallfirst.logs.logged_request import request_of
 from smallfirst.logs.records import read_records
@@ -21,6 +21,7 @@ from tests.support.logs import START, call, exported
 
 SAMPLES = Path(__file__).parent / "samples"
 SYSTEM = {"role": "system", "content": "Name the team: billing, shipping or account."}
+ANSWER = {"role": "assistant", "content": "billing"}
 ROUTE = {"id": "call_1", "type": "function", "function": {"name": "route", "arguments": '{"team": "billing"}'}}
 
 
@@ -40,6 +41,17 @@ def calls_in(path):
 
 def read(fields):
     return read_call(Row("line 1", fields))
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_each_reader_has_samples_and_gets_an_answer_from_them(name):
+    """A new reader needs a file in `samples`, whose first record is this call."""
+    firsts = [next(read_records(path, None)) for path in sorted(SAMPLES.glob("*.jsonl"))]
+    firsts.append(Row("line 1", {"messages": [SYSTEM, user("I was charged twice."), ANSWER]}))
+    own = [row for row in firsts if name == next((one for one, (matches, _) in READERS.items() if matches(row)), None)]
+    assert own
+    for logged in map(read_call, own):
+        assert (logged.request.messages[-1].text, logged.output.text) == ("I was charged twice.", "billing")
 
 
 @pytest.mark.parametrize("name", ["litellm", "langfuse", "openinference", "genai"])

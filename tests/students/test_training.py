@@ -1,15 +1,17 @@
 import dataclasses
 import string
 import sys
+from itertools import product
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.encoders.download import EncoderUnavailable
 from smallfirst.encoders.language import ENGLISH, REVISIONS
+from smallfirst.engines.checkpoint import NotOnTheHub
 from smallfirst.students.labels import NothingToLearn, OpenText
+from smallfirst.students.registry import STUDENTS, restore_student
 from smallfirst.students.saved import SavedStudent
 from smallfirst.students.student import Student
 from smallfirst.students.training import train_student
@@ -42,13 +44,14 @@ def assert_identical(first, second):
 
 def stored_and_restored(student):
     saved = SavedStudent.model_validate_json(student.saved.model_dump_json())
-    return Student.restore(saved, safetensors.numpy.load(safetensors.numpy.save(student.arrays())), student.graph)
+    return restore_student(saved, safetensors.numpy.load(safetensors.numpy.save(student.arrays())), student.graph)
 
 
-@pytest.fixture(scope="module", params=["ngrams", "encoder"])
+@pytest.fixture(scope="module", params=product(STUDENTS, ["ngrams", "encoder"]), ids="-".join)
 def trained(request):
-    encoder = tiny_encoder() if request.param == "encoder" else "ngrams"
-    return train_student(*tickets(800, noise=0.3), encoder=encoder)
+    """Every kind of student passes the tests that take this."""
+    kind, features = request.param
+    return STUDENTS[kind].train(*tickets(800, noise=0.3), encoder=tiny_encoder() if features == "encoder" else features)
 
 
 @pytest.mark.slow
@@ -145,7 +148,7 @@ def test_without_the_hub_only_auto_falls_back_on_ngrams(monkeypatch, caplog):
     assert train_student(*tickets(50)).student.encoder is None
     assert "n-grams alone" in caplog.text
     for options in ({"encoder": ENGLISH}, {"tune": True}):
-        with pytest.raises(EncoderUnavailable, match="no route"):
+        with pytest.raises(NotOnTheHub, match="no route"):
             train_student(*tickets(50), **options)
 
 

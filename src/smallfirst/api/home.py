@@ -1,28 +1,19 @@
-"""`gateway`, and the flags of `serve` that are about a home."""
+"""`gateway`."""
 
 import os
-import re
 import textwrap
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from smallfirst.cascade.cascade import Cascade
-from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
-from smallfirst.core.imports import import_named, is_import_path, require_extra
+from smallfirst.core.imports import require_extra
 from smallfirst.core.messages import Json
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.text import count, shown, table
-from smallfirst.core.when import seconds_in
-
-if TYPE_CHECKING:
-    from smallfirst.gateway.home.joining import HomeSettings
 
 DATABASE = "SMALLFIRST_DATABASE"
-WEBHOOK = "SMALLFIRST_WEBHOOK"
-HIGHEST_KEEP = 0.999
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,53 +109,3 @@ class Home:
     def resume(self, task: str) -> None:
         """Undo `pause`, or try a task again that did not pay."""
         self._control.resume(self._home, task)
-
-
-def home_settings(
-    home: StrPath | None,
-    database: str | None,
-    auto: bool,
-    keep: float | None,
-    confidence: float | None,
-    student: str | None,
-    audit: float | None,
-    retain: str | None,
-    redact: str | Callable[[str], str] | None,
-    webhook: str | None,
-    rules: Collection[str],
-) -> "HomeSettings | None":
-    from smallfirst.gateway.home.joining import HomeSettings
-    from smallfirst.gateway.home.life import Goal
-
-    of_auto = {"keep": keep, "confidence": confidence, "student": student}
-    of_a_home = {"database": database, "auto": auto or None, "retain": retain, "redact": redact, "webhook": webhook}
-    for flags, needed, has_it in ((of_a_home, "--home DIR", home), (of_auto, "--home DIR --auto", auto)):
-        if not has_it and (given := [name for name, value in flags.items() if value is not None]):
-            raise SmallfirstError(f"--{given[0]} needs {needed}.")
-    if not home:
-        return None
-    goal = Goal(
-        auto=auto,
-        audit=audit,
-        keep=0.95 if keep is None else keep,
-        confidence=0.9 if confidence is None else confidence,
-    )
-    if not 0 < goal.keep <= HIGHEST_KEEP or not 0 < goal.confidence < 1:
-        raise SmallfirstError(
-            f"Give --keep above 0 and up to {HIGHEST_KEEP}, such as 0.95, and --confidence below 1, such as 0.9."
-        )
-    if audit == 0:
-        raise SmallfirstError("A home watches its promises through audits, and --audit is 0. Raise it, or drop it.")
-    seconds = None if retain is None else seconds_in(retain)
-    if retain is not None and not seconds:
-        raise SmallfirstError(f"Cannot read --retain {retain}. Give an age such as 36h, 30d or 8w.")
-    if isinstance(redact, str) and not is_import_path(redact):
-        raise SmallfirstError(f"--redact is {redact}. Name a function as package.module:function.")
-    function = import_named(redact) if isinstance(redact, str) else redact
-    if function is not None and not callable(function):
-        raise SmallfirstError("--redact must be a function that takes a text and gives a text.")
-    webhook = webhook or os.environ.get(WEBHOOK)
-    if webhook and not re.fullmatch(r"https?://[^\s/]+\S*", webhook):
-        raise SmallfirstError("--webhook must be an address that starts with https:// or http://.")
-    url = database or os.environ.get(DATABASE)
-    return HomeSettings(Path(home), url, goal, seconds, function, webhook, student or "auto", rules)

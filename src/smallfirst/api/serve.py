@@ -1,17 +1,19 @@
 """`serve`."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from smallfirst.api.home import home_settings
+from smallfirst.api.home import DATABASE
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath
-from smallfirst.core.imports import require_extra
+from smallfirst.core.imports import import_named, is_import_path, require_extra
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
+from smallfirst.core.when import seconds_in
 from smallfirst.data.audio import MAX_NEW_TOKENS
 from smallfirst.engines import naming, registry
 from smallfirst.engines.base import Hardware
@@ -21,6 +23,8 @@ from smallfirst.engines.spec import Config, read_config
 
 MAX_TASKS = 256
 CASCADE_AUDITS = 0.02
+HIGHEST_KEEP = 0.999
+WEBHOOK = "SMALLFIRST_WEBHOOK"
 TASK_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
 
@@ -71,7 +75,7 @@ def serve(
         rules: Your own rules that a cascade may import, as "package.module:Class".
         allow: Your own functions or estimators that it may run, or their "python:" names.
         pass_through: Further routes that go on to the last model's server, such as "GET /v1/batches".
-        home: A folder for the tasks, recordings and figures. With it, a task falls back when its promise breaks.
+        home: A folder for the tasks, recordings and figures, which otherwise end with the process.
         database: A PostgreSQL address, where several replicas share the home.
         auto: Train, certify and switch on a cascade for each task.
         keep: The agreement that `auto` promises, by default 0.95.
@@ -83,7 +87,9 @@ def serve(
     """
     require_extra("serve", "The gateway")
     from smallfirst.gateway import access, assembly, server
-    from smallfirst.gateway.tasks import OTHER
+    from smallfirst.gateway.home.folder import OTHER
+    from smallfirst.gateway.home.life import Goal
+    from smallfirst.gateway.startup import HomeSettings
 
     require_positive(max_requests=max_requests, max_new_tokens=max_new_tokens, batch_size=batch_size)
     if home and record_to:
@@ -102,7 +108,24 @@ def serve(
         raise SmallfirstError("Only audits are recorded, and --audit is 0. Raise it, or drop --record-to.")
     by_task = cascade if isinstance(cascade, Mapping) else {}
     _check_names(list(by_task), OTHER)
-    at_home = home_settings(home, database, auto, keep, confidence, student, audit, retain, redact, webhook, rules)
+    of_a_home = {"database": database, "auto": auto or None, "retain": retain, "redact": redact, "webhook": webhook}
+    _refuse_without("--home DIR", bool(home), of_a_home)
+    _refuse_without("--home DIR --auto", auto, {"keep": keep, "confidence": confidence, "student": student})
+    share = (CASCADE_AUDITS if record_to else 0) if audit is None else audit
+    stated = {name: value for name, value in {"keep": keep, "confidence": confidence}.items() if value is not None}
+    goal = Goal.model_validate({"auto": auto, "audit": audit if home else share, **stated})
+    if not 0 < goal.keep <= HIGHEST_KEEP or not 0 < goal.confidence < 1:
+        raise SmallfirstError(
+            f"Give --keep above 0 and up to {HIGHEST_KEEP}, such as 0.95, and --confidence below 1, such as 0.9."
+        )
+    if home and audit == 0:
+        raise SmallfirstError("A home watches its promises through audits, and --audit is 0. Raise it, or drop it.")
+    at_home = HomeSettings(goal=goal)
+    if home:
+        url = database or os.environ.get(DATABASE)
+        at_home = HomeSettings(
+            Path(home), url, goal, _age(retain), _function(redact), _address(webhook), student or "auto", rules
+        )
     access.check_host(host)
     naming.allow(allow)
     named = read_config(config)
@@ -114,7 +137,6 @@ def serve(
     def planned(task: str, given: Cascade | StrPath) -> assembly.Plan:
         loaded = given if isinstance(given, Cascade) else Cascade.load(given, rules=rules)
         _refuse_a_person(loaded.fitted.stages)
-        share = (CASCADE_AUDITS if record_to else 0) if audit is None else audit
         on = hardware if device or batch_size else loaded.loader.hardware
         return assembly.Plan(loaded.fitted, share, folder(task), metric, named or loaded.loader.config, on)
 
@@ -131,6 +153,34 @@ def serve(
     routes = [pass_through] if isinstance(pass_through, str) else pass_through
     plans = {task: planned(task, given) for task, given in by_task.items()}
     server.serve(plans, other, server.Settings(host, port, timeout, max_requests, routes, at_home))
+
+
+def _refuse_without(needed: str, has_it: bool, flags: Mapping[str, object]) -> None:
+    if not has_it and (given := [name for name, value in flags.items() if value is not None]):
+        raise SmallfirstError(f"--{given[0]} needs {needed}.")
+
+
+def _age(retain: str | None) -> float | None:
+    seconds = None if retain is None else seconds_in(retain)
+    if retain is not None and not seconds:
+        raise SmallfirstError(f"Cannot read --retain {retain}. Give an age such as 36h, 30d or 8w.")
+    return seconds
+
+
+def _function(redact: str | Callable[[str], str] | None) -> Callable[[str], str] | None:
+    if isinstance(redact, str) and not is_import_path(redact):
+        raise SmallfirstError(f"--redact is {redact}. Name a function as package.module:function.")
+    function = import_named(redact) if isinstance(redact, str) else redact
+    if function is not None and not callable(function):
+        raise SmallfirstError("--redact must be a function that takes a text and gives a text.")
+    return function
+
+
+def _address(webhook: str | None) -> str | None:
+    webhook = webhook or os.environ.get(WEBHOOK)
+    if webhook and not re.fullmatch(r"https?://[^\s/]+\S*", webhook):
+        raise SmallfirstError("--webhook must be an address that starts with https:// or http://.")
+    return webhook
 
 
 def _check_names(tasks: Sequence[str], reserved: str) -> None:

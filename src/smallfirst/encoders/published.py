@@ -8,19 +8,20 @@ import safetensors.numpy
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import cache_folder, only_writer, replacing
 from smallfirst.core.hashing import digest
-from smallfirst.encoders.download import WEIGHTS, EncoderFiles
+from smallfirst.encoders.download import WEIGHTS, network_of
+from smallfirst.engines.checkpoint import Checkpoint
 
 GRAPH_VERSION = 1  # raise it when `bert_graph` writes something else
 
 
-def published_graph(files: EncoderFiles) -> bytes | str:
+def published_graph(files: Checkpoint) -> bytes | str:
     """The model, or the path of its file. One written from a hub's weights is kept, to start seconds sooner."""
-    network = files.network()
+    network = network_of(files)
     if network is None or network.name != WEIGHTS:
         return str(network)
-    if Path(files.name) == files.folder:
+    if Path(files.model) == files.folder:
         return _written_from(files, network)
-    kept = cache_folder() / "encoders" / f"{digest(files.name, files.revision, GRAPH_VERSION)}.onnx"
+    kept = cache_folder() / "encoders" / f"{digest(files.model, files.revision, GRAPH_VERSION)}.onnx"
     if kept.is_file():
         return str(kept)
     graph = _written_from(files, network)
@@ -32,7 +33,7 @@ def published_graph(files: EncoderFiles) -> bytes | str:
     return graph
 
 
-def _written_from(files: EncoderFiles, weights: Path) -> bytes:
+def _written_from(files: Checkpoint, weights: Path) -> bytes:
     from smallfirst.encoders.bert_graph import bert_graph
 
     return bert_graph(files.settings(), safetensors.numpy.load_file(weights))

@@ -9,9 +9,10 @@ import numpy as np
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.core.cores import cores
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.encoders.download import POOLING, EncoderFiles, fetch_encoder
+from smallfirst.encoders.download import POOLING, fetch_encoder
 from smallfirst.encoders.published import published_graph
 from smallfirst.encoders.tokens import WindowTokenizer, batches_by_length, padded
+from smallfirst.engines.checkpoint import Checkpoint
 
 BATCH_TOKENS = 512  # a CPU gains nothing from more, and small batches hold little padding
 CHUNK_ROWS = 4096  # tokenized at once
@@ -30,7 +31,7 @@ class SentenceEncoder:
     `graph` is a tuned ONNX model to run in place of the published one.
     """
 
-    def __init__(self, files: EncoderFiles, graph: bytes | None = None, threads: int | None = None) -> None:
+    def __init__(self, files: Checkpoint, graph: bytes | None = None, threads: int | None = None) -> None:
         self.files = files
         self.tokenizer = WindowTokenizer(files)
         self._first_token = pools_first_token(files)
@@ -41,7 +42,7 @@ class SentenceEncoder:
             self.width: int = self._vectors(self.tokenizer([""]).ids).shape[1]
         except Exception as error:
             raise SmallfirstError(
-                f"Cannot load the encoder {files.name}: {first_line(error)}. "
+                f"Cannot load the encoder {files.model}: {first_line(error)}. "
                 "Check that its files are whole, and that it is a text encoder."
             ) from error
 
@@ -81,7 +82,7 @@ class SentenceEncoder:
         return np.asarray(pooled / np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), 1e-12))
 
 
-def pools_first_token(files: EncoderFiles) -> bool:
+def pools_first_token(files: Checkpoint) -> bool:
     """Otherwise the encoder takes the mean, as most do whose files do not say."""
     pooling = files.settings(POOLING)
     return bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"

@@ -7,7 +7,8 @@ import numpy as np
 
 from smallfirst.core.arrays import Ints, Mask
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.encoders.download import SENTENCE_CONFIG, TOKENIZER, EncoderFiles
+from smallfirst.encoders.download import SENTENCE_CONFIG, TOKENIZER
+from smallfirst.engines.checkpoint import Checkpoint
 
 DEFAULT_WINDOW = 256
 CHARACTERS_PER_TOKEN = 32  # far above any real text, so this cut only spares the tokenizer megabytes
@@ -26,14 +27,14 @@ class Tokenized:
 class WindowTokenizer:
     """A text that is longer than the window keeps its two ends, where a question or a verdict usually stands."""
 
-    def __init__(self, files: EncoderFiles) -> None:
+    def __init__(self, files: Checkpoint) -> None:
         from tokenizers import Tokenizer
 
         try:
             self._tokenizer = Tokenizer.from_file(str(files.folder / TOKENIZER))
         except Exception as error:
             raise SmallfirstError(
-                f"Cannot load the tokenizer of {files.name}: {first_line(error)}. Check that its files are whole."
+                f"Cannot load the tokenizer of {files.model}: {first_line(error)}. Check that its files are whole."
             ) from error
         # The file may ask for padding and cutting of its own, at another length than the model's.
         self._tokenizer.no_padding()

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import get_args
 
 from fastapi import FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse
 
@@ -16,20 +17,21 @@ from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
 from smallfirst.engines.spec import Config
 from smallfirst.gateway.access import unauthorised
-from smallfirst.gateway.audits import Pending
 from smallfirst.gateway.bodies import MAX_JSON_BYTES, MAX_UPLOAD_BYTES, read_bytes, read_json, read_upload, within_limit
 from smallfirst.gateway.calls import Call, body_of, call_of
 from smallfirst.gateway.errors import Refusal
+from smallfirst.gateway.home.life import State
+from smallfirst.gateway.home.page import page_of
 from smallfirst.gateway.memory import PREVIOUS, Memory, as_follow_up, is_ours
 from smallfirst.gateway.passed_usage import UNBILLED, PassedUsage
 from smallfirst.gateway.passing import METHODS, Allowed, Passed, pass_on, require_allowed, without_address
+from smallfirst.gateway.replica import Replica
 from smallfirst.gateway.replying import Replying
 from smallfirst.gateway.responding import Connection, Queue, Responding, Work, encoded, refused
-from smallfirst.gateway.status import HomeView, status_of, with_home
-from smallfirst.gateway.tasks import Tasks
+from smallfirst.gateway.tasks import TaskTable
 from smallfirst.protocols.anthropic.messages import Messages
 from smallfirst.protocols.base import Protocol
-from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, TRANSCRIPTIONS
+from smallfirst.protocols.openai.requests import CHAT, TRANSCRIPTIONS
 from smallfirst.protocols.openai.responses import Responses
 from smallfirst.protocols.registry import PROTOCOLS
 
@@ -50,14 +52,16 @@ Reader = Callable[[Request, ExitStack], Awaitable[Work]]
 class Gateway:
     """Each method reads one route's request, and gives the work that answers it."""
 
-    tasks: Tasks
+    replica: Replica
     queue: Queue
     allowed: Sequence[Allowed]
-    pending: Pending
     config: Config
-    home: HomeView | None = None
     memory: Memory = field(default_factory=Memory)
     _unknown: set[str] = field(default_factory=set)  # the fields that the log has named
+
+    @property
+    def tasks(self) -> TaskTable:
+        return self.replica.tasks
 
     async def text(self, request: Request, _: ExitStack) -> Work:
         body = await read_json(request)
@@ -67,7 +71,7 @@ class Gateway:
 
     async def audio(self, request: Request, files: ExitStack) -> Work:
         limited = within_limit(request, MAX_UPLOAD_BYTES)
-        content = await limited.body() if self.home else b""
+        content = b"" if self.replica.home.is_temporary else await limited.body()
         call = await read_upload(limited, files)
         if self.tasks.is_for_another_model(call.model):
             return self._passing(request, content, call.model)
@@ -162,7 +166,7 @@ def make_app(gateway: Gateway, key: str | None) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
-        await gateway.pending.drain()
+        await tasks.pending.drain()
         for task in tasks.all:
             await task.runner.close()
 
@@ -189,26 +193,22 @@ def make_app(gateway: Gateway, key: str | None) -> FastAPI:
         return _json({"object": "list", "data": [*map(_model, names)], "has_more": False})
 
     async def metrics(_: Request) -> Response:
-        return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(
+            meters.exposition(await gateway.replica.status(), get_args(State)), media_type=CONTENT_TYPE_LATEST
+        )
 
     async def status(_: Request) -> Response:
-        own = status_of(tasks, meters)
-        return _json(with_home(own, await gateway.home.status()) if gateway.home else own)
+        return _json(await gateway.replica.status())
 
     async def page(request: Request) -> Response:
         if refusal := unauthorised(request, key, asks_a_person=True):
             return refused(refusal, _protocol_of(request))
-        if not gateway.home:
-            return refused(
-                Refusal(404, "Only a gateway with --home has a page. Its figures are at /status."),
-                _protocol_of(request),
-            )
-        return HTMLResponse(await gateway.home.page(), headers=PAGE_HEADERS)
+        return HTMLResponse(page_of(await gateway.replica.status()), headers=PAGE_HEADERS)
 
     async def health(_: Request) -> Response:
         return _json({"status": "ok"})
 
-    readers: dict[str, Reader] = dict.fromkeys((CHAT, COMPLETIONS, Messages.route), gateway.text)
+    readers: dict[str, Reader] = dict.fromkeys(PROTOCOLS, gateway.text)
     readers |= {Responses.route: gateway.response, TRANSCRIPTIONS: gateway.audio, COUNT_TOKENS: gateway.count_tokens}
     for route, read in readers.items():
         add(f"/v1{route}", ["POST"], queued(read))

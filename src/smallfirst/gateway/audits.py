@@ -3,7 +3,7 @@
 import asyncio
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -11,7 +11,6 @@ from smallfirst.cascade.model import Model
 from smallfirst.cascade.runner import Answering, needs_of
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
-from smallfirst.gateway.capture import Sink
 from smallfirst.gateway.monitor import Monitor
 from smallfirst.gateway.recorder import Captured
 from smallfirst.metrics.base import Metric
@@ -46,7 +45,7 @@ class Auditor:
         self.models = models
         self.metric = metric
         self.monitor = monitor
-        self.sink: Sink | None = None
+        self.sink: Callable[[Captured], Awaitable[None]] | None = None
         self.cascade: str | None = None
         self.keeps_deferred = False
         self._pending = pending
@@ -84,7 +83,7 @@ class Auditor:
     async def keep_deferred(self, answering: Answering, asked_at: float) -> None:
         if self.sink and self.keeps_deferred and answering.outputs[self.models[-1].stage.model]:
             outputs = {name: rows[0] for name, rows in answering.outputs.items() if rows}
-            await self.sink.add(Captured(answering.as_stored[0], outputs, asked_at, self.cascade, random=False))
+            await self.sink(Captured(answering.as_stored[0], outputs, asked_at, self.cascade, random=False))
 
     async def _audit(self, answering: Answering, asked_at: float) -> None:
         lacking = [model for model in self.models if not answering.outputs[model.stage.model]]
@@ -126,7 +125,7 @@ class Auditor:
                     measured_by=None if agreement is None else self.monitor.metric,
                     fits=not answering.unfitted[0],
                 )
-                await self.sink.add(captured)
+                await self.sink(captured)
 
     async def _output(self, answering: Answering, model: Model) -> Output:
         is_large = model is self.models[-1]

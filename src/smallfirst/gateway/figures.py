@@ -13,8 +13,8 @@
 | large_cost | the large model's cost on the requests that went to it |
 | spared, spared_fitted, spared_unknown | other answers; their cost by the recording; those for which it has none |
 | spared_audits, spared_cost | audits of those answers; the large model's cost on them |
-| audits, agreed | scored audits; their agreement |
-| unrecorded | rows that a home had to drop |
+| audits, agreed | measured audits; their agreement, which is 0 where a judge gave no verdict |
+| unrecorded | rows that had to be dropped |
 """
 
 import math
@@ -96,18 +96,16 @@ def whole_saving(savings: list[Json]) -> Json | None:
     return {"unit": savings[0]["unit"], **total, "large_alone": large, "share": share, "estimated_from": estimated_from}
 
 
-def agreement_of(
-    at_worst: ConfidenceSequence, at_best: ConfidenceSequence, floor: float | None, metric: str | None
-) -> Json:
-    low, high = at_worst.interval[0], at_best.interval[1]
+def agreement_of(audits: ConfidenceSequence, floor: float | None, metric: str | None) -> Json:
+    low, high = audits.interval
     return {
         "metric": metric,
         "measure": measure_name(metric, "the last model"),
-        "audits": at_worst.size,
-        "mean": at_worst.mean,
+        "audits": audits.size,
+        "mean": audits.mean,
         "low": low,
         "high": high,
-        "confidence": at_worst.confidence,
+        "confidence": audits.confidence,
         "promised": floor,
         "promise": None if floor is None else "holds" if low >= floor else "broken" if high < floor else "undecided",
     }

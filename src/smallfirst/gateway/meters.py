@@ -1,11 +1,12 @@
 """The gateway's Prometheus counters. No label holds anything that a client chose, but for a home's few tasks."""
 
 import collections
-import threading
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
+from smallfirst.core.messages import Json
 from smallfirst.gateway.figures import Figures
 
 SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180)
@@ -18,6 +19,18 @@ OF_A_TASK = {  # each one's meaning, and its label
     "unlike": ("Requests deferred since their fixed text, tools, format or turns are not the task's.", None),
     "recorded": ("Examples written to the recording.", None),
     "dropped": ("Audits and records that were given up.", "reason"),
+}
+GAUGES = {  # by their place in a task's status
+    ("saving", "spent"): "The cost of the requests so far.",
+    ("saving", "audits"): "The cost of the audits, the trials and the judge so far.",
+    ("saving", "large_alone"): "What the large model alone would have cost.",
+    ("saving", "share"): "The share of that which was saved, after paying for the audits.",
+    ("drift", "distance"): "The Kolmogorov-Smirnov distance between recent scores and those of the fit.",
+    ("drift", "drifted"): "1 where that is more than chance explains.",
+    ("agreement", "audits"): "Audits that were scored.",
+    ("agreement", "mean"): "Audited agreement with the large model.",
+    ("agreement", "low"): "The low end of its interval, which is valid at all times.",
+    ("agreement", "high"): "The high end of its interval.",
 }
 
 
@@ -40,15 +53,26 @@ class Meters:
             name: self._counter(name, meaning, *self.task_label, *filter(None, [label]))
             for name, (meaning, label) in OF_A_TASK.items()
         }
-        self._gauges: dict[str, Gauge] = {}
+        self._gauges = {
+            place: Gauge(f"smallfirst_{'_'.join(place)}", meaning, self.task_label, registry=self.registry)
+            for place, meaning in GAUGES.items()
+        }
+        self._states = Gauge(
+            "smallfirst_task_state", "1 for each task's state.", ["task", "state"], registry=self.registry
+        )
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"smallfirst_{name}", meaning, labels, registry=self.registry)
 
-    def task_gauge(self, name: str, meaning: str) -> Gauge:
-        if name not in self._gauges:
-            self._gauges[name] = Gauge(f"smallfirst_{name}", meaning, self.task_label, registry=self.registry)
-        return self._gauges[name]
+    def exposition(self, status: Json, states: Sequence[str]) -> bytes:
+        """The gauges are read from the `status`, so that the two cannot differ."""
+        for name, task in status["tasks"].items():
+            for (part, key), gauge in self._gauges.items():
+                value = task.get(part, {}).get(key)
+                (gauge.labels(name) if self.task_label else gauge).set(math.nan if value is None else value)
+            for state in states:
+                self._states.labels(name, state).set(state == task["state"])
+        return generate_latest(self.registry)
 
     def totals(self, counter: Counter) -> dict[tuple[str, ...], int]:
         """By the values of its labels."""
@@ -59,16 +83,11 @@ class Meters:
 
 
 class TaskMeters:
-    """`counts` has each counter by its label, which is empty where it has none. `figures` are the sums of `Figures`.
+    """`counts` has each counter by its label, which is empty where it has none. Figures go to the home's `ledger`."""
 
-    A home's `ledger` is told those too.
-    """
-
-    def __init__(self, meters: Meters, task: str, ledger: Callable[[str, Figures], None] | None = None) -> None:
+    def __init__(self, meters: Meters, task: str, ledger: Callable[[str, Figures], None]) -> None:
         self.task = task
-        self._figures = collections.defaultdict[str, float](float)
         self._ledger = ledger
-        self._adding = threading.Lock()  # a judge reports from other threads
         self._meters = meters
         self._task = (task,) if meters.task_label else ()
         self.counts = {name: collections.Counter[str]() for name in OF_A_TASK}
@@ -82,18 +101,8 @@ class TaskMeters:
         counter = self._meters.of_tasks[name]
         (counter.labels(*labels) if labels else counter).inc(times)
 
-    @property
-    def figures(self) -> Figures:
-        with self._adding:
-            return self._figures.copy()
+    def totals(self) -> Json:
+        return {name: dict(counts) if OF_A_TASK[name][1] else counts.total() for name, counts in self.counts.items()}
 
     def add(self, **figures: float) -> None:
-        with self._adding:
-            for name, value in figures.items():
-                self._figures[name] += value
-        if self._ledger:
-            self._ledger(self.task, figures)
-
-    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
-        gauge = self._meters.task_gauge(name, meaning)
-        (gauge.labels(*self._task) if self._task else gauge).set_function(read)
+        self._ledger(self.task, figures)

@@ -13,12 +13,11 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.gateway.access import check_host
 from smallfirst.gateway.app import Gateway, make_app
-from smallfirst.gateway.assembly import Assembly, Plan
-from smallfirst.gateway.home.joining import HomeSettings, join
-from smallfirst.gateway.meters import Meters
+from smallfirst.gateway.assembly import Plan
 from smallfirst.gateway.passing import INFERENCE, Allowed
 from smallfirst.gateway.responding import Queue
 from smallfirst.gateway.serving import Served
+from smallfirst.gateway.startup import HomeSettings, start_replica
 
 DRAIN_SECONDS = 120
 IDLE_SECONDS = 75  # longer than clients keep an idle connection, so that they close it first
@@ -31,7 +30,7 @@ class Settings:
     timeout: float
     max_requests: int
     pass_through: Sequence[str]
-    home: HomeSettings | None
+    home: HomeSettings
 
 
 def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> None:
@@ -40,14 +39,13 @@ def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> 
     allowed = [Allowed.parse(route) for route in (*INFERENCE, *settings.pass_through)]
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
-        queue = Queue(Meters(by_task=bool(named or settings.home)), settings.max_requests)
-        queue.meters.in_flight.set_function(lambda: queue.in_flight)
-        assembly = Assembly(queue.meters, settings.timeout, stack)
-        replica = join(settings.home, assembly, named, other) if settings.home else None
-        tasks = replica.tasks if replica else assembly.tasks(named, other)
+        replica = start_replica(named, other, settings.home, settings.timeout, stack)
+        tasks = replica.tasks
+        queue = Queue(tasks.meters, settings.max_requests)
+        tasks.meters.in_flight.set_function(lambda: queue.in_flight)
         models = (other or next(iter(named.values()))).config
         config = uvicorn.Config(
-            make_app(Gateway(tasks, queue, allowed, assembly.pending, models, replica), key),
+            make_app(Gateway(replica, queue, allowed, models), key),
             log_level="warning",
             access_log=False,
             server_header=False,

@@ -10,6 +10,7 @@ from smallfirst.cascade.answer import joined
 from smallfirst.cascade.answering import answers_of
 from smallfirst.cascade.model import Model
 from smallfirst.cascade.runner import Answering, Runner
+from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Message
 from smallfirst.core.output import Output
@@ -42,6 +43,11 @@ class Served:
     @property
     def last(self) -> Model:
         return self.runner.models[self.runner.large]
+
+    @property
+    def recorded(self) -> list[Stage]:
+        """The models that an audit runs. A student belongs to its cascade, and fitting again trains a new one."""
+        return [model.stage for model in self.auditor.models if not model.stage.student]
 
 
 class Attempt:

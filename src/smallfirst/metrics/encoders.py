@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import transformers
-
 from smallfirst.core.progress import log
 from smallfirst.core.text import count
 from smallfirst.engines.batching import by_tokens
-from smallfirst.engines.checkpoint import fetch, loading
-from smallfirst.engines.transformers.weights import load_weights
+from smallfirst.engines.checkpoint import fetch
+from smallfirst.engines.transformers.weights import load_tokenizer, load_weights
 
 BATCH_TOKENS = 2048
 MAX_TOKENS = 512
@@ -21,8 +19,7 @@ class Encoder:
     def __init__(self, name: str, kind: Any, device: str | None, **config: Any) -> None:
         checkpoint = fetch(name)
         self.name = name
-        with loading(checkpoint):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+        self.tokenizer = load_tokenizer(checkpoint)
         self.model, self.missing = load_weights(kind, checkpoint, device, **config)
         self.limit = min(MAX_TOKENS, self.tokenizer.model_max_length)
 

@@ -18,11 +18,10 @@ from smallfirst.data import audio
 from smallfirst.engines.base import Hardware
 from smallfirst.engines.batching import by_tokens
 from smallfirst.engines.checkpoint import Checkpoint, loading
-from smallfirst.engines.devices import torch_device
 from smallfirst.engines.memory import Room
 from smallfirst.engines.speech import is_whisper
 from smallfirst.engines.transformers.packing import pack
-from smallfirst.engines.transformers.weights import PRECISIONS
+from smallfirst.engines.transformers.weights import load_tokenizer, load_weights
 from smallfirst.proxies.layers import keep_first, put_weights
 
 WINDOW_TOKENS = 512
@@ -89,24 +88,18 @@ def load_encoder(
 
 
 def _published(checkpoint: Checkpoint, speech: bool, precision: str, hardware: Hardware) -> Any:
-    device = torch_device(hardware.device)
     kind = transformers.WhisperForConditionalGeneration if speech else transformers.AutoModel
     # On a CPU at 16 bits, the fused attention pays only with as many queries as speech has.
-    attention = "sdpa" if speech else "eager" if device.type == "cpu" and precision != "float32" else None
-    with loading(checkpoint):
-        model, report = kind.from_pretrained(
-            checkpoint.folder, dtype=PRECISIONS[precision], output_loading_info=True, attn_implementation=attention
-        )
-        if not speech and any("pooler" not in key for key in report["missing_keys"]):
-            raise SmallfirstError(f"{checkpoint.model} is not a whole encoder. Name another with --encoder.")
-        model = model.get_encoder() if model.config.is_encoder_decoder else model
-        return model.to(device).eval().requires_grad_(False)
+    attention = {"attn_implementation": "sdpa"} if speech else {}
+    model, missing = load_weights(kind, checkpoint, hardware.device, precision, False, **attention)
+    if missing and not speech:
+        raise SmallfirstError(f"{checkpoint.model} is not a whole encoder. Name another with --encoder.")
+    return (model.get_encoder() if model.config.is_encoder_decoder else model).requires_grad_(False)
 
 
 class TextEncoder(Encoder):
     def __init__(self, checkpoint: Checkpoint, model: Any, hardware: Hardware, shots: str) -> None:
-        with loading(checkpoint):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+        self.tokenizer = load_tokenizer(checkpoint)
         self.model = model
         self.shots = shots
         self.window = min(WINDOW_TOKENS, self.tokenizer.model_max_length)

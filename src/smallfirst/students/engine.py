@@ -20,6 +20,7 @@ from smallfirst.engines.pooled import PooledEngine
 from smallfirst.students.answers import answer_in
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.reading import Reading
+from smallfirst.students.registry import restore_student
 from smallfirst.students.saved import SavedStudent
 from smallfirst.students.student import Student
 from smallfirst.task.prompt import Match, Prompt
@@ -61,7 +62,7 @@ class StudentModel:
     def student(self) -> Student:
         arrays = dict(self.arrays)
         graph = arrays.pop(GRAPH).tobytes() if GRAPH in arrays else None
-        return Student.restore(self.saved.student, arrays, graph)
+        return restore_student(self.saved.student, arrays, graph)
 
     @property
     def signature(self) -> Signature:

@@ -19,6 +19,7 @@ class SavedEncoder(Stored):
 
 class SavedStudent(Stored):
     format_version: Literal[1] = 1
+    kind: str = "classifier"
     labels: tuple[str, ...] = Field(min_length=1)
     learned_rows: int
     encoder: SavedEncoder | None

@@ -13,7 +13,8 @@ from smallfirst.students.engine import StudentModel, match_for
 from smallfirst.students.labels import MIN_REPEATS, NothingToLearn, learnable_labels
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.reading import Reading
-from smallfirst.students.training import MAX_LEARNED_ROWS, train_student
+from smallfirst.students.registry import student_for
+from smallfirst.students.training import MAX_LEARNED_ROWS
 from smallfirst.task.answers import AnswerType
 from smallfirst.task.personal import personal_answers
 from smallfirst.task.prompt import Prompt
@@ -68,7 +69,8 @@ def teach_student(
         ) from None
     reading = Reading.of(matches, labels, own_draws)
     texts = list(map(reading.text, matches))
-    trained = train_student(texts, labels, np.array(own_draws), encoder=encoder(), tune=tune, seed=seed)
+    train = student_for(answer_type).train
+    trained = train(texts, labels, np.array(own_draws), encoder=encoder(), tune=tune, seed=seed)
     judged = trained.rows.tolist()
     guessed = trained.out_of_fold
     wrong = np.array([guess != labels[at] for guess, at in zip(guessed.labels, judged, strict=True)])

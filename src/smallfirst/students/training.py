@@ -9,10 +9,10 @@ from smallfirst.core.arrays import Ints, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.imports import require_extra
 from smallfirst.core.progress import log, progress
-from smallfirst.encoders.download import EncoderUnavailable
 from smallfirst.encoders.language import REVISIONS, pick_encoder
 from smallfirst.encoders.ngrams import MAX_FEATURES, Ngrams
 from smallfirst.encoders.sentence import SentenceEncoder
+from smallfirst.engines.checkpoint import NotOnTheHub
 from smallfirst.stats.calibration import Calibration
 from smallfirst.stats.folds import portion
 from smallfirst.students.familiarity import novelty_floor, out_of_fold_familiarity
@@ -108,7 +108,7 @@ def load_encoder(asked: str, texts: Sequence[str], required: bool) -> SentenceEn
     try:
         name = pick_encoder(texts) if asked == "auto" else asked
         return SentenceEncoder.load(name, REVISIONS.get(name))
-    except EncoderUnavailable as error:
+    except NotOnTheHub as error:
         if asked != "auto" or required:
             raise
         log.warning(f"The student reads n-grams alone, so it will defer more. {error}")
@@ -148,7 +148,7 @@ def _fit_head(
 
 def _saved_encoder(encoder: SentenceEncoder, graph: bytes | None) -> SavedEncoder:
     return SavedEncoder(
-        name=encoder.files.name,
+        name=encoder.files.model,
         revision=encoder.files.revision,
         window=encoder.tokenizer.window,
         tuned_graph=graph_hash(graph),

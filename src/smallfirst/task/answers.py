@@ -5,9 +5,12 @@ import re
 import statistics
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from smallfirst.core.files import Stored
 from smallfirst.core.messages import parsed_arguments
@@ -16,8 +19,6 @@ from smallfirst.core.request import Request
 from smallfirst.core.thinking import without_thinking
 from smallfirst.task.tokens import words
 from smallfirst.task.turns import turns_of
-
-Kind = Literal["label", "number", "set", "object", "tool calls", "text"]
 
 SAME = "same"  # the metric that this definition is
 ALL_OR_NOTHING = (SAME, "exact", "choice", "number", "json")
@@ -39,10 +40,55 @@ class Calls(str):
     """Tool calls, as JSON."""
 
 
+@dataclass(frozen=True)
+class AnswerKind:
+    """`key` is given only the answers that it `recognises`, and is equal just for those that are the same."""
+
+    recognises: Callable[[str], bool]
+    key: Callable[[str], str]
+    is_structured: bool = True  # so that plain words among such answers are a fault
+
+
+def _json(answer: str) -> Any:
+    text = answer.strip()
+    return parsed(text, whole=True) if text.startswith(("{", "[", "`")) else None
+
+
+def _is_set(answer: str) -> bool:
+    value = _json(answer)
+    return isinstance(value, list) and all(isinstance(one, str) for one in value) and len(set(value)) == len(value)
+
+
+def _set_key(answer: str) -> str:
+    return f"json {sorted(map(_canonical, _json(answer)))}"
+
+
+def _number_key(answer: str) -> str:
+    return _canonical((Decimal(_unwrapped(answer.strip()).replace(",", "")),))
+
+
+# An answer is of the first kind that recognises it. Labels that are long and never repeat make a task of text.
+KINDS = {
+    "tool calls": AnswerKind(lambda one: isinstance(one, Calls), lambda one: f"calls {_canonical(parsed(one))}", False),
+    "set": AnswerKind(_is_set, _set_key),
+    "object": AnswerKind(lambda one: isinstance(_json(one), dict | list), lambda one: f"json {_canonical(_json(one))}"),
+    "number": AnswerKind(lambda one: bool(_NUMBER.fullmatch(_unwrapped(one.strip()))), _number_key),
+    "label": AnswerKind(lambda _: True, lambda one: _unwrapped(one.strip()).casefold(), False),
+    "text": AnswerKind(lambda _: True, str.strip, False),
+}
+_IN_ANY_TASK = ("tool calls", "object")  # JSON is never compared as words
+
+
+def _known(kind: str) -> str:
+    if kind not in KINDS:
+        raise ValueError(f"{kind!r} is no type of answer")
+    return kind
+
+
 class AnswerType(Stored):
     """`cased` are the labels, in lower case, whose spellings the last model tells apart, as with mW and MW."""
 
-    kind: Kind = "label"
+    kind: Annotated[str, AfterValidator(_known)] = "label"
     cased: tuple[str, ...] = ()
 
     @classmethod
@@ -63,22 +109,17 @@ class AnswerType(Stored):
 
     def key(self, answer: str) -> str:
         """Equal just for answers that are the same."""
-        if isinstance(answer, Calls):
-            return f"calls {_canonical(parsed(answer))}"
-        text = answer.strip()
-        if text.startswith(("{", "[", "`")) and isinstance(value := parsed(text, whole=True), dict | list):
-            unordered = self.kind == "set" and isinstance(value, list)
-            return f"json {sorted(map(_canonical, value)) if unordered else _canonical(value)}"
+        for name in ("tool calls", self.kind, "object") if KINDS[self.kind].is_structured else _IN_ANY_TASK:
+            if KINDS[name].recognises(answer):
+                return KINDS[name].key(answer)
         if self.kind == "text":
-            return text
-        bare = _unwrapped(text)
-        if self.kind == "number" and _NUMBER.fullmatch(bare):
-            return _canonical((Decimal(bare.replace(",", "")),))
-        return bare if bare.casefold() in self.cased else bare.casefold()
+            return KINDS["text"].key(answer)
+        key = KINDS["label"].key(answer)
+        return _unwrapped(answer.strip()) if key in self.cased else key
 
     def is_odd(self, answer: str) -> bool:
         """Whether it is a fault of the model's, such as a refusal, and so no label to protect."""
-        is_structured = self.kind in ("number", "set", "object")
+        is_structured = KINDS[self.kind].is_structured
         return not answer.strip() or is_refusal(answer) or (is_structured and _kind(answer) == "label")
 
 
@@ -132,14 +173,8 @@ def _unwrapped(text: str) -> str:
     return bare
 
 
-def _kind(answer: str) -> Kind:
-    if isinstance(answer, Calls):
-        return "tool calls"
-    text = answer.strip()
-    value = parsed(text, whole=True) if text.startswith(("{", "[", "`")) else None
-    if isinstance(value, list) and all(isinstance(member, str) for member in value) and len(set(value)) == len(value):
-        return "set"
-    return "object" if isinstance(value, dict | list) else "number" if _NUMBER.fullmatch(_unwrapped(text)) else "label"
+def _kind(answer: str) -> str:
+    return next(name for name, kind in KINDS.items() if kind.recognises(answer))
 
 
 def _are_rankings(answers: Sequence[str]) -> bool:

@@ -1,9 +1,10 @@
-"""The home's database: SQLite or PostgreSQL."""
+"""The home's database: SQLite, in a file or in memory, or PostgreSQL."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.imports import require_extra
 from smallfirst.gateway.home.life import Life
-from smallfirst.gateway.home.tables import EVENTS, LEDGER, TASKS
+from smallfirst.gateway.home.tables import EVENTS, LEDGER, METADATA, TASKS
 
 WAIT_SECONDS = 10
 HOUR = 3600
@@ -45,8 +46,17 @@ def without_secrets(url: sa.URL) -> str:
 
 
 class Database:
-    def __init__(self, place: Path | sa.URL) -> None:
+    def __init__(self, place: Path | sa.URL | None) -> None:
         self._file = place if isinstance(place, Path) else None
+        self._turn: AbstractContextManager[object] = nullcontext()
+        if place is None:  # one connection is the whole database, so threads take turns
+            self._turn = threading.RLock()
+            shared = {"check_same_thread": False}
+            self._engine = sa.create_engine(
+                "sqlite://", poolclass=sa.StaticPool, connect_args=shared, hide_parameters=True
+            )
+            METADATA.create_all(self._engine)
+            return
         if isinstance(place, Path):
             place.touch(0o600)
             url = sa.URL.create("sqlite", database=str(place))
@@ -62,7 +72,7 @@ class Database:
     @contextmanager
     def transaction(self, writes: bool = True) -> Iterator["Transaction"]:
         try:
-            with self._engine.connect().execution_options(writes=writes) as connection, connection.begin():
+            with self._turn, self._engine.connect().execution_options(writes=writes) as connection, connection.begin():
                 yield Transaction(connection)
         except sa.exc.DBAPIError as error:
             raise Unavailable(self._worded(error.orig or error)) from None

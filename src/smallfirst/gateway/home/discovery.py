@@ -7,13 +7,12 @@ import sqlalchemy as sa
 
 from smallfirst.core.request import Request
 from smallfirst.gateway.home.database import HOUR, Database, Transaction
-from smallfirst.gateway.home.folder import MAX_TASKS, task_name
+from smallfirst.gateway.home.folder import MAX_TASKS, OTHER, task_name
 from smallfirst.gateway.home.life import Life
 from smallfirst.gateway.home.patterns import Pattern, best_match
 from smallfirst.gateway.home.rows import unpacked
 from smallfirst.gateway.home.tables import INBOX
 from smallfirst.gateway.recorder import Captured
-from smallfirst.gateway.tasks import OTHER
 from smallfirst.task.discovery import FREQUENT_CALLS, tasks_among
 
 MAX_WAITING = 2000  # rows, of which the oldest are dropped

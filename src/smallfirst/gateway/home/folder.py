@@ -1,6 +1,7 @@
-"""The home's folder: what it is for, its database, and each task's recording and cascades."""
+"""A home: what it is for, its database, and the folder with each task's recording and cascades."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,9 +16,9 @@ from smallfirst.engines.registry import public_name
 from smallfirst.gateway.home import hosts
 from smallfirst.gateway.home.database import Database, parse_url, without_secrets
 from smallfirst.gateway.home.life import Goal, Serving
-from smallfirst.gateway.tasks import OTHER
 
 FILE = "home.json"
+OTHER = "other"  # the task of requests that belong to none
 MAX_TASKS = 64
 _TASK = re.compile(r"\w[\w.-]{0,63}")
 
@@ -46,17 +47,45 @@ def task_name(given: str) -> str | None:
     return name if _TASK.fullmatch(name) and name != OTHER else None
 
 
+@dataclass(frozen=True)
+class TaskInfo:
+    model: str  # the last one
+    unit: CostUnit
+    recording: Path | None
+
+
 class Home:
-    def __init__(self, path: Path, about: About, url: str | None) -> None:
-        self.path = path
+    """One without a folder is temporary: it lies in memory, finds no tasks, and ends with its gateway."""
+
+    def __init__(self, folder: Path | None, about: About, url: str | None = None) -> None:
+        self._folder = folder
         self.about = about
         self.url = url or about.database
+        self.given_tasks: dict[str, TaskInfo] = {}  # of a temporary one, each with its own last model
+        self._claim = None
+        if folder is None:
+            self.database = Database(None)
+            return
         if url and not about.database:
-            raise SmallfirstError(f"{path} keeps its figures in SQLite. Drop --database, or choose another --home.")
-        self.database = Database(parse_url(self.url) if self.url else path / "home.sqlite")
-        with FileLock(path / ".migrating", mode=0o600):
-            self._claim = None if self.url else hosts.claim(path)
+            raise SmallfirstError(f"{folder} keeps its figures in SQLite. Drop --database, or choose another --home.")
+        self.database = Database(parse_url(self.url) if self.url else folder / "home.sqlite")
+        with FileLock(folder / ".migrating", mode=0o600):
+            self._claim = None if self.url else hosts.claim(folder)
             self.database.migrate()
+
+    @property
+    def is_temporary(self) -> bool:
+        return self._folder is None
+
+    @property
+    def path(self) -> Path:
+        assert self._folder
+        return self._folder
+
+    def info(self, task: str) -> TaskInfo:
+        if self.is_temporary:
+            return self.given_tasks[task]
+        return TaskInfo(public_name(self.about.models[-1].name), self.about.unit, self.recording(task))
 
     def close(self) -> None:
         self.database.close()
@@ -101,19 +130,23 @@ class Home:
         return self.path / "tasks" / task / "cascades" / checksum[:16]
 
     def keep(self, task: str, fitted: Fitted, by_operator: bool) -> Serving:
-        summary = fitted.summary
-        checksum = storage.identity(fitted)
-        folder = self.cascade(task, checksum)
+        folder = self.cascade(task, storage.identity(fitted))
         storage.save(fitted, folder)
         for path in (*folder.iterdir(), folder, *folder.parents[:3]):
             path.chmod(0o700 if path.is_dir() else 0o600)
-        return Serving(
-            cascade=checksum,
-            floor=summary.promised_agreement,
-            metric=summary.expected.metric,
-            by_operator=by_operator,
-            relative_cost=summary.expected.relative_cost or 1.0,
-        )
+        return serving_of(fitted, by_operator)
+
+
+def serving_of(fitted: Fitted, by_operator: bool) -> Serving:
+    summary = fitted.summary
+    return Serving(
+        cascade=storage.identity(fitted),
+        floor=summary.promised_agreement,
+        metric=summary.expected.metric,
+        confidence=summary.target.confidence,
+        by_operator=by_operator,
+        relative_cost=summary.expected.relative_cost or 1.0,
+    )
 
 
 def _is_unused(path: Path) -> bool:

@@ -1,22 +1,19 @@
 """The one process of a home that writes its recordings, watches its promises and trains.
 
-Whichever replica finds its lock free starts it, and it ends with that replica. No request depends on it.
+Whichever replica finds its lock free starts it, and it ends with that replica. No request depends on it. A temporary
+home, which trains nothing, has it in a thread.
 """
 
-import logging
-import os
 import shutil
-import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import httpx2
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
 
 from smallfirst.batch.scoring import Means
 from smallfirst.core.errors import SmallfirstError, first_line
@@ -27,19 +24,16 @@ from smallfirst.engines.spec import Config
 from smallfirst.gateway.figures import paid_to_judge
 from smallfirst.gateway.home.database import HOUR, Transaction, Unavailable
 from smallfirst.gateway.home.discovery import Discovery
-from smallfirst.gateway.home.folder import MAX_TASKS, Home
+from smallfirst.gateway.home.folder import MAX_TASKS, OTHER, Home
 from smallfirst.gateway.home.life import Attempt, Found, Life
-from smallfirst.gateway.home.recordings import Recordings
+from smallfirst.gateway.home.recordings import GivenRecording, Recordings
 from smallfirst.gateway.home.rows import unpacked
 from smallfirst.gateway.home.tables import DISAGREEMENTS, EVENTS, INBOX
 from smallfirst.gateway.home.training import make_attempt
 from smallfirst.gateway.home.watching import watch
 from smallfirst.gateway.recorder import Captured
-from smallfirst.gateway.tasks import OTHER
 
-LOCK = ".keeper"
 PAUSE = 0.5
-NICENESS = 5
 BATCH = 2000  # rows
 BATCH_BYTES = 64 * 2**20
 AFTER_A_CRASH = 10  # seconds before an attempt that was cut short is made again
@@ -52,14 +46,10 @@ OUTCOMES = {
     "outdated": "The task changed meanwhile, so that no longer counts.",
 }
 
-log = logging.getLogger("smallfirst_keeper")
-
 
 class Orders(Stored):
     """They come on the standard input, since they may hold secrets."""
 
-    home: Path
-    url: str | None
     config: Config
     device: str | None
     student: str
@@ -67,11 +57,20 @@ class Orders(Stored):
 
 
 class Keeper:
-    def __init__(self, home: Home, orders: Orders, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        home: Home,
+        orders: Orders,
+        stack: ExitStack,
+        warn: Callable[[str], None],
+        recordings: Mapping[str, GivenRecording],
+    ) -> None:
+        self._warn = warn
         self.home = home
         self.orders = orders
         self.goal = home.about.goal
-        self._recordings = Recordings(home, Means(device=orders.device, config=orders.config), stack, self._judged)
+        means = Means(device=orders.device, config=orders.config)
+        self._recordings = Recordings(home, means, stack, self._judged, recordings)
         self._unwritten = defaultdict[tuple[str, int, str], float](float)
         self._discovery = Discovery()
         self._trainer = ThreadPoolExecutor(1)
@@ -82,6 +81,14 @@ class Keeper:
         self._said: set[str] = set()
         with home.database.transaction(writes=False) as transaction:
             self._told = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
+
+    def run(self, stopping: threading.Event) -> None:
+        """What a lasting home's inbox still holds at the end is left for the next keeper."""
+        last = False
+        while not last:
+            last = stopping.wait(PAUSE)
+            while self.step() and (self.home.is_temporary or not stopping.is_set()):
+                pass
 
     def step(self) -> bool:
         """Whether more rows are waiting. One part's trouble does not hold up the others."""
@@ -98,10 +105,11 @@ class Keeper:
     def _say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
-            log.warning(message)
+            self._warn(message)
 
     def _discover(self) -> None:
-        self._discovery.sort(self.home.database)
+        if not self.home.is_temporary:
+            self._discovery.sort(self.home.database)
 
     def _judged(self, task: str, output: Output, prices: Prices | None) -> None:
         """Each call is written at once, since a batch of verdicts can take longer than this process lives."""
@@ -120,7 +128,7 @@ class Keeper:
         by_task = defaultdict[str, dict[int, Captured]](dict)
         with self.home.database.transaction(writes=False) as transaction:
             known = set(transaction.stored_lives())
-            ids, behind = _next_rows(transaction)
+            ids, behind = _next_rows(transaction, with_other=OTHER in known)
             for id, task, row in transaction.execute(
                 sa.select(INBOX.c.id, INBOX.c.task, INBOX.c.row).where(INBOX.c.id.in_(ids)).order_by(INBOX.c.id)
             ):
@@ -237,12 +245,13 @@ class Keeper:
                 if httpx2.post(self.orders.webhook or "", json=event, timeout=10).is_success:
                     return
             time.sleep(pause)
-        log.warning(f"The webhook did not take the event {event['kind']} of {event['task']}.")
+        self._warn(f"The webhook did not take the event {event['kind']} of {event['task']}.")
 
 
-def _next_rows(transaction: Transaction) -> tuple[list[int], bool]:
-    """Their ids, and whether there are more."""
-    listed = sa.select(INBOX.c.id, sa.func.length(INBOX.c.row)).where(INBOX.c.task != OTHER).order_by(INBOX.c.id)
+def _next_rows(transaction: Transaction, with_other: bool) -> tuple[list[int], bool]:
+    """Their ids, and whether there are more. Rows of no task wait, where a task may be found for them."""
+    listed = sa.select(INBOX.c.id, sa.func.length(INBOX.c.row)).order_by(INBOX.c.id)
+    listed = listed if with_other else listed.where(INBOX.c.task != OTHER)
     ids: list[int] = []
     size = 0
     for id, length in transaction.execute(listed.limit(BATCH)).all():
@@ -250,30 +259,3 @@ def _next_rows(transaction: Transaction) -> tuple[list[int], bool]:
         if (size := size + length) > BATCH_BYTES:
             break
     return ids, len(ids) == BATCH or size > BATCH_BYTES
-
-
-def main() -> None:
-    os.umask(0o077)
-    os.nice(NICENESS)
-    logging.basicConfig(format="Warning: %(message)s")
-    logging.getLogger("smallfirst").setLevel(logging.ERROR)  # `fit` advises someone at a terminal
-    orders = Orders.model_validate_json(sys.stdin.readline())
-    stopping = threading.Event()
-
-    def wait_for_the_replica() -> None:
-        sys.stdin.read()
-        stopping.set()
-
-    threading.Thread(target=wait_for_the_replica, daemon=True).start()
-    with suppress(Timeout, Unavailable), FileLock(orders.home / LOCK, timeout=1, mode=0o600), ExitStack() as stack:
-        keeper = Keeper(Home.open(orders.home, orders.url), orders, stack)
-        last = False
-        while not last:
-            last = stopping.wait(PAUSE)
-            while keeper.step() and not stopping.is_set():
-                pass
-        os._exit(0)  # without waiting for an attempt, which the next keeper makes again
-
-
-if __name__ == "__main__":
-    main()

@@ -63,6 +63,7 @@ class Serving(Stored):
     cascade: str
     floor: float | None
     metric: str | None
+    confidence: float | None = None
     by_operator: bool = False
     relative_cost: float = 1.0  # as it was fitted
 
@@ -102,6 +103,11 @@ class Life(Standing):
     versions: tuple[str, ...] = ()  # of the last model, with an entry for each change
     version_rows: int = 0  # since the latest
     misfits: int = 0  # audits in a row that did not fit the cascade's task
+
+    @property
+    def cascade(self) -> str | None:
+        """The one that answers now."""
+        return self.serving.cascade if self.serving and not self.paused else None
 
     @property
     def cascades(self) -> set[str]:

@@ -1,15 +1,18 @@
 """What a replica has yet to write. Requests only add to it, and so never wait for the database."""
 
+import asyncio
 import threading
 import time
 import uuid
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import sqlalchemy as sa
 
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
+from smallfirst.data.audio import as_upload
 from smallfirst.gateway.figures import Figures
 from smallfirst.gateway.home.database import HOUR, Database
 from smallfirst.gateway.home.rows import packed
@@ -36,6 +39,7 @@ class Outbox:
         self._lock = threading.Lock()
         self._open = _Batch(1)
         self._sending: _Batch | None = None
+        self.is_backed_up = False  # rows wait in memory that the keeper has yet to take
 
     def add_figures(self, task: str, figures: Figures) -> None:
         hour = int(time.time() // HOUR)
@@ -45,7 +49,7 @@ class Outbox:
 
     def add_row(self, task: str, captured: Captured) -> bool:
         """Whether there was room. That does not depend on the row's size, or the audits would lean to short inputs."""
-        if self._open.size >= MAX_BYTES:
+        if self._open.size >= MAX_BYTES or self.is_backed_up:
             return False
         row = packed(captured)
         with self._lock:
@@ -86,17 +90,29 @@ class Outbox:
 
 @dataclass(frozen=True)
 class TaskSink:
-    """Takes one task's rows. `models` are the home's, of which the last stands for the cascade's own large model."""
+    """Takes one task's rows. `models` are the home's, of which the last stands for the cascade's own large model.
+
+    A recording that the operator named, `record_to`, keeps audio too.
+    """
 
     outbox: Outbox
     meters: TaskMeters
     models: tuple[str, ...]
     redaction: Redaction | None
+    record_to: Path | None
+    counts_rows: bool
 
     async def add(self, captured: Captured) -> None:
         outputs = {name: captured.outputs[name] for name in self.models[:-1] if name in captured.outputs}
         captured = replace(captured, outputs=outputs | {self.models[-1]: captured.large})
-        if captured.request.audio:  # which is never stored, though its agreement is watched
+        if captured.request.audio and self.record_to:
+            try:
+                kept = await asyncio.to_thread(_with_audio_in, self.record_to, captured.request)
+            except OSError:
+                self.meters.count("dropped", "disk")
+                return
+            captured = replace(captured, request=kept)
+        elif captured.request.audio:  # whose agreement is still watched
             captured = replace(captured, request=Request(), outputs={self.models[-1]: Output()}, answer=None)
         if redaction := self.redaction:
             try:
@@ -108,7 +124,15 @@ class TaskSink:
                 self.meters.count("dropped", "redaction")
                 return
         if self.outbox.add_row(self.meters.task, captured):
-            self.meters.count("recorded")
+            self.meters.count("recorded", times=self.counts_rows)
         else:
-            self.meters.count("dropped", "database")
+            self.meters.count("dropped", "backlog" if self.outbox.is_backed_up else "database")
             self.meters.add(unrecorded=1)
+
+
+def _with_audio_in(recording: Path, request: Request) -> Request:
+    name, content = as_upload(request.audio or "")
+    target = recording.resolve() / "audio" / f"{request.input_hash}{Path(name).suffix}"
+    target.parent.mkdir(exist_ok=True)
+    target.write_bytes(content)
+    return replace(request, audio=str(target))

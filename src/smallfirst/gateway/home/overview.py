@@ -9,11 +9,10 @@ from scipy.stats import binomtest
 
 from smallfirst.core.messages import Json
 from smallfirst.core.when import format_moment
-from smallfirst.engines.registry import public_name
 from smallfirst.gateway.figures import Figures, agreement_of, bill_of, costs_of_a_task, saving_of, whole_saving
 from smallfirst.gateway.home.database import HOUR, Transaction
-from smallfirst.gateway.home.folder import MAX_TASKS, Home
-from smallfirst.gateway.home.life import Goal, Life
+from smallfirst.gateway.home.folder import MAX_TASKS, OTHER, Home, TaskInfo
+from smallfirst.gateway.home.life import Life
 from smallfirst.gateway.home.tables import DISAGREEMENTS, EVENTS, LEDGER, REPLICAS
 from smallfirst.stats.sequence import ConfidenceSequence
 
@@ -37,16 +36,19 @@ def overview(home: Home) -> Json:
         alive = transaction.execute(sa.select(sa.func.count()).where(REPLICAS.c.seen > now - ALIVE_SECONDS)).scalar()
         names = [*lives, *(name for name in sums if name not in lives and sums[name]["requests"] > 0.5)]
         tasks = {name: _task(home, transaction, name, lives.get(name), sums[name], len(lives)) for name in names}
-    savings = [saving_of(figures, about.unit) for figures in (*sums.values(), {})]
+    units = {name: home.info(name).unit for name in (*lives, *sums)}
+    savings = [saving_of(sums.get(name, {}), unit) for name, unit in (units or {OTHER: about.unit}).items()]
+    saving = whole_saving(savings)
+    bill = bill_of(sums.values(), savings[0]["unit"])
     saved = sum(_saved_lately(recent[name], sums[name], home) for name in sums)
     return {
-        "last_model": public_name(about.models[-1].name),
+        "last_model": ", ".join(dict.fromkeys(home.info(name).model for name in units or [OTHER])),
         "auto": about.goal.auto,
         "replicas": alive,
         **{name: sum(task[name] for task in tasks.values()) for name in ("requests", "errors", "large_calls")},
-        **bill_of(sums.values(), about.unit),
-        "saving": whole_saving(savings),
-        "monthly_saving": saved / days * MONTH_DAYS if days else None,
+        **(bill if saving else dict.fromkeys(bill)),  # money and seconds never mix
+        "saving": saving,
+        "monthly_saving": saved / days * MONTH_DAYS if days and saving else None,
         "monthly_saving_from_hours": 24 * days,
         "tasks": tasks,
     }
@@ -76,22 +78,25 @@ def _saved_lately(recent: Figures, whole: Figures, home: Home) -> float:
 def _task(home: Home, transaction: Transaction, name: str, known: Life | None, sums: Figures, tasks: int) -> Json:
     life = known or Life()
     goal = home.about.goal
+    info = home.info(name)
     serving = life.serving
-    audits = ConfidenceSequence(goal.confidence)
+    audits = ConfidenceSequence((serving and serving.confidence) or goal.confidence)
     audits.add_sum(life.audits, life.agreed)
+    metric = serving and (home.about.metric or serving.metric)
+    agreement = agreement_of(audits, serving.floor if serving else None, metric or None)
     events = EVENTS.select().where(EVENTS.c.task == name).order_by(EVENTS.c.id.desc()).limit(SHOWN_EVENTS)
     differing = DISAGREEMENTS.select().where(DISAGREEMENTS.c.task == name).order_by(DISAGREEMENTS.c.id.desc())
     return {
         "state": life.state(goal),
-        "waits_for": _waits_for(life, goal) if known else _why_unknown(tasks),
+        "waits_for": _waits_for(life, home, info) if known else _why_unknown(tasks),
         **{figure: round(sums[figure]) for figure in ("requests", "errors", "large_calls", "unrecorded")},
-        "model": public_name(home.about.models[-1].name),
+        "model": info.model,
         **costs_of_a_task(sums),
-        "saving": saving_of(sums, home.about.unit),
-        "agreement": agreement_of(audits, audits, *((serving.floor, serving.metric) if serving else (None, None))),
+        "saving": saving_of(sums, info.unit),
+        "agreement": agreement | ({"promise": "broken"} if life.fallen else {}),
         "cascade": serving and serving.cascade,
-        "cascade_path": serving and str(home.cascade(name, serving.cascade)),
-        "recording": str(home.recording(name)) if known else None,
+        "cascade_path": str(home.cascade(name, serving.cascade)) if serving and not home.is_temporary else None,
+        "recording": str(info.recording) if known and info.recording else None,
         "audit_share": life.audit_share(goal) if known else 0.0,
         "seconds": sums["seconds"] / sums["answered"] if sums["answered"] else None,
         "large_seconds": sums["large_seconds"] / sums["large_timed"] if sums["large_timed"] else None,
@@ -132,7 +137,10 @@ def _why_unknown(tasks: int) -> str:
     return "Enough like requests to make a task of them. The last model answers these."
 
 
-def _waits_for(life: Life, goal: Goal) -> str:
+def _waits_for(life: Life, home: Home, info: TaskInfo) -> str:
+    goal = home.about.goal
+    if home.is_temporary and not life.serving:
+        return "`fit` on its recording, and a restart with that cascade." if info.recording else "Nothing."
     if life.paused:
         return "`gateway resume`."
     if life.resting_until:

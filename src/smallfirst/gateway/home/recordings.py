@@ -1,8 +1,8 @@
 """Each task's recording: adding the inbox's rows to it, and deleting old ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 
@@ -16,6 +16,7 @@ from smallfirst.core.prices import Prices
 from smallfirst.core.spending import Spending
 from smallfirst.data.template import Template
 from smallfirst.gateway.home.folder import Home
+from smallfirst.gateway.meters import TaskMeters
 from smallfirst.gateway.recorder import Captured, Recorder, prepare
 from smallfirst.recording.writer import writing
 
@@ -23,18 +24,32 @@ REMEMBERED = 10_000  # ids, which is more than one step writes
 UNASKED = Output(error="It was not asked.", seconds=0.0, cost=0.0)
 
 
+@dataclass(frozen=True)
+class GivenRecording:
+    """One that the operator named. Its rows are counted once they are on disk."""
+
+    recorder: Recorder
+    meters: TaskMeters
+
+
 class Recordings:
-    """`on_verdict` is told each call of a judge, with its task."""
+    """`on_verdict` is told each call of a judge, with its task. A temporary home has only the `given` ones."""
 
     def __init__(
-        self, home: Home, means: Means, stack: ExitStack, on_verdict: Callable[[str, Output, Prices | None], None]
+        self,
+        home: Home,
+        means: Means,
+        stack: ExitStack,
+        on_verdict: Callable[[str, Output, Prices | None], None],
+        given: Mapping[str, GivenRecording],
     ) -> None:
         self._on_verdict = on_verdict
         self.home = home
         self.means = means
         self.stack = stack
-        self._recorders: dict[str, Recorder] = {}
-        self._latest_ids: dict[str, list[str]] = {}
+        self._given = given
+        self._recorders = {task: recording.recorder for task, recording in given.items()}
+        self._latest_ids: dict[str, list[str]] = {task: [] for task in given}
 
     def _recorder(self, task: str) -> Recorder:
         if task not in self._recorders:
@@ -52,19 +67,30 @@ class Recordings:
 
     def add(self, task: str, rows: Sequence[Captured]) -> None:
         """Rows that are `whole`. After a failure the same rows come again, and are not written twice."""
+        if self.home.is_temporary and task not in self._given:
+            return
         recorder = self._recorder(task)
         written = set(self._latest_ids[task])
-        if new := [row for row in rows if row.id not in written]:
-            before = recorder.rows
-            try:
-                recorder.write(new)
-            finally:
-                self._latest_ids[task] = [*self._latest_ids[task], *(row.id for row in new if recorder.rows > before)][
-                    -REMEMBERED:
-                ]
+        if not (new := [row for row in rows if row.id not in written]):
+            return
+        before = recorder.rows
+        given = self._given.get(task)
+        try:
+            recorder.write(new)
+        except Exception as error:
+            if given and recorder.rows == before:
+                given.meters.count("dropped", "disk" if isinstance(error, OSError) else "error", len(new))
+            raise
+        finally:
+            if recorder.rows > before:
+                self._latest_ids[task] = [*self._latest_ids[task], *(row.id for row in new)][-REMEMBERED:]
+                if given:
+                    given.meters.count("recorded", times=len(new))
 
     def whole(self, row: Captured) -> Captured:
         """A row on which a cheaper model did not run says nothing about that one, so it only teaches."""
+        if self.home.is_temporary:  # whose audits run every model
+            return row
         names = [model.name for model in self.home.about.models]
         outputs = {name: row.outputs.get(name, UNASKED) for name in names}
         return replace(row, outputs=outputs, random=row.random and row.outputs.keys() >= set(names))

@@ -32,12 +32,13 @@ def watch(transaction: Transaction, task: str, life: Life, rows: Sequence[Captur
                 "The requests no longer fit the cascade's task. The last model answers them, until they are learned."
             )
             transaction.note(task, "changed", reason)
-        if row.agreement is None or not serving or row.served_by != serving.cascade:
+        if (row.agreement is None and not row.measured_by) or not serving or row.served_by != serving.cascade:
             continue
-        if life.audited(row.agreement, row.cost, row.large_cost):
+        if life.audited(row.agreement or 0.0, row.cost, row.large_cost):  # no verdict is a loss
             measure = measure_name(serving.metric, "the last model")
             reason = (
-                f"Recent audits fall short of the promised {serving.floor:.1%} {measure}, so the last model answers."
+                f"Recent audits fall short of the promised {serving.floor:.1%} {measure}, so the last model answers. "
+                f"All {life.audits:,} audits of this cascade gave {life.agreed / life.audits:.1%}."
             )
             life.fall_back(time.time())
             transaction.note(task, "fallen-back", reason, serving.cascade)

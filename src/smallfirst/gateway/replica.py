@@ -2,49 +2,40 @@
 
 import asyncio
 import logging
-import os
 import queue
-import subprocess
-import sys
 import threading
-import time
 from concurrent.futures import Future
 from contextlib import suppress
 
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
 
-from smallfirst.core.cores import cores
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
-from smallfirst.gateway.home import keeper
 from smallfirst.gateway.home.folder import Home
-from smallfirst.gateway.home.following import HomeTasks
+from smallfirst.gateway.home.keeper_process import KeeperProcess, KeeperThread
 from smallfirst.gateway.home.life import Life
-from smallfirst.gateway.home.outbox import Outbox
 from smallfirst.gateway.home.overview import overview
-from smallfirst.gateway.home.page import page_of
-from smallfirst.gateway.home.tables import EVENTS
+from smallfirst.gateway.home.tables import EVENTS, INBOX
+from smallfirst.gateway.status import counts_of, merged
+from smallfirst.gateway.tasks import TaskTable
 
 PAUSE = 0.5
 STATUS_SECONDS = 2  # after which older figures are given
-KEEPER_SECONDS = 3  # between two starts
+MAX_INBOX_BYTES = 256 * 2**20  # of a home that lies in memory
 STOP_SECONDS = 20
 ALARMS = ("fallen-back", "not-loaded", "switched-off")
 
 
 class Replica:
-    def __init__(self, home: Home, tasks: HomeTasks, outbox: Outbox, orders: keeper.Orders) -> None:
+    def __init__(self, home: Home, tasks: TaskTable, keeper: KeeperProcess | KeeperThread) -> None:
         self.home = home
         self.tasks = tasks
-        self._outbox = outbox
-        self._orders = orders
+        self._outbox = tasks.outbox
+        self._keeper = keeper
         self._followed: dict[str, str] = {}
         self._logged: int | None = None  # the latest event
         self._error: str | None = None
-        self._keeper: subprocess.Popen[str] | None = None
-        self._next_start = 0.0
         self._asking = queue.Queue[Future[None] | None]()  # for fresh figures; None is to stop
         self._follow()
         self._overview = overview(home)
@@ -52,14 +43,13 @@ class Replica:
         self._thread.start()
 
     async def status(self) -> Json:
+        """The home's figures, as fresh as its database allows, with those that only this process has."""
         fresh = Future[None]()
+        own = counts_of(self.tasks.all, self.tasks.meters)
         self._asking.put(fresh)
         await asyncio.wait([asyncio.wrap_future(fresh)], timeout=STATUS_SECONDS)
         error = self._error or (None if fresh.done() else "The home's database is slow to answer.")
-        return self._overview | {"database": {"error": error, "unwritten": self._outbox.unwritten}}
-
-    async def page(self) -> str:
-        return page_of(await self.status())
+        return merged(self._overview, own) | {"database": {"error": error, "unwritten": self._outbox.unwritten}}
 
     def close(self) -> None:
         self._asking.put(None)
@@ -68,10 +58,7 @@ class Replica:
             log.warning(
                 f"The figures of {unwritten['requests']:,} requests, and {unwritten['rows']:,} rows, were not recorded."
             )
-        if self._keeper:
-            with suppress(subprocess.TimeoutExpired, OSError):
-                self._keeper.communicate(timeout=STOP_SECONDS)
-            self._keeper.kill()
+        self._keeper.close()
 
     def _run(self) -> None:
         stopping = False
@@ -90,7 +77,7 @@ class Replica:
             self._outbox.send(self.home.database)
             if not stopping:
                 self._follow()
-                self._see_to_a_keeper()
+                self._keeper.ensure_running()
             self._overview = overview(self.home) if figures else self._overview
         except Exception as error:
             reason = (
@@ -107,6 +94,9 @@ class Replica:
     def _follow(self) -> None:
         with self.home.database.transaction(writes=False) as transaction:
             lives = transaction.stored_lives()
+            if self.home.is_temporary:
+                waiting = transaction.execute(sa.select(sa.func.total(sa.func.length(INBOX.c.row)))).scalar_one()
+                self._outbox.is_backed_up = waiting > MAX_INBOX_BYTES
             if self._logged is None:
                 self._logged = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
             events = transaction.execute(EVENTS.select().where(EVENTS.c.id > self._logged).order_by(EVENTS.c.id)).all()
@@ -133,19 +123,3 @@ class Replica:
                     transaction.note(
                         task, "not-loaded", f"A replica cannot load the cascade, so it is withdrawn. {reason}"
                     )
-
-    def _see_to_a_keeper(self) -> None:
-        if (self._keeper and self._keeper.poll() is None) or time.monotonic() < self._next_start:
-            return
-        with suppress(Timeout):
-            with FileLock(self.home.path / keeper.LOCK, timeout=0, mode=0o600):
-                self._next_start = time.monotonic() + KEEPER_SECONDS
-            # It leaves the requests a core. In a group of its own, Ctrl-C reaches only the replica, which ends it.
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-P", "-m", keeper.__name__],
-                stdin=subprocess.PIPE,
-                text=True,
-                env=os.environ | {"OMP_NUM_THREADS": str(max(cores() - 1, 1)), "HF_HUB_DISABLE_PROGRESS_BARS": "1"},
-                process_group=0,
-            )
-            print(self._orders.model_dump_json(), file=self._keeper.stdin, flush=True)
