@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Packages are installed without bytecode, which is quicker, so Python must be free to keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo docs types style test quick clients format
+.PHONY: install demo docs types style test simulations quick clients format
 
 install: .venv/installed
 
@@ -30,7 +30,10 @@ style: install
 
 test: install
 	$(MAKE) -j2 types style docs
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m "not simulation"
+
+simulations: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m simulation
 
 quick: install
 	$(BIN)/ruff check .

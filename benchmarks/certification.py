@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 import smallfirst as sf
 from benchmarks.common import arguments, markdown, parser
 from smallfirst.cascade.target import Target
-from smallfirst.core.outputs import Outputs
-from smallfirst.fitting import estimate, search
+from smallfirst.core.output_table import Outputs
+from smallfirst.fitting import chain_search, rule_fitting
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import write_lines
 from tests.support.resampling import fitted_on_draws, on_population, resampled, with_error
@@ -84,7 +84,7 @@ def pairs(population, target, samples):
     """Every pair under Chow-Sum, lined up by the learning rows' own results, and the same bet."""
     if not population.outputs[0].has("logprobs").any():
         return "-"
-    with patch.object(search, "MAX_GATES", 1), patch.object(estimate, "ROWS_FOR_HALF", 0):
+    with patch.object(chain_search, "MAX_GATES", 1), patch.object(rule_fitting, "ROWS_FOR_HALF", 0):
         return with_error(resampled(population, ROWS, samples, target, "chow-sum")[1])
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from smallfirst.engines.devices import fast_at_bfloat16
+from smallfirst.models.local.devices import fast_at_bfloat16
 
 ROOT = Path(__file__).parents[1]
 

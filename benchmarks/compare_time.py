@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from benchmarks.common import hardware, parser, timed
 from smallfirst.core.hashing import digest
-from smallfirst.recording.recording import Reader
+from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.writer import writing
 
 ROWS = 10_000
 
 
 def enlarged(source, folder):
-    reader = Reader(source)
+    reader = RecordingReader(source)
     examples = reader.table("examples")
     examples = examples.take(np.arange(ROWS) % len(examples))
     for name in ("id", "input_hash"):

@@ -19,12 +19,12 @@ import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser, spread, timed
 from benchmarks.gateway import upstream
 from benchmarks.students import pairs_of, recording_of
-from smallfirst.gateway.home.folder import Home
-from smallfirst.gateway.home.life import Goal
+from smallfirst.gateway.home.home_store import HomeStore
+from smallfirst.gateway.home.task_state import AutoConfig
 from smallfirst.recording.replay import load_replay
-from smallfirst.task.answers import label_key
+from smallfirst.task.answer_types import label_key
 from tests.support.helpers import chat, eventually, imported, simulated
-from tests.support.homes import Recorded, audits_until_an_alarm, keeper_of, send, simulated_life
+from tests.support.homes import Recorded, audits_until_an_alarm, controller_of, send, simulated_life
 from tests.support.postgres import Postgres
 from tests.support.serving import load, serving, sums_cascade, write_config
 from tests.support.upstream import Upstream
@@ -93,9 +93,11 @@ def watching(given, folder):
     alarms = sum(audits_until_an_alarm(draw, 0.95, 50_000)[0] is not None for _ in range(100))
     print(f"{alarms} of 100 runs of 50,000 audits at 0.95 raised an alarm.", flush=True)
     population = load_replay(imported(folder, simulated(20_000, large=1)))
-    lives = [simulated_life(population, Goal(auto=True), 4, seed) for seed in range(200)]
-    missed = sum(min(truths, default=1) < 0.95 for truths in lives)
-    print(f"{missed} of {len(lives)} lives of 4 attempts ever served below 0.95, in {sum(map(len, lives))} switches.")
+    states = [simulated_life(population, AutoConfig(auto=True), 4, seed) for seed in range(200)]
+    missed = sum(min(truths, default=1) < 0.95 for truths in states)
+    print(
+        f"{missed} of {len(states)} states of 4 attempts ever served below 0.95, in {sum(map(len, states))} switches."
+    )
 
 
 def kills(given, folder):
@@ -107,9 +109,9 @@ def kills(given, folder):
                 kinds.append(load(gateway.url, 100, 8, streams=0.3)[0])
         return sum(kinds[1:], kinds[0]), gateway.process.poll() is None
 
-    def kill_the_keeper(*gateways):
-        eventually(lambda: any(map(keeper_of, gateways)))
-        next(filter(None, map(keeper_of, gateways))).kill()
+    def kill_the_controller(*gateways):
+        eventually(lambda: any(map(controller_of, gateways)))
+        next(filter(None, map(controller_of, gateways))).kill()
 
     with Upstream() as server, Postgres() as database, ThreadPoolExecutor(2) as pool:
         config = write_config(folder / "m.toml", server.url)
@@ -129,8 +131,8 @@ def kills(given, folder):
         with serving(*flags) as one, serving(*flags) as two:
             end = time.monotonic() + 3600
             loads = [pool.submit(keep_loading, gateway) for gateway in (one, two)]
-            eventually(lambda: any(life.training for life in _lives(folder / "home", database.url)))
-            for fault in (lambda: kill_the_keeper(one, two), database.kill, database.start, one.process.kill):
+            eventually(lambda: any(state.training for state in _states(folder / "home", database.url)))
+            for fault in (lambda: kill_the_controller(one, two), database.kill, database.start, one.process.kill):
                 fault()
                 time.sleep(8)
             end = time.monotonic() + 20
@@ -143,9 +145,9 @@ def kills(given, folder):
         print(status, file=sys.stderr)
 
 
-def _lives(path, url):
-    with Home.open(path, url).database.transaction(writes=False) as transaction:
-        return transaction.lives().values()
+def _states(path, url):
+    with HomeStore.open(path, url).database.transaction(writes=False) as transaction:
+        return transaction.states().values()
 
 
 class Slow(Recorded):

@@ -11,9 +11,9 @@ import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser
 from benchmarks.peers.bargain import bargain_answers
 from benchmarks.students import MODELS, pairs_of, recording_of, remembering_vectors
-from smallfirst.evaluation.check import replayed
-from smallfirst.students.training import train_student
-from smallfirst.task.answers import label_key
+from smallfirst.evaluation.check_cascade import replayed
+from smallfirst.students.student_training import train_student
+from smallfirst.task.answer_types import label_key
 from tests.fitting.test_labels import spam
 from tests.support.helpers import imported, read_lines
 from tests.support.homes import Recorded

@@ -11,7 +11,7 @@ from pathlib import Path
 import smallfirst as sf
 from benchmarks.common import hardware, markdown, parser, timed
 from smallfirst.data.presets import preset
-from smallfirst.metrics.registry import make_metric
+from smallfirst.metrics.metric_registry import make_metric
 from smallfirst.recording.replay import load_replay
 
 MODELS = ["google/flan-t5-base", "google/flan-t5-large"]

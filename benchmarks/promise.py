@@ -13,9 +13,9 @@ import smallfirst as sf
 from benchmarks.common import arguments, markdown, parser
 from benchmarks.peers.client import ask_peers
 from smallfirst.core.hashing import digest
-from smallfirst.fitting import fit
+from smallfirst.fitting import fit_cascade
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
+from smallfirst.rules.rule_registry import make_rule
 from tests.support.resampling import (
     TARGET,
     drawn,
@@ -38,7 +38,9 @@ def nine_models(given):
 
 def fitted(population, rows, samples, rule="auto", sample=drawn):
     cascades = (
-        fit.fit_cascade(sample(population, rows, seed), fit.FitOptions(TARGET, make_rule(rule), seed)).cascade
+        fit_cascade.fit_cascade(
+            sample(population, rows, seed), fit_cascade.FitOptions(TARGET, make_rule(rule), seed)
+        ).cascade
         for seed in range(samples)
     )
     return misses_and_cost([on_population(cascade, population) for cascade in cascades], population)
@@ -109,7 +111,7 @@ def main():
     options.add_argument("tables", nargs="*", default=list(TABLES), help=", ".join(TABLES))
     options.add_argument("--samples", type=int, default=200)
     given = arguments(options)
-    fit.OTHER_KEEPS = ()  # no table here shows them
+    fit_cascade.OTHER_KEEPS = ()  # no table here shows them
     for name in given.tables:
         print(TABLES[name](given), end="\n\n", flush=True)
 

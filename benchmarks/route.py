@@ -12,12 +12,12 @@ import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, markdown, parser
 from benchmarks.tasks import BASE, LARGE, TASKS, TRIVIA, WMT
 from smallfirst.cascade.target import Target
-from smallfirst.engines.base import Hardware
-from smallfirst.fitting import fit
-from smallfirst.recording.recording import Reader
+from smallfirst.fitting import fit_cascade
+from smallfirst.models.engine import Hardware
+from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
-from smallfirst.rules.router import Router
+from smallfirst.rules.proxy_router import Router
+from smallfirst.rules.rule_registry import make_rule
 from tests.support.resampling import drawn, on_population, with_error
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -27,8 +27,8 @@ HEADER = ["task", "proxy for", "keep", "defer only", "route only", "both", "kept
 
 def cells(population, router, keep, samples):
     def fitted(rows, seed, rule="auto", router=router):
-        return fit.fit_cascade(
-            rows, fit.FitOptions(Target(kind="keep", value=keep, confidence=0.9), make_rule(rule), seed, router)
+        return fit_cascade.fit_cascade(
+            rows, fit_cascade.FitOptions(Target(kind="keep", value=keep, confidence=0.9), make_rule(rule), seed, router)
         ).cascade
 
     ways = [
@@ -49,11 +49,11 @@ def main():
     options.add_argument("tasks", nargs="*", default=[WMT.name, TRIVIA.name])
     options.add_argument("--samples", type=int, default=200)
     given, rows = arguments(options), []
-    fit.OTHER_KEEPS = ()  # no table here shows them
+    fit_cascade.OTHER_KEEPS = ()  # no table here shows them
     for task, target in product((task for task in TASKS if task.name in given.tasks), ("confidence", "quality")):
         proxy = sf.Proxy.fit(task.spare_recorded(given), [BASE], [target], encoder=ENCODER, precision=fast_precision())
         recording, router = task.recorded(given), Router.of(proxy.predictor)
-        population = router.on(Reader(recording), load_replay(recording, [BASE, LARGE]), Hardware())
+        population = router.on(RecordingReader(recording), load_replay(recording, [BASE, LARGE]), Hardware())
         rows += [
             [task.name, target, str(keep), *cells(population, router, keep, given.samples)] for keep in (0.95, 0.98)
         ]

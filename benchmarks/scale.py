@@ -18,7 +18,7 @@ import numpy as np
 import smallfirst as sf
 from benchmarks.common import ROOT, arguments, hardware, markdown, parser, spread, timed
 from benchmarks.tasks import MNLI, MODELS
-from smallfirst.engines.cluster import connected
+from smallfirst.models.ray_cluster import connected
 from tests.support.clusters import two_nodes
 from tests.support.jobs import INSTANT, PAIR, instant_cascade, killed_runs, write_prompts
 

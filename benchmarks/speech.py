@@ -9,9 +9,9 @@ import numpy as np
 
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser
-from smallfirst.core.spans import file_and_span
+from smallfirst.core.audio_spans import file_and_span
 from smallfirst.data import audio
-from smallfirst.metrics.registry import make_metric
+from smallfirst.metrics.metric_registry import make_metric
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import read_lines
 from tests.support.sounds import saved, silence

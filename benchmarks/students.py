@@ -16,16 +16,16 @@ import numpy as np
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser, spread, timed
 from benchmarks.peers.tracer import tracer_answers
-from smallfirst.cascade.replayed import Replayed
-from smallfirst.encoders.language import REVISIONS, pick_encoder
-from smallfirst.encoders.sentence import Encoded, SentenceEncoder
-from smallfirst.encoders.tokens import padded
-from smallfirst.fitting.fit import FitOptions, fit_cascade
+from smallfirst.cascade.replay_runner import ReplayRunner
+from smallfirst.encoders.encoder_choice import REVISIONS, pick_encoder
+from smallfirst.encoders.sentence_encoder import Encoded, SentenceEncoder
+from smallfirst.encoders.token_windows import padded
+from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
 from smallfirst.fitting.safeguards import Safeguards
-from smallfirst.fitting.student import StudentOptions
+from smallfirst.fitting.student_stage import StudentOptions
 from smallfirst.recording.replay import load_replay
-from smallfirst.students.replaying import student_outputs, with_student
-from smallfirst.task.answers import label_key
+from smallfirst.students.student_replay import student_outputs, with_student
+from smallfirst.task.answer_types import label_key
 from tests.support.bank import logged
 from tests.support.helpers import read_lines, write_lines
 from tests.support.logs import write_litellm_log
@@ -127,7 +127,7 @@ def untidy(given):
     """The promise on made-up texts with repeats, conversations, refusals and bursts."""
     rows = []
     for name, traffic in TRAFFIC.items():
-        with tempfile.TemporaryDirectory() as folder, patch("smallfirst.fitting.fit.OTHER_KEEPS", ()):
+        with tempfile.TemporaryDirectory() as folder, patch("smallfirst.fitting.fit_cascade.OTHER_KEEPS", ()):
             later = logged(Path(folder), traffic(6000, 10**6), "later")
             samples = (logged(Path(folder), traffic(900, seed), f"r{seed}") for seed in range(given.fits // 4))
             checks = [
@@ -176,7 +176,7 @@ def promise(given):
             if first.student:
                 outputs = student_outputs(first.student, examples)
                 traffic = with_student(population, examples, outputs, first.student, first.prices)
-            outcome = Replayed(fitted.policy.applied(traffic)).outcome(fitted.stages)
+            outcome = ReplayRunner(fitted.policy.applied(traffic)).outcome(fitted.stages)
             results.append((outcome.quality.mean(), outcome.decisions.cost.mean() / COST))
     agreement, cost = np.array(results).T
     missed = (agreement < TARGET.value).sum()

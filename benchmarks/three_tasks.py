@@ -12,7 +12,7 @@ from aiohttp import web
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser
 from benchmarks.students import MODELS
-from smallfirst.task.answers import label_key
+from smallfirst.task.answer_types import label_key
 from tests.support.helpers import chat, read_lines, write_lines
 from tests.support.serving import serving
 from tests.support.upstream import Upstream

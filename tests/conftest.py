@@ -26,14 +26,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def fake():
-    from smallfirst.engines import registry
+    from smallfirst.models import engine_registry
     from tests.support import fake_engine
 
     fake_engine.install()
     engine = fake_engine.FakeEngine
     engine.calls, engine.most_loaded, engine.fail_after = [], 0, None
     yield engine
-    del registry.ENGINES["fake"]
+    del engine_registry.ENGINES["fake"]
 
 
 @pytest.fixture

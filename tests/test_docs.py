@@ -10,7 +10,7 @@ import typer
 
 import smallfirst as sf
 from smallfirst.cli.main import app
-from smallfirst.engines.spec import read_config
+from smallfirst.models.model_config import read_config
 
 ROOT = Path(__file__).parents[1]
 pages = pytest.mark.parametrize(

@@ -22,7 +22,7 @@ ROWS = tickets(700, clarity=0.8)
 @pytest.fixture
 def example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("smallfirst.api.answer.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("smallfirst.jobs.answer.answer_job.cache_folder", lambda: tmp_path)
 
     def run(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])

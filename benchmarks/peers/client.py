@@ -5,13 +5,13 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.common import environment
-from smallfirst.recording.recording import Reader
+from smallfirst.recording.reader import RecordingReader
 
 PACKAGES = ("ucci-router==0.1.1", "cascadeflow==1.2.0", "bargain==0.1.3")
 
 
 def ask_peers(given, recording, replay, job, **arguments):
-    examples = Reader(recording).examples(replay.examples["id"])
+    examples = RecordingReader(recording).examples(replay.examples["id"])
     rows = [
         {name: getattr(output, name) for name in ("text", "logprobs", "tokens", "runner_up_logprobs", "finish_reason")}
         | {"prompt": example.prompt, "small": small, "large": large, "large_text": text}

@@ -8,12 +8,12 @@ import pyarrow as pa
 from benchmarks.common import arguments, markdown, parser
 from benchmarks.peers.client import ask_peers
 from benchmarks.tasks import DETAILED, LARGE, TASKS
-from smallfirst.core.outputs import Outputs
-from smallfirst.evaluation.compare import compare_rules
+from smallfirst.core.output_table import Outputs
+from smallfirst.evaluation.compare_rules import compare_rules
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.learning import FOLDS
+from smallfirst.rules.rule_training import FOLDS
 from smallfirst.stats.bootstrap import interval, resampled_areas
-from smallfirst.stats.curves import Curve
+from smallfirst.stats.deferral_curves import Curve
 from smallfirst.stats.folds import folds
 
 RUNS = 5

@@ -10,11 +10,11 @@ from benchmarks.speed import sides
 from benchmarks.speed.engines import job_of
 from benchmarks.speed.turns import contest, quality_of
 from benchmarks.tasks import LARGE, MNLI, MODELS, WMT
-from smallfirst.core.outputs import Outputs
-from smallfirst.engines import registry
-from smallfirst.engines.base import Hardware, in_order
+from smallfirst.core.output_table import Outputs
+from smallfirst.models import engine_registry
+from smallfirst.models.engine import Hardware, in_order
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.base import scores
+from smallfirst.rules.rule import scores
 
 
 def cascades(given):
@@ -61,7 +61,7 @@ def decision(given):
 
         batch = min(timeit.repeat(lambda o=outputs: decide(o), number=1, repeat=5)) / len(outputs)
         lone = statistics.mean(timed(decide, [one])[0] for one in outputs[:300])
-        with registry.loaded(first.signature, Hardware("cpu", 1)) as engine:
+        with engine_registry.loaded(first.signature, Hardware("cpu", 1)) as engine:
             own = timed(in_order, engine.generate(job_of(given, task, first.model, 20).examples))[0] / 20
         yield (
             f"On {task.name}, after {first.model}, a decision takes {1000 * batch:.3f} ms in a batch, which is "

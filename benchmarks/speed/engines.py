@@ -13,10 +13,10 @@ from benchmarks.speed import sides
 from benchmarks.speed.turns import contest, quality_of
 from benchmarks.tasks import BASE, MNLI, SMALL, TRIVIA, WMT
 from smallfirst.cascade.stage import Stage
-from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
 from smallfirst.data.presets import Preset, preset
+from smallfirst.data.row_to_example import add_shots, pick_shots, read_examples, sample
 from smallfirst.data.template import Template
-from smallfirst.recording.recording import Reader
+from smallfirst.recording.reader import RecordingReader
 
 
 def job_of(given, task, model, size, shots=0):
@@ -30,7 +30,9 @@ def alone(job, folder):
     """A cascade of the job's model alone. CTranslate2 gives it log-probs, though no rule reads them."""
     recording = sf.record(job.rows[:2], [SMALL, job.model], folder / "r", max_new_tokens=job.max_new_tokens)
     cascade = sf.fit(recording)
-    cascade.fitted = replace(cascade.fitted, stages=(Stage(job.model, Reader(recording).model(job.model).signature),))
+    cascade.fitted = replace(
+        cascade.fitted, stages=(Stage(job.model, RecordingReader(recording).model(job.model).signature),)
+    )
     cascade.save(folder / "c")
     return folder / "c"
 

@@ -9,15 +9,17 @@ from benchmarks.common import timed
 from benchmarks.speed.engines import job_of
 from benchmarks.tasks import BASE, MNLI, WMT
 from smallfirst.core.signature import Decoding
-from smallfirst.engines import registry
-from smallfirst.engines.base import Hardware, in_order
-from smallfirst.engines.spec import ModelSpec
-from smallfirst.engines.transformers.packing import PackedLinear
+from smallfirst.models import engine_registry
+from smallfirst.models.engine import Hardware, in_order
+from smallfirst.models.local.torch_weights import PackedLinear
+from smallfirst.models.model_config import ModelSpec
 
 
 def _engine(name, precision, max_new_tokens):
     spec, hardware = ModelSpec(model=BASE, engine=name, precision=precision), Hardware("cpu")
-    return registry.loaded(registry.sign(spec, Decoding(max_new_tokens=max_new_tokens), hardware), hardware)
+    return engine_registry.loaded(
+        engine_registry.sign(spec, Decoding(max_new_tokens=max_new_tokens), hardware), hardware
+    )
 
 
 @torch.inference_mode()

@@ -14,8 +14,8 @@ import torch
 import transformers
 
 import smallfirst as sf
-from smallfirst.engines.checkpoint import fetch
-from smallfirst.engines.ct2_cache import converted
+from smallfirst.models.checkpoints import fetch
+from smallfirst.models.local.ct2_conversion import converted
 from smallfirst.recording.replay import load_replay
 
 BATCH = 32

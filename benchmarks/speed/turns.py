@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benchmarks.common import spread, timed
 from smallfirst.data.presets import Preset, preset
-from smallfirst.metrics.registry import make_metric
+from smallfirst.metrics.metric_registry import make_metric
 
 HEADER = ["work", "ours", "beside", "seconds", "quality", "our speed over it"]
 

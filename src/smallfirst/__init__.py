@@ -6,46 +6,46 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from smallfirst.api.answer import answer
     from smallfirst.api.demo import demo
+    from smallfirst.api.fit_check_compare import check, compare, fit
     from smallfirst.api.home import Home
     from smallfirst.api.import_export import export, import_
     from smallfirst.api.proxy import Proxy
     from smallfirst.api.record import record
-    from smallfirst.api.replay import check, compare, fit
     from smallfirst.api.run import run
     from smallfirst.api.serve import serve
     from smallfirst.api.show import show
-    from smallfirst.cascade.answer import Answer
     from smallfirst.cascade.cascade import Cascade
+    from smallfirst.cascade.result import Answer
     from smallfirst.core.errors import SmallfirstError
     from smallfirst.core.output import Output
     from smallfirst.core.request import Request
-    from smallfirst.engines.base import AsyncEngine, Engine
-    from smallfirst.engines.conformance import check_engine
-    from smallfirst.engines.registry import register_engine
-    from smallfirst.recording.recording import Recording
+    from smallfirst.models.conformance import check_engine
+    from smallfirst.models.engine import AsyncEngine, Engine
+    from smallfirst.models.engine_registry import register_engine
+    from smallfirst.recording.reader import Recording
 
 # Loaded on first use, so that importing smallfirst does no work.
 _MODULES = {
-    "Answer": "cascade.answer",
-    "AsyncEngine": "engines.base",
+    "Answer": "cascade.result",
+    "AsyncEngine": "models.engine",
     "Cascade": "cascade.cascade",
-    "Engine": "engines.base",
+    "Engine": "models.engine",
     "Home": "api.home",
     "Output": "core.output",
     "Proxy": "api.proxy",
-    "Recording": "recording.recording",
+    "Recording": "recording.reader",
     "Request": "core.request",
     "SmallfirstError": "core.errors",
     "answer": "api.answer",
-    "check": "api.replay",
-    "check_engine": "engines.conformance",
-    "compare": "api.replay",
+    "check": "api.fit_check_compare",
+    "check_engine": "models.conformance",
+    "compare": "api.fit_check_compare",
     "demo": "api.demo",
     "export": "api.import_export",
-    "fit": "api.replay",
+    "fit": "api.fit_check_compare",
     "import_": "api.import_export",
     "record": "api.record",
-    "register_engine": "engines.registry",
+    "register_engine": "models.engine_registry",
     "run": "api.run",
     "serve": "api.serve",
     "show": "api.show",

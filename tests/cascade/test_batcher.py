@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from smallfirst.cascade.batcher import Batcher
+from smallfirst.cascade.runtime.batcher import Batcher
 
 
 def test_callers_that_gather_run_as_one_batch_off_the_loop_without_those_that_left():

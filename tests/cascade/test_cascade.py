@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import smallfirst as sf
-from smallfirst.cascade import storage
+from smallfirst.cascade import cascade_file
 from tests.support.fake_engine import sums
 from tests.support.helpers import cli, imported, read_lines, write_lines
 from tests.support.serving import sums_cascade, write_config
@@ -97,7 +97,7 @@ def test_a_load_that_a_save_overtakes_gets_the_new_cascade(saved, tmp_path, monk
     recording = saved.parent / "sums"
     sf.fit(recording, defer=0.2, seed=1).save(tmp_path / "c")
     newer = sf.fit(recording, defer=0.6, seed=2)
-    reading = storage.read_arrays
+    reading = cascade_file.read_arrays
     overtaken = threading.Event()
 
     def read_late(path):
@@ -107,7 +107,7 @@ def test_a_load_that_a_save_overtakes_gets_the_new_cascade(saved, tmp_path, monk
             assert not path.exists()
         return reading(path)
 
-    monkeypatch.setattr(storage, "read_arrays", read_late)
+    monkeypatch.setattr(cascade_file, "read_arrays", read_late)
     assert sf.Cascade.load(tmp_path / "c").to_dict() == newer.to_dict()
 
 

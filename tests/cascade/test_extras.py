@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
-from smallfirst.cascade.extras import verdict_in
+from smallfirst.cascade.runtime.paid_signals import verdict_in
 from smallfirst.core.output import Output
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.output_table import Outputs
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.base import scores, voted
+from smallfirst.rules.answer_similarity import Likeness
 from smallfirst.rules.consistency import Consistency
-from smallfirst.rules.likeness import Likeness
+from smallfirst.rules.rule import scores, voted
 from tests.support.helpers import chat, cli, imported
 from tests.support.parity import assert_parity
 from tests.support.serving import write_config

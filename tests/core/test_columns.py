@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smallfirst.core import disk_sort, scratch
-from smallfirst.core.columns import evenly, values_of
+from smallfirst.core import disk_sort, temp_storage
+from smallfirst.core.arrow_columns import evenly, values_of
 from smallfirst.core.hashing import digest, digests, prompt_digests, unit_interval
-from smallfirst.core.json_lines import dumped
+from smallfirst.core.json_writer import dumped
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 texts = st.text(st.characters(exclude_categories=()), max_size=8)
@@ -63,6 +63,6 @@ def test_a_sort_on_disk_is_a_stable_sort(monkeypatch, run_bytes):
 
 def test_what_was_seen_is_known():
     drawn = [f"\ud800{number}" for number in np.random.default_rng(0).integers(0, 300, 600)]
-    seen = scratch.Seen()
+    seen = temp_storage.DiskSet()
     assert [seen.add(text) for text in drawn] == [text not in drawn[:row] for row, text in enumerate(drawn)]
     assert (drawn[0] in seen, "other" in seen) == (True, False)

@@ -10,8 +10,8 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.api.demo import _write_tables
-from smallfirst.core.destination import Destination
-from smallfirst.recording.writer import Writer
+from smallfirst.core.output_file import OutputFile
+from smallfirst.recording.writer import RecordingWriter
 from tests.support.fake_engine import sums
 from tests.support.helpers import cli, imported, read_lines, simulated, write_lines
 
@@ -41,12 +41,12 @@ def cascade(tmp_path, fake):
 
 
 def test_only_an_unedited_output_of_the_same_kind_is_replaced(tmp_path):
-    report = Destination(tmp_path / "out", "report")
+    report = OutputFile(tmp_path / "out", "report")
     report.path.touch()
     write(report, b"first")
     write(report, b"second")
     with pytest.raises(sf.SmallfirstError, match="is no export that smallfirst wrote"):
-        Destination(report.path, "export").check()
+        OutputFile(report.path, "export").check()
     with pytest.raises(sf.SmallfirstError, match="has been edited"), report.check().replacing():
         report.path.write_text("mine")  # during the work
     assert intact([report.path])
@@ -55,7 +55,7 @@ def test_only_an_unedited_output_of_the_same_kind_is_replaced(tmp_path):
 
 @pytest.mark.parametrize("step", [1, 2, 3])
 def test_a_stop_at_any_step_leaves_a_file_that_may_be_replaced(tmp_path, monkeypatch, step):
-    report = Destination(tmp_path / "out", "report")
+    report = OutputFile(tmp_path / "out", "report")
     write(report, b"first")
     steps = iter(range(1, 4))
     rename = Path.replace
@@ -75,8 +75,8 @@ def test_a_stop_at_any_step_leaves_a_file_that_may_be_replaced(tmp_path, monkeyp
 
 def test_a_link_stays_and_stands_for_its_file(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "file")
-    write(Destination(tmp_path / "link", "report"), b"first")
-    write(Destination(tmp_path / "file", "report"), b"second")
+    write(OutputFile(tmp_path / "link", "report"), b"first")
+    write(OutputFile(tmp_path / "file", "report"), b"second")
     assert ((tmp_path / "link").is_symlink(), (tmp_path / "link").read_bytes()) == (True, b"second")
 
 
@@ -94,7 +94,7 @@ def test_import_keeps_what_the_folder_holds(tmp_path):
 def test_an_import_that_stops_while_it_moves_in_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
     recording = imported(tmp_path, simulated(5))
     before = sf.compare(recording, rules=["random"]).to_dict()
-    update = Writer.update
+    update = RecordingWriter.update
 
     def stopping(writer, **fields):
         if writer.path == recording.path and "tables" in fields:
@@ -102,7 +102,7 @@ def test_an_import_that_stops_while_it_moves_in_leaves_the_earlier_one_whole(tmp
         update(writer, **fields)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "update", stopping)
+        patch.setattr(RecordingWriter, "update", stopping)
         with pytest.raises(KeyboardInterrupt):
             imported(tmp_path, simulated(5))
     assert sf.compare(recording, rules=["random"]).to_dict() == before

@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 SERVED, NAMED, BLOB = "a" * 40, "b" * 40, "c" * 40
 FILES = ("config.json", "tokenizer.json")
 PROGRAM = """
-from smallfirst.encoders.download import fetch_encoder
-from smallfirst.engines.checkpoint import fetch
+from smallfirst.encoders.encoder_files import fetch_encoder
+from smallfirst.models.checkpoints import fetch
 print(fetch_encoder("org/model", network=False).revision, fetch("org/model").revision)
 """
 

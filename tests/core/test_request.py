@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from smallfirst.core.example import Example
-from smallfirst.core.messages import Message, Part, ResponseFormat, Tool, ToolCall
+from smallfirst.core.messages import ContentPart, Message, ResponseFormat, Tool, ToolCall
 from smallfirst.core.request import Request, read_input
-from smallfirst.recording.parts import examples_of, examples_table
+from smallfirst.recording.parquet_parts import examples_of, examples_table
 
 texts = st.sampled_from(["", "a", "é\n"])
 anything = st.sampled_from([None, 0, "", "x", [], {}, ["x"], [{}], [{"text": "t"}], {"name": "n"}])
@@ -61,7 +61,7 @@ def test_any_input_comes_back_whole_under_its_old_hash(stored):
 
 def test_a_request_that_is_built_by_hand_has_the_exchange_formats_shape():
     request = Request(
-        messages=(Message("user", (Part("Hi"),)), Message("assistant", tool_calls=(ToolCall("f", "{}", "c"),))),
+        messages=(Message("user", (ContentPart("Hi"),)), Message("assistant", tool_calls=(ToolCall("f", "{}", "c"),))),
         tools=(Tool("f", "Does f.", {"type": "object"}),),
         response_format=ResponseFormat("schema", {"type": "object"}),
     )

@@ -1,7 +1,7 @@
 import pytest
 
 import smallfirst as sf
-from smallfirst.core.when import moment_of, parse_when
+from smallfirst.core.timestamps import moment_of, parse_when
 
 MOMENT = 1793491200  # 2026-11-01, 00:00 UTC
 

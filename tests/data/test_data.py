@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from smallfirst import SmallfirstError
-from smallfirst.data.examples import add_shots, pick_shots, read_examples, sample
 from smallfirst.data.presets import Preset, preset, presets
+from smallfirst.data.row_to_example import add_shots, pick_shots, read_examples, sample
 from smallfirst.data.template import Template
 from tests.support.helpers import SHARED, needs_shared_data, write_lines
 

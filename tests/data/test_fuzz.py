@@ -1,4 +1,4 @@
-"""Whatever a file holds, a reader gives rows or a message, and no other exception."""
+"""Whatever a file holds, a reader gives rows or a message and no other exception, and what is sound is read."""
 
 import io
 import json
@@ -12,15 +12,16 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import smallfirst as sf
-from smallfirst.batch.intake import Intake
-from smallfirst.data.failures import Failures
+from smallfirst.data.failed_rows import FailedRows
 from smallfirst.data.presets import Preset
-from smallfirst.recording.exchange import Exchanged
-from smallfirst.recording.parts import examples_table
+from smallfirst.jobs.record.record_inputs import RecordInputs
+from smallfirst.recording.exchange_reader import ExchangeOutput
+from smallfirst.recording.parquet_parts import examples_table
+from tests.support.helpers import read_lines
 
 # FUZZ=50 tries fifty times as many, and other ones each time.
 TIMES = int(os.environ.get("FUZZ", 1))
@@ -71,29 +72,40 @@ def sample(suffix):
     return file.getvalue() or texts.get(suffix, "\n".join(map(json.dumps, ROWS))).encode()
 
 
-def read(name, content):
+def prompts_in(name, content):
+    """None where the file is refused."""
     with tempfile.TemporaryDirectory() as folder, suppress(sf.SmallfirstError):
         (Path(folder) / name).write_bytes(content)
-        examples = Intake(Path(folder) / name, Preset(), None, None, None, Failures())
-        assert examples_table(list(examples))
+        examples = RecordInputs(Path(folder) / name, Preset(), None, None, None, FailedRows())
+        return examples_table(list(examples))["prompt"].to_pylist()
+    return None
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json", ".txt", ".parquet", ".xlsx"])
 @fuzz
 @given(edits)
+@example([])
 def test_a_damaged_file(suffix, changes):
-    read(f"data{suffix}", edited(sample(suffix), changes))
+    whole = sample(suffix)
+    prompts = prompts_in(f"data{suffix}", damaged := edited(whole, changes))
+    assert prompts != []
+    if damaged == whole:
+        assert prompts == {".txt": ["a", "b"], ".csv": [ROWS[0]["prompt"], "é"]}.get(
+            suffix, [r["prompt"] for r in ROWS]
+        )
 
 
 @pytest.mark.slow
 @fuzz
 @given(st.lists(st.dictionaries(st.sampled_from(KEYS), values, max_size=4), max_size=3))
-def test_rows_of_any_shape(rows):
-    read("data.jsonl", "\n".join(map(json.dumps, rows)).encode())
+def test_rows_of_any_shape_cost_only_themselves(rows):
+    lines = [{"id": "the first", "prompt": "sound"}, *rows, {"id": "the last", "prompt": "sound too"}]
+    first, *_, last = prompts_in("data.jsonl", "\n".join(map(json.dumps, lines)).encode())
+    assert (first, last) == ("sound", "sound too")
 
 
-outputs = st.dictionaries(st.sampled_from(list(Exchanged.model_fields)), values, max_size=2)
+outputs = st.dictionaries(st.sampled_from(list(ExchangeOutput.model_fields)), values, max_size=2)
 extras = st.dictionaries(
     st.sampled_from([*KEYS, "metric", "agreement_with", "input_hash", "custom_id", "response"]), values, max_size=2
 )
@@ -103,23 +115,32 @@ extras = st.dictionaries(
 @fuzz
 @given(st.lists(st.tuples(extras, outputs, st.text(max_size=2)), min_size=1, max_size=3))
 def test_an_import_of_any_shape(lines):
-    with tempfile.TemporaryDirectory() as folder, suppress(sf.SmallfirstError):
-        file = Path(folder) / "in.jsonl"
-        rows = (more | {"outputs": {name: {"text": "a"} | output, "l": {"text": "b"}}} for more, output, name in lines)
-        file.write_text("\n".join(map(json.dumps, rows)))
+    sound = {"id": "sound", "references": ["b"], "outputs": {"l": {"text": "b"}}}
+    rows = [more | {"outputs": {name: {"text": "a"} | output, "l": {"text": "b"}}} for more, output, name in lines]
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder) / "in.jsonl").write_text("\n".join(map(json.dumps, [sound, *rows])))
         recording = sf.import_(file, Path(folder) / "r")
-        sf.export(recording, file)
-        assert len(file.read_bytes().splitlines()) == len(recording)
+        sf.export(recording, out := Path(folder) / "out.jsonl")
+        exported = read_lines(out)
+        assert (exported[0]["id"], len(exported), len(recording) + recording.errors) == (
+            "sound",
+            len(recording),
+            1 + len(rows),
+        )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["recording", "cascade"])
 @fuzz
 @given(st.floats(0, 1, exclude_max=True), edits)
-def test_a_damaged_stored_folder(kind, which, changes):
-    with tempfile.TemporaryDirectory() as folder, suppress(sf.SmallfirstError):
+@example(0, [])
+def test_a_damaged_stored_folder_is_refused_or_decides_as_before(kind, which, changes):
+    expected = json.loads((FORMATS / "expected.json").read_text())["deferred"]
+    with tempfile.TemporaryDirectory() as folder:
         copy = shutil.copytree(FORMATS, Path(folder) / "copy")
         files = sorted(path for path in (copy / kind).rglob("*") if path.is_file())
         file = files[int(which * len(files))]
-        file.write_bytes(edited(file.read_bytes(), changes))
-        assert sf.check(copy / "cascade", copy / "recording").quality <= 1
+        whole = file.read_bytes()
+        file.write_bytes(edited(whole, changes))
+        with suppress(*[sf.SmallfirstError] * (file.read_bytes() != whole)):
+            assert sf.check(copy / "cascade", copy / "recording").deferred == expected

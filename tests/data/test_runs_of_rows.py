@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from smallfirst.data import examples, text_files
-from smallfirst.data.examples import BadRow, stream_rows
+from smallfirst.data import row_to_example, text_files
 from smallfirst.data.presets import Preset
+from smallfirst.data.row_to_example import BadRow, stream_rows
 from smallfirst.data.template import Shot, Template
 
 ODD_FIELDS = [
@@ -58,7 +58,7 @@ def read(path, template, task, group):
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_both_ways_agree(tmp_path, monkeypatch, template):
     monkeypatch.setattr(text_files, "MAX_ROW_SIZE", 400)
-    monkeypatch.setattr(examples, "TOGETHER", 40)
+    monkeypatch.setattr(row_to_example, "TOGETHER", 40)
     path = tmp_path / "rows.jsonl"
     bad = 0
     for seed in range(12):
@@ -67,7 +67,7 @@ def test_both_ways_agree(tmp_path, monkeypatch, template):
         asked = (path, template, *numbers.choice([(None, None), (Preset(), "topic")]))
         together = read(*asked)
         with monkeypatch.context() as alone:
-            alone.setattr(examples, "TOGETHER", 1)
+            alone.setattr(row_to_example, "TOGETHER", 1)
             alone.setattr(Template, "prompts", lambda *_: None)
             assert together == read(*asked), seed
         bad += sum(isinstance(example, BadRow) for _, example, _ in together)

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import smallfirst as sf
-from smallfirst.data import source
-from smallfirst.data.examples import read_examples
+from smallfirst.data import data_sources
 from smallfirst.data.presets import Preset
+from smallfirst.data.row_to_example import read_examples
 from smallfirst.data.template import Template
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import chat, cli, read_lines, write_lines
@@ -108,7 +108,7 @@ def test_a_sample_of_a_hub_data_set_does_not_read_it_all(tmp_path, upstream, mon
     (folder := tmp_path / "set").mkdir()
     write_lines(folder / "train-0.jsonl", [{"prompt": f"{n} + 1"} for n in range(40)])
     (folder / "train-1.jsonl").write_text(json.dumps({"prompt": "never read"})[:-3])
-    monkeypatch.setattr(source, "MAX_STREAMED_ROWS", 30)
+    monkeypatch.setattr(data_sources, "MAX_STREAMED_ROWS", 30)
     assert len(recorded(tmp_path, upstream, f"hf:{folder}", limit=5)) == 5
     assert "samples only the first 30 rows" in caplog.text
     sf.export(tmp_path / "r", tmp_path / "lines.jsonl")

@@ -10,9 +10,10 @@ import torch
 import transformers
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.encoders.language import ENGLISH, MULTILINGUAL, REVISIONS, pick_encoder
-from smallfirst.encoders.sentence import SentenceEncoder
-from smallfirst.engines.checkpoint import Checkpoint
+from smallfirst.encoders.encoder_choice import ENGLISH, MULTILINGUAL, REVISIONS, pick_encoder
+from smallfirst.encoders.encoder_files import network_of
+from smallfirst.encoders.sentence_encoder import SentenceEncoder
+from smallfirst.models.checkpoints import Checkpoint
 from tests.support.tiny_encoder import WINDOW, tiny_encoder
 
 TEXTS = ["my card was stolen", "", "where is the refund please help with this", "late", "money " * 40 + "lost"]
@@ -94,7 +95,7 @@ def test_a_hub_encoders_graph_is_kept_where_that_is_possible(tmp_path, monkeypat
 def test_encoding_needs_no_torch():
     code = (
         "import sys; sys.modules.update(torch=None, transformers=None);"
-        "from smallfirst.encoders.sentence import SentenceEncoder;"
+        "from smallfirst.encoders.sentence_encoder import SentenceEncoder;"
         "print(SentenceEncoder.load(sys.argv[1]).encode(['card']).vectors.shape)"
     )
     result = subprocess.run([sys.executable, "-c", code, tiny_encoder()], capture_output=True, text=True)
@@ -105,7 +106,7 @@ def test_encoding_needs_no_torch():
 def test_the_default_encoder_matches_its_published_onnx_export():
     from_weights = SentenceEncoder.load(ENGLISH, REVISIONS[ENGLISH])
     exported = SentenceEncoder.load("Xenova/all-MiniLM-L6-v2")
-    assert (exported.network_of(files).name, len(exported.files.revision)) == ("model.onnx", 40)
+    assert (network_of(exported.files).name, len(exported.files.revision)) == ("model.onnx", 40)
     np.testing.assert_allclose(from_weights.encode(TEXTS).vectors, exported.encode(TEXTS).vectors, atol=1e-5)
 
 

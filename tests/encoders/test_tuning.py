@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from smallfirst.encoders.download import fetch_encoder
-from smallfirst.encoders.sentence import SentenceEncoder
-from smallfirst.encoders.tunable import TunableEncoder
-from smallfirst.encoders.tuning import Schedule, fine_tune, shuffled_batches
+from smallfirst.encoders.encoder_files import fetch_encoder
+from smallfirst.encoders.sentence_encoder import SentenceEncoder
+from smallfirst.encoders.torch_encoder import TunableEncoder
+from smallfirst.encoders.training_loop import Schedule, fine_tune, shuffled_batches
 from tests.support.tiny_encoder import tiny_encoder
 
 pytestmark = pytest.mark.slow

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pytest
 
 import smallfirst as sf
-from smallfirst.fitting.cut import fitting_rows
-from smallfirst.fitting.fit import FitOptions, fit_cascade
-from smallfirst.fitting.procedure import Procedure
+from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
+from smallfirst.fitting.fit_procedure import FitProcedure
+from smallfirst.fitting.split import fitting_rows
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
+from smallfirst.rules.rule_registry import make_rule
 from tests.support.helpers import cli, imported, simulated
 from tests.support.resampling import (
     TARGET,
@@ -25,7 +25,7 @@ from tests.support.resampling import (
 
 
 def sides(replay, seed=0):
-    cut = Procedure(*fitting_rows(replay), make_rule("auto"), None, seed).prepare(TARGET).cut
+    cut = FitProcedure(*fitting_rows(replay), make_rule("auto"), None, seed).prepare(TARGET).cut
     return [set(side.examples["id"].to_pylist()) if side else set() for side in (cut.learning, cut.tested)]
 
 
@@ -50,6 +50,7 @@ def test_one_frequent_input_that_the_small_model_gets_wrong(tmp_path, rule):
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 def test_more_rows_of_zipf_traffic_give_a_cheaper_cascade(tmp_path):
     population = with_zipf_repeats(load_replay(imported(tmp_path, simulated(1500, large=0.98))))
     results = [resampled(population, rows, 10) for rows in (140, 1400, 10_000)]
@@ -60,6 +61,7 @@ def test_more_rows_of_zipf_traffic_give_a_cheaper_cascade(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("rare", [0, 3000])
+@pytest.mark.simulation
 def test_the_promise_holds_where_ten_inputs_are_half_of_the_traffic_or_all(tmp_path, rare):
     frequent = simulated(10, seed=5, large=1)
     for number, line in enumerate(frequent):

@@ -209,6 +209,7 @@ def test_models_in_the_wrong_order_get_a_hint(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 def test_more_rows_buy_about_what_fit_says(tmp_path):
     population = load_replay(imported(tmp_path, simulated(5000, large=0.98)))
     small = list(fitted_on_draws(population, 300, 25, rule="chow-sum"))

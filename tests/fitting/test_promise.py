@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
-from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.cascade.target import Target
-from smallfirst.fitting import cut, promise
-from smallfirst.fitting.chain import Chain
-from smallfirst.fitting.gates import Gates
-from smallfirst.fitting.line import every_threshold
+from smallfirst.fitting import certification, split
+from smallfirst.fitting.candidate_chains import Chain
+from smallfirst.fitting.candidate_order import every_threshold
+from smallfirst.fitting.rule_fitting import Gates
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
-from smallfirst.stats.betting import above_zero
+from smallfirst.rules.rule_registry import make_rule
+from smallfirst.stats.betting_test import above_zero
 from tests.support.helpers import SHARED, imported, needs_shared_data, simulated
 from tests.support.populations import with_embeddings, with_middle
 from tests.support.resampling import TARGET, drawn, fitted_on_draws, resampled, too_many
@@ -29,9 +29,11 @@ def two_models(tmp_path_factory):
 @pytest.mark.parametrize("fault", [None, "rows leak", "the bound is weakened"])
 def test_the_default_rule_keeps_the_promise_and_would_not_with_a_fault(two_models, monkeypatch, fault):
     if fault == "rows leak":
-        monkeypatch.setattr(cut, "cut", lambda rows, *_: cut.Cut(rows, rows))
+        monkeypatch.setattr(split, "cut", lambda rows, *_: split.Split(rows, rows))
     if fault == "the bound is weakened":
-        monkeypatch.setattr(promise, "above_zero", lambda values, alpha, *rest: above_zero(values, 2.5 * alpha, *rest))
+        monkeypatch.setattr(
+            certification, "above_zero", lambda values, alpha, *rest: above_zero(values, 2.5 * alpha, *rest)
+        )
     broke, cost = resampled(with_embeddings(two_models, 96, 1.0), 900, 60, LOOSE)
     assert too_many(broke, LOOSE.confidence) == (fault is not None)
     assert cost.mean() < 0.75  # writing the large model alone would never break it either
@@ -41,6 +43,7 @@ def test_the_default_rule_keeps_the_promise_and_would_not_with_a_fault(two_model
 @pytest.mark.parametrize(
     ("kind", "value", "rule"), [("keep", 0.95, "chow-sum"), ("max-drop", 0.05, "chow-average"), ("keep", 0.95, "auto")]
 )
+@pytest.mark.simulation
 def test_the_promise_holds_where_few_rows_or_none_learn(two_models, kind, value, rule):
     broke, cost = resampled(two_models, 400, 80, Target(kind=kind, value=value, confidence=0.8), rule)
     assert not too_many(broke, 0.8)
@@ -48,6 +51,7 @@ def test_the_promise_holds_where_few_rows_or_none_learn(two_models, kind, value,
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 def test_the_promise_holds_for_chains(tmp_path):
     population = load_replay(imported(tmp_path, with_middle(simulated(4000, large=0.98))))
     broke, cost = resampled(population, 400, 60, LOOSE, "chow-sum")
@@ -57,6 +61,7 @@ def test_the_promise_holds_for_chains(tmp_path):
 
 @pytest.mark.slow
 @needs_shared_data
+@pytest.mark.simulation
 def test_the_bound_is_tight_enough_to_save_on_real_outputs(tmp_path):
     recording = sf.import_(SHARED / "recorded" / "mmlu_nine_models.jsonl", tmp_path / "r")
     broke, cost = resampled(load_replay(recording, ["gpt-4o-mini", "gpt-4o"]), 1000, 40, rule="chow-sum")
@@ -69,11 +74,11 @@ def test_the_bound_is_tight_enough_to_save_on_real_outputs(tmp_path):
 def test_the_short_line_ends_where_testing_every_threshold_would(tmp_path, seed):
     rows = drawn(load_replay(imported(tmp_path, simulated(200))), 250, seed)
     [gate] = Gates(make_rule("chow-sum"), rows, seed, per_cost=True).after(0)
-    source = Replayed(rows)
+    source = ReplayRunner(rows)
     whole = [Chain(0, gate, deferred, Chain(1)) for deferred in gate.ranking.cuts[::-1].tolist()]
     short = every_threshold(gate, source)
     assert len(short) < len(whole) / 2
-    ends = [promise.passing_chains(line, source, TARGET, seed)[-1].deferred for line in (whole, short)]
+    ends = [certification.passing_chains(line, source, TARGET, seed)[-1].deferred for line in (whole, short)]
     assert ends[0] == ends[1]
 
 

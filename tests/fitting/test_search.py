@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from smallfirst.cascade.replayed import Replayed
-from smallfirst.fitting.procedure import Candidates
+from smallfirst.cascade.replay_runner import ReplayRunner
+from smallfirst.fitting.fit_procedure import Candidates
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
+from smallfirst.rules.rule_registry import make_rule
 from tests.support.helpers import imported, simulated
 from tests.support.populations import with_middle
 
@@ -14,7 +14,7 @@ from tests.support.populations import with_middle
 def test_a_trials_loss_and_cost_are_those_of_its_chain(tmp_path):
     replay = load_replay(imported(tmp_path, with_middle(simulated(200))))
     trials = Candidates(replay, make_rule("chow-sum"), None, 0).trials
-    source = Replayed(replay)
+    source = ReplayRunner(replay)
     lengths = set()
     for index in np.linspace(0, len(trials.cost) - 1, 150).astype(int).tolist():
         chain = trials.chain(index)

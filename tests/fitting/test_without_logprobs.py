@@ -8,12 +8,12 @@ import pytest
 import smallfirst as sf
 from smallfirst.cascade.target import Target
 from smallfirst.core.output import Output
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.output_table import Outputs
 from smallfirst.core.request import Request
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.agreement import Agreement
+from smallfirst.rules.answer_similarity import Likeness
 from smallfirst.rules.input_words import fit_words
-from smallfirst.rules.likeness import Likeness
 from tests.support.helpers import chat, imported, read_lines, write_lines
 from tests.support.resampling import resampled, too_many
 from tests.support.serving import serving
@@ -81,6 +81,7 @@ def test_a_second_opinion_decides_live_as_in_check(tmp_path, fake, monkeypatch, 
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 def test_the_promise_holds_with_second_opinions(tmp_path):
     population = load_replay(imported(tmp_path, lines(3000), metric="number"))
     broke, cost = resampled(population, 300, 40, Target(kind="keep", value=0.95, confidence=0.8))

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import smallfirst as sf
-from smallfirst.cascade.policy import Policy
+from smallfirst.cascade.output_policy import Policy
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import WITHOUT_EXTRAS, chat, cli, eventually
 from tests.support.serving import load, serving, sums_cascade, write_config

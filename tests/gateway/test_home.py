@@ -15,7 +15,7 @@ from aiohttp import web
 import smallfirst as sf
 from tests.report.test_report import BROWSER, HOSTILE, browse
 from tests.support.helpers import chat, cli, eventually
-from tests.support.homes import Recorded, keeper_of, send
+from tests.support.homes import Recorded, controller_of, send
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.serving import EASY, load, serving, sums_cascade, write_config
 from tests.support.topics import tickets
@@ -48,7 +48,7 @@ def only_task(gateway):
 
 
 def send_until(gateway, texts, state):
-    """At the pace of the keeper."""
+    """At the pace of the controller."""
     while only_task(gateway)["state"] != state:
         send(gateway.url, [next(texts) for _ in range(100)])
         eventually(lambda: "Training" not in only_task(gateway)["waits_for"])
@@ -163,12 +163,12 @@ def test_an_operator_steers_two_replicas_through_kills_and_the_ledger_adds_up(tm
             assert "keeps its cascades" in one.log
             database.start()
 
-            eventually(lambda: keeper_of(one) or keeper_of(two))
-            (keeper_of(one) or keeper_of(two)).kill()
+            eventually(lambda: controller_of(one) or controller_of(two))
+            (controller_of(one) or controller_of(two)).kill()
             eventually(lambda: not any(gateway.get("/status")["database"]["error"] for gateway in (one, two)))
             one.process.kill()
             assert load(two.url, 100, 8)[0] == {"answer": 100}
-            eventually(lambda: keeper_of(two))
+            eventually(lambda: controller_of(two))
             assert two.stop() == 0
             assert PASSWORD not in one.log + two.log + stored(home)
         status = steer("status", "--json").json

@@ -14,12 +14,12 @@ from smallfirst.core.messages import Message
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding, Signature
-from smallfirst.gateway.home import discovery, hosts
+from smallfirst.gateway.home import sqlite_host_lock, task_discovery
 from smallfirst.gateway.home.database import HOUR
-from smallfirst.gateway.home.folder import About, Home, HomeModel
-from smallfirst.gateway.home.life import Goal
+from smallfirst.gateway.home.home_store import HomeConfig, HomeModel, HomeStore
 from smallfirst.gateway.home.outbox import Outbox
-from smallfirst.gateway.recorder import Captured
+from smallfirst.gateway.home.task_state import AutoConfig
+from smallfirst.gateway.traffic_recorder import TrafficRow
 from tests.support.billing import Billing, config_with_a_judge
 from tests.support.helpers import chat, cli, eventually
 from tests.support.serving import EASY, HARD, serving, sums_cascade
@@ -133,8 +133,8 @@ def test_a_home_follows_its_upstream_to_another_address(tmp_path):
 @pytest.fixture
 def home(tmp_path):
     signature = Signature(model="large", revision="", engine="openai", precision="", decoding=Decoding())
-    about = About(models=(HomeModel(name="large", signature=signature),), unit="money", goal=Goal())
-    with closing(Home.start(tmp_path / "home", about, None)) as started:
+    about = HomeConfig(models=(HomeModel(name="large", signature=signature),), unit="money", goal=AutoConfig())
+    with closing(HomeStore.start(tmp_path / "home", about, None)) as started:
         yield started
 
 
@@ -161,15 +161,15 @@ def test_others_can_write_while_tasks_are_looked_for(home, monkeypatch):
         return call
 
     for name in ("tasks_among", "best_match", "unpacked"):
-        monkeypatch.setattr(discovery, name, after_a_write(getattr(discovery, name)))
+        monkeypatch.setattr(task_discovery, name, after_a_write(getattr(task_discovery, name)))
     outbox = Outbox()
     for number in range(40):
         request = Request(messages=(Message("system", "Name the topic."), Message("user", str(number))))
         outbox.add_row(
-            "other", Captured(request, {"large": Output("a") if number else Output(error="No.")}, time.time())
+            "other", TrafficRow(request, {"large": Output("a") if number else Output(error="No.")}, time.time())
         )
     outbox.send(home.database)
-    sorting = discovery.Discovery()
+    sorting = task_discovery.TaskDiscovery()
     for _ in range(2):
         sorting.sort(home.database)
     [task] = sf.Home(home.path).status().tasks.values()
@@ -189,8 +189,8 @@ def test_a_damaged_database_is_named_with_a_cure_that_works(home, kept):
 
 
 def test_sqlite_serves_one_host_at_a_time(home, monkeypatch):
-    monkeypatch.setattr(hosts, "this_host", lambda: "another")
+    monkeypatch.setattr(sqlite_host_lock, "this_host", lambda: "another")
     with pytest.raises(sf.SmallfirstError, match=r"Another host is using .*home.sqlite.*--database"):
-        Home.start(home.path, home.about, None)
+        HomeStore.start(home.path, home.about, None)
     home.close()
-    Home.start(home.path, home.about, None).close()
+    HomeStore.start(home.path, home.about, None).close()

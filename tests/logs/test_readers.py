@@ -11,11 +11,11 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.data.row import Row
-from smallfirst.logs.call import Skipped
-from smallfirst.logs.formats import READERS, read_call
+from smallfirst.logs.log_files import read_records
+from smallfirst.logs.log_registry import READERS, read_call
+from smallfirst.logs.logged_call import Skipped
 from smallfirst.logs.logged_reply import answer_in
 from smallfirst.logs.logged_request import request_of
-from smallfirst.logs.records import read_records
 from tests.support.helpers import cli, read_lines, write_lines
 from tests.support.logs import START, call, exported
 

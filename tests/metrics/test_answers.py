@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import smallfirst as sf
-from smallfirst.metrics.registry import make_metric, pick_metric
+from smallfirst.metrics.metric_registry import make_metric, pick_metric
 from smallfirst.metrics.structured import measure
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import SHARED, cli, imported, needs_shared_data, read_lines

@@ -1,9 +1,9 @@
 import pytest
 
 import smallfirst as sf
-from smallfirst.engines.spec import ModelSpec
 from smallfirst.metrics.judge import PROMPT, _lead
-from smallfirst.metrics.registry import make_metric
+from smallfirst.metrics.metric_registry import make_metric
+from smallfirst.models.model_config import ModelSpec
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import cli, imported, write_lines
 from tests.support.plain_model import plain

@@ -4,7 +4,7 @@ import torch
 import transformers
 
 from smallfirst import SmallfirstError
-from smallfirst.metrics.registry import METRICS, make_metric, pick_metric
+from smallfirst.metrics.metric_registry import METRICS, make_metric, pick_metric
 from tests.support.tiny_models import tiny_model
 
 LABELS = ["A", "B", "C", "D", "yes", "no", "it is not possible to tell"]

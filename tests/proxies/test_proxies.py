@@ -9,11 +9,11 @@ from sklearn.covariance import LedoitWolf
 
 import smallfirst as sf
 from smallfirst.core.request import Request
-from smallfirst.proxies.cache import state_cache
-from smallfirst.proxies.head import MEMBERS, Head, batched
 from smallfirst.proxies.losses import LOSSES, SoftRank
 from smallfirst.proxies.novelty import Novelty
-from smallfirst.recording.recording import Reader
+from smallfirst.proxies.proxy_head import MEMBERS, ProxyHead, batched
+from smallfirst.proxies.state_cache import state_cache
+from smallfirst.recording.reader import RecordingReader
 from tests.support.helpers import cli, imported, read_lines, write_lines
 from tests.support.tiny_models import SMALL, tiny_model
 
@@ -76,7 +76,7 @@ def test_the_correlation_losses_are_scipys():
 @pytest.mark.parametrize("pooling", ["mean", "attention"])
 def test_padding_changes_no_prediction(pooling):
     torch.manual_seed(0)
-    head, rows = Head(16, pooling, "softmax").eval(), [torch.randn(3, 16), torch.randn(9, 16)]
+    head, rows = ProxyHead(16, pooling, "softmax").eval(), [torch.randn(3, 16), torch.randn(9, 16)]
     if head.query is not None:
         torch.nn.init.normal_(head.query)
     together = head(*batched(rows, [3, 9]))
@@ -162,7 +162,7 @@ def test_teacher_forcing_matches_a_plain_forward_pass(tmp_path):
     sf.record(
         rows, [SMALL], tmp_path / "r", teacher_force=True, ensemble=[other], precision="float32", max_new_tokens=2
     )
-    reader = Reader(tmp_path / "r")
+    reader = RecordingReader(tmp_path / "r")
     found = reader.table(reader.manifest.models[0].uncertainty).to_pylist()
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL)
     models = [transformers.AutoModelForSeq2SeqLM.from_pretrained(name) for name in (SMALL, other)]

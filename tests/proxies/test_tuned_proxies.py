@@ -9,14 +9,14 @@ import transformers
 
 import smallfirst as sf
 from smallfirst.core.request import Request
-from smallfirst.encoders.tuning import Schedule
-from smallfirst.engines.base import Hardware
-from smallfirst.engines.checkpoint import fetch
-from smallfirst.proxies import learning, tuning
-from smallfirst.proxies.cache import state_cache
-from smallfirst.proxies.encoders import load_encoder
+from smallfirst.encoders.training_loop import Schedule
+from smallfirst.models.checkpoints import fetch
+from smallfirst.models.engine import Hardware
+from smallfirst.proxies import layer_tuning, proxy_training
+from smallfirst.proxies.state_cache import state_cache
+from smallfirst.proxies.state_encoders import load_encoder
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.router import Router
+from smallfirst.rules.proxy_router import Router
 from tests.support.helpers import cli, imported
 from tests.support.tiny_models import tiny_model
 
@@ -44,9 +44,9 @@ def fit(recording, **options):
 def _quick_schedule():
     """A random encoder has far more to learn than a published one."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tuning, "SCHEDULE", Schedule(epochs=20, batch_rows=16))
-        patch.setattr(tuning, "RELATIVE_RATE", 0.1)
-        patch.setattr("smallfirst.proxies.training.LOOKS", 4)
+        patch.setattr(layer_tuning, "SCHEDULE", Schedule(epochs=20, batch_rows=16))
+        patch.setattr(layer_tuning, "RELATIVE_RATE", 0.1)
+        patch.setattr("smallfirst.proxies.head_training.LOOKS", 4)
         yield
 
 
@@ -101,7 +101,7 @@ def test_tuning_that_does_harm_is_dropped(recording, frozen, monkeypatch, caplog
         for matrix, _ in parts:
             matrix.bias.data += 1e9 * torch.arange(len(matrix.bias))
 
-    monkeypatch.setattr(tuning, "fine_tune", forget)
+    monkeypatch.setattr(layer_tuning, "fine_tune", forget)
     proxy = fit(recording, tune=True)
     assert "stays frozen" in caplog.text
     assert proxy.to_dict()["tuned_layers"] == 0
@@ -112,7 +112,7 @@ def test_predictions_shrink_to_the_slope_of_the_validation_rows():
     left_out = np.tile([1.0, 3.0], 10)
     validation = np.arange(20) < 10
     wanted = np.where(validation, 1 + left_out / 2, left_out)
-    shrunk = learning._rescaled(learning.Trained(None, np.ones(1), 0.0, left_out, None), wanted, validation)
+    shrunk = proxy_training._rescaled(proxy_training.Trained(None, np.ones(1), 0.0, left_out, None), wanted, validation)
     assert (shrunk.slopes[0], shrunk.offset) == pytest.approx((0.5, 1))
 
 
@@ -121,7 +121,7 @@ def assert_tuner_matches_the_loaded_encoder(checkpoint, requests, layers):
     encoder = load_encoder(checkpoint, "float32", Hardware(), trainable=True)
     rows = np.arange(len(requests))
     with state_cache(len(rows), True) as before, state_cache(len(rows), False) as entering:
-        tuner = tuning.Tuner(encoder, layers, entering)
+        tuner = layer_tuning.Tuner(encoder, layers, entering)
         for row, windows in encoder.windows(requests):
             before.put(row, tuner.keep(row, windows))
         weights = tuner.tune(before, rows, [rows % 2.0, np.full(len(rows), np.nan)], seed=0)
@@ -134,7 +134,7 @@ def assert_tuner_matches_the_loaded_encoder(checkpoint, requests, layers):
 
 @pytest.mark.parametrize(("kind", "layers"), [("bert", 1), ("t5", 1), ("t5", 3)])
 def test_the_layers_that_are_tuned_are_those_that_later_run(kind, layers, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "SCHEDULE", Schedule(epochs=1))
+    monkeypatch.setattr(layer_tuning, "SCHEDULE", Schedule(epochs=1))
     torch.manual_seed(0)
     t5 = transformers.T5Model(transformers.T5Config(**SIZES))
     checkpoint = saved_model(t5, tmp_path) if kind == "t5" else fetch(tiny_model("bert-regressor"))
@@ -145,7 +145,7 @@ def test_the_layers_that_are_tuned_are_those_that_later_run(kind, layers, tmp_pa
 def test_whispers_layers_that_are_tuned_are_those_that_later_run(tmp_path, monkeypatch):
     from scipy.io import wavfile
 
-    monkeypatch.setattr(tuning, "SCHEDULE", Schedule(epochs=1))
+    monkeypatch.setattr(layer_tuning, "SCHEDULE", Schedule(epochs=1))
     requests = []
     for seconds in (1, 2, 31):
         wavfile.write(tmp_path / f"{seconds}.wav", 16000, np.sin(np.arange(16000 * seconds) / seconds, dtype="f4"))

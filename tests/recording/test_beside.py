@@ -6,9 +6,9 @@ import pytest
 from smallfirst.core import disk_sort
 from smallfirst.core.example import Example
 from smallfirst.core.output import Output
-from smallfirst.recording.beside import Beside
-from smallfirst.recording.missing import Missing
-from smallfirst.recording.parts import examples_table, outputs_table
+from smallfirst.recording.aligned_tables import AlignedTable
+from smallfirst.recording.missing_outputs import MissingOutputs
+from smallfirst.recording.parquet_parts import examples_table, outputs_table
 from smallfirst.recording.writer import new_model, writing
 
 
@@ -27,8 +27,8 @@ def test_each_example_meets_its_latest_output_and_the_rest_are_missing_once(tmp_
             turns = range(start, start + 30)
             keys = [answered[turn].key for turn in turns]
             writer.append(model.outputs, outputs_table(keys, [Output(str(turn)) for turn in turns]))
-        texts = [text for (text,) in Beside(writer, model.outputs, ["key", "text"]).rows("text")]
-        missing = Missing(writer, model, embeddings=False)
+        texts = [text for (text,) in AlignedTable(writer, model.outputs, ["key", "text"]).rows("text")]
+        missing = MissingOutputs(writer, model, embeddings=False)
         prompts = [example.prompt for example in missing]
     assert texts == [latest.get(example.prompt) for example in examples]
     assert sorted(prompts) == sorted({example.prompt for example in examples} - latest.keys())

@@ -7,8 +7,8 @@ import pytest
 import scipy.stats
 
 import smallfirst as sf
-from smallfirst.recording.missing import Missing
-from smallfirst.recording.recording import Reader
+from smallfirst.recording.missing_outputs import MissingOutputs
+from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import load_replay
 from smallfirst.recording.writer import new_model
 from tests.support.fake_engine import sums
@@ -18,14 +18,14 @@ from tests.support.helpers import imported
 @pytest.mark.slow
 def test_the_first_examples_come_evenly_from_the_whole_file(tmp_path):
     lines = [{"id": str(row), "prompt": f"row {row}", "outputs": {"a": {"quality": 1}}} for row in range(20_000)]
-    missing = Missing(Reader(imported(tmp_path, lines)), new_model("b", 1), embeddings=False)
+    missing = MissingOutputs(RecordingReader(imported(tmp_path, lines)), new_model("b", 1), embeddings=False)
     first = [int(example.id) / 20_000 for example in islice(missing, 500)]
     assert scipy.stats.kstest(first, "uniform").pvalue > 0.01
 
 
 def stopped_after(inputs, rows, folder, monkeypatch, **options):
-    whole = Missing.__iter__
-    monkeypatch.setattr(Missing, "__iter__", lambda missing: islice(whole(missing), inputs))
+    whole = MissingOutputs.__iter__
+    monkeypatch.setattr(MissingOutputs, "__iter__", lambda missing: islice(whole(missing), inputs))
     return load_replay(sf.record(rows, ["fake:small", "fake:large"], folder / "r", **options))
 
 

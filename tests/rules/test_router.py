@@ -9,10 +9,10 @@ import scipy.stats
 
 import smallfirst as sf
 from smallfirst.core.output import Output
-from smallfirst.fitting import fit as fitting
+from smallfirst.fitting import fit_cascade as fitting
 from smallfirst.recording.replay import load_replay
-from smallfirst.rules.registry import make_rule
-from smallfirst.rules.router import Router
+from smallfirst.rules.proxy_router import Router
+from smallfirst.rules.rule_registry import make_rule
 from tests.support.helpers import cli, imported, read_lines, simulated, write_lines
 from tests.support.resampling import TARGET, drawn, on_population
 from tests.support.tiny_models import tiny_model
@@ -143,6 +143,7 @@ def test_a_saved_cascade_skips_the_same_inputs_live_as_in_check(proxy, others, t
     assert "edited" in cli("check", tmp_path / "c", others.path).err
 
 
+@pytest.mark.simulation
 def test_the_promise_holds_with_a_proxy(proxy, tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "OTHER_KEEPS", ())
     population = load_replay(imported(tmp_path, simulated(4000, large=0.98, small_cost=0.4)))

@@ -8,16 +8,16 @@ import pytest
 import torch
 
 from smallfirst.core.output import Output
-from smallfirst.core.outputs import Outputs
-from smallfirst.core.state import join_state, split_state
-from smallfirst.rules import paper_recipe, transformer_training
-from smallfirst.rules.base import LearningRows, Rule, scores
-from smallfirst.rules.features import quantile_features
-from smallfirst.rules.learning import out_of_fold
-from smallfirst.rules.network import Problem, forward
-from smallfirst.rules.registry import RULES, make_rule
-from smallfirst.rules.transformer import PostHocTransformer, Sequences
-from smallfirst.stats.curves import Curve
+from smallfirst.core.output_table import Outputs
+from smallfirst.core.saved_state import join_state, split_state
+from smallfirst.rules.output_features import quantile_features
+from smallfirst.rules.post_hoc import paper_recipe, transformer_training
+from smallfirst.rules.post_hoc.network import TrainingSet, forward
+from smallfirst.rules.post_hoc.transformer import PostHocTransformer, Sequences
+from smallfirst.rules.rule import LearningRows, Rule, scores
+from smallfirst.rules.rule_registry import RULES, make_rule
+from smallfirst.rules.rule_training import out_of_fold
+from smallfirst.stats.deferral_curves import Curve
 
 
 @cache
@@ -137,8 +137,8 @@ def test_auto_prefers_the_cheaper_of_two_equal_gains():
 
 def test_the_label_is_large_right_and_small_wrong():
     small, large = np.array([0.0, 0, 1, 1]), np.array([0.0, 1, 0, 1])
-    assert list(Problem.of(LearningRows(None, small, large, np.arange(4), 0)).targets) == [0, 1, 0, 0]
-    graded = Problem.of(LearningRows(None, small / 2, large, np.arange(4), 0))
+    assert list(TrainingSet.of(LearningRows(None, small, large, np.arange(4), 0)).targets) == [0, 1, 0, 0]
+    graded = TrainingSet.of(LearningRows(None, small / 2, large, np.arange(4), 0))
     assert not graded.binary
     assert np.corrcoef(graded.targets, large - small / 2)[0, 1] == pytest.approx(1)
 

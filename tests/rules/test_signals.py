@@ -6,7 +6,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.cascade.stage import Stage, Threshold
-from smallfirst.rules.registry import make_rule
+from smallfirst.rules.rule_registry import make_rule
 from tests.support.fake_engine import sums
 
 

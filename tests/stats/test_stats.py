@@ -10,13 +10,13 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from smallfirst.core.ragged import Ragged
-from smallfirst.rules.features import LEVELS
-from smallfirst.stats import betting, folds
+from smallfirst.rules.output_features import LEVELS
+from smallfirst.stats import betting_test, folds
 from smallfirst.stats.bootstrap import interval, resampled_areas
-from smallfirst.stats.curves import Curve, auroc, spearman
+from smallfirst.stats.confidence_sequence import STAKES, ConfidenceSequence
+from smallfirst.stats.deferral_curves import Curve, auroc, spearman
 from smallfirst.stats.logistic import logistic
 from smallfirst.stats.ridge import PENALTIES, ridge
-from smallfirst.stats.sequence import STAKES, ConfidenceSequence
 
 seeds = pytest.mark.parametrize("seed", range(8))
 
@@ -86,21 +86,23 @@ def test_the_interval_matches_scipys_bootstrap_and_widens_for_groups():
 @pytest.mark.parametrize(("rows", "alpha"), [(60, 0.1), (1000, 0.1), (1000, 0.01)])
 def test_a_mean_of_zero_passes_no_more_often_than_alpha(loss_rate, rows, alpha):
     losses = np.random.default_rng(0).random((4000, rows)) < loss_rate
-    passed = betting.above_zero(np.where(losses, -1, loss_rate / (1 - loss_rate)), alpha).sum()
+    passed = betting_test.above_zero(np.where(losses, -1, loss_rate / (1 - loss_rate)), alpha).sum()
     assert scipy.stats.binomtest(int(passed), 4000, alpha, alternative="greater").pvalue > 0.01
 
 
 def test_the_exact_chance_of_a_false_pass_is_within_alpha():
     every = np.array(list(itertools.product([-1.0, 1.0], repeat=14)))
-    assert 0.05 < betting.above_zero(every, 0.1).mean() <= 0.1
+    assert 0.05 < betting_test.above_zero(every, 0.1).mean() <= 0.1
 
 
 def test_the_estimate_of_rows_is_enough_and_not_wasteful():
     def power(rows):
-        return betting.above_zero(np.random.default_rng(0).choice([-1, 0.07], (500, rows), p=[0.04, 0.96]), 0.1).mean()
+        return betting_test.above_zero(
+            np.random.default_rng(0).choice([-1, 0.07], (500, rows), p=[0.04, 0.96]), 0.1
+        ).mean()
 
     mean = 0.96 * 0.07 - 0.04
-    rows = round(betting.rows_to_pass(mean, 0.04 + 0.96 * 0.07**2 - mean**2, 0.1))
+    rows = round(betting_test.rows_to_pass(mean, 0.04 + 0.96 * 0.07**2 - mean**2, 0.1))
     assert power(rows) > 0.7 > power(rows // 2)
 
 

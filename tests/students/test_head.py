@@ -11,11 +11,11 @@ from sklearn.preprocessing import normalize
 
 from smallfirst.stats.calibration import Calibration
 from smallfirst.students.familiarity import out_of_fold_familiarity
-from smallfirst.students.features import GRID, Features
-from smallfirst.students.head import Head
 from smallfirst.students.kernel import CONSTANT, Kernel
+from smallfirst.students.kernel_ridge import kernel_ridge, one_hot
 from smallfirst.students.predictions import best_and_margin
-from smallfirst.students.ridge import kernel_ridge, one_hot
+from smallfirst.students.student_features import GRID, Features
+from smallfirst.students.student_head import StudentHead
 
 ROWS = 90
 KERNEL = Kernel(sharpness=2.0, ngram_share=0.3)
@@ -54,7 +54,9 @@ def test_the_head_scores_unseen_rows_as_kernel_ridge_does(features):
     matrix = KERNEL.matrix(features).astype(np.float64)
     expected = KernelRidge(alpha=0.3, kernel="precomputed").fit(matrix[:60, :60], targets).predict(matrix[60:, :60])
     weights = kernel_ridge(KERNEL.matrix(learned), targets, np.arange(60), penalty=0.3).weights
-    scores, _ = Head.from_weights(KERNEL, learned, weights).scores_and_familiarity(features.take(np.arange(60, ROWS)))
+    scores, _ = StudentHead.from_weights(KERNEL, learned, weights).scores_and_familiarity(
+        features.take(np.arange(60, ROWS))
+    )
     np.testing.assert_allclose(scores, expected, atol=1e-4)
 
 

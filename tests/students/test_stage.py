@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
-from smallfirst.cascade.replayed import Replayed
-from smallfirst.fitting import student as teaching
-from smallfirst.fitting.fit import FitOptions, fit_cascade
+from smallfirst.cascade.replay_runner import ReplayRunner
+from smallfirst.fitting import student_stage as teaching
+from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
 from smallfirst.recording.replay import load_replay
-from smallfirst.students.replaying import student_outputs, with_student
+from smallfirst.students.student_replay import student_outputs, with_student
 from tests.support.bank import CUSTOMERS
 from tests.support.helpers import WITHOUT_EXTRAS, chat, cli, imported, read_lines, write_lines
 from tests.support.logs import START, system_prompt, write_litellm_log
@@ -218,7 +218,7 @@ def test_with_several_models_a_student_is_only_hinted_at_until_it_is_asked_for(t
     recording = imported(tmp_path, lines).path
     plain = cli("fit", recording, "-o", tmp_path / "c", "--json", "--student", "none")
     assert plain.json == cli("fit", recording, "-o", tmp_path / "c", "--json", "-m", "small", "-m", "large").json
-    with patch("smallfirst.students.training.load_encoder", return_value=None):
+    with patch("smallfirst.students.student_training.load_encoder", return_value=None):
         taught = cli("fit", recording, "-o", tmp_path / "c", "--json").json
     assert taught["stages"][0]["model"] == "student"
     assert taught["expected"]["cost"] < plain.json["expected"]["cost"] / 2
@@ -239,6 +239,7 @@ def test_no_test_row_teaches_and_the_rule_learns_out_of_fold(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.simulation
 def test_the_promise_holds_with_a_student(tmp_path):
     population = load_replay(table(tmp_path, tickets(1500, muddled=0.4)))
     examples = population.whole_examples
@@ -252,7 +253,7 @@ def test_the_promise_holds_with_a_student(tmp_path):
         traffic = with_student(
             population, examples, student_outputs(first.student, examples), first.student, first.prices
         )
-        outcomes.append(Replayed(fitted.policy.applied(traffic)).outcome(fitted.stages))
+        outcomes.append(ReplayRunner(fitted.policy.applied(traffic)).outcome(fitted.stages))
     assert sum(outcome.quality.mean() < 0.95 for outcome in outcomes) <= 4
     assert np.mean([outcome.decisions.stage.mean() for outcome in outcomes]) < 0.6
 

@@ -8,13 +8,13 @@ import pytest
 import safetensors.numpy
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.encoders.language import ENGLISH, REVISIONS
-from smallfirst.engines.checkpoint import NotOnTheHub
-from smallfirst.students.labels import NothingToLearn, OpenText
-from smallfirst.students.registry import STUDENTS, restore_student
-from smallfirst.students.saved import SavedStudent
+from smallfirst.encoders.encoder_choice import ENGLISH, REVISIONS
+from smallfirst.models.checkpoints import NotOnTheHub
+from smallfirst.students.learnable_labels import NothingToLearn, OpenText
+from smallfirst.students.saved_student import SavedStudent
 from smallfirst.students.student import Student
-from smallfirst.students.training import train_student
+from smallfirst.students.student_registry import STUDENTS, restore_student
+from smallfirst.students.student_training import train_student
 from tests.support.tiny_encoder import tiny_encoder
 
 TOPICS = {"theft": ["stolen", "lost", "card"], "billing": ["refund", "money"], "delivery": ["late", "where", "when"]}
@@ -133,7 +133,7 @@ def test_rows_that_cannot_teach_are_refused_with_the_reason():
 
 
 def test_many_rows_are_sampled_across_a_sorted_file(monkeypatch):
-    monkeypatch.setattr("smallfirst.students.training.MAX_LEARNED_ROWS", 200)
+    monkeypatch.setattr("smallfirst.students.student_training.MAX_LEARNED_ROWS", 200)
     answers, texts = zip(*sorted(zip(*reversed(tickets(2000)), strict=True)), strict=True)
     result = train_student(texts, answers, encoder="ngrams")
     assert (len(result.rows), set(result.student.saved.labels)) == (200, set(TOPICS))
@@ -154,11 +154,11 @@ def test_without_the_hub_only_auto_falls_back_on_ngrams(monkeypatch, caplog):
 
 @pytest.mark.slow
 def test_a_tuned_student_is_judged_on_rows_its_encoder_never_saw_and_runs_without_torch(monkeypatch):
-    from smallfirst.students import tuning
+    from smallfirst.students import student_tuning
 
     seen = []
-    tuned_graph = tuning.tuned_graph
-    monkeypatch.setattr(tuning, "tuned_graph", lambda *given: seen.extend(given[1]) or tuned_graph(*given))
+    tuned_graph = student_tuning.tuned_graph
+    monkeypatch.setattr(student_tuning, "tuned_graph", lambda *given: seen.extend(given[1]) or tuned_graph(*given))
     texts, answers = tickets(300)
     texts = [f"{text} {row}" for row, text in enumerate(texts)]
     result = train_student(texts, answers, encoder=tiny_encoder(), tune=True)

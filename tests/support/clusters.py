@@ -4,7 +4,7 @@ import os
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from smallfirst.engines.cluster import LOOPBACK_ONLY, quiet_start
+from smallfirst.models.ray_cluster import LOOPBACK_ONLY, quiet_start
 
 
 @contextmanager

@@ -13,10 +13,10 @@ import psutil
 import pyarrow as pa
 from aiohttp import web
 
-from smallfirst.fitting import fit as fitting
-from smallfirst.gateway.home.life import Found, Life, Serving
-from smallfirst.gateway.home.training import certified
-from smallfirst.stats import change
+from smallfirst.fitting import fit_cascade as fitting
+from smallfirst.gateway.home.auto_training import certified
+from smallfirst.gateway.home.task_state import ActiveCascade, FitOutcome, TaskState
+from smallfirst.stats import change_detection
 from tests.support.helpers import chat
 from tests.support.resampling import drawn, on_population
 from tests.support.upstream import Upstream
@@ -54,7 +54,7 @@ def send(url, texts, system="Today is 2026-12-{:02}. Name the topic.", clients=8
         return list(pool.map(ask, enumerate(texts)))
 
 
-def keeper_of(gateway):
+def controller_of(gateway):
     children = psutil.Process(gateway.process.pid).children()
     return next((child for child in children if child.status() != psutil.STATUS_ZOMBIE), None)
 
@@ -63,11 +63,11 @@ def without_addresses(text):
     return re.sub(r"[\w.]+@[\w.]+", "[address]", text) if "unreadable" not in text else None
 
 
-def audits_until_an_alarm(random, agreement, limit, wealth=change.START):
+def audits_until_an_alarm(random, agreement, limit, wealth=change_detection.START):
     """How many, and the wealth then. The floor is 0.95."""
     for count, agrees in enumerate((random.random(limit) < agreement).tolist(), 1):
-        wealth = change.after(wealth, agrees, 0.95)
-        if change.evidence(wealth) >= 1:
+        wealth = change_detection.after(wealth, agrees, 0.95)
+        if change_detection.evidence(wealth) >= 1:
             return count, wealth
     return None, wealth
 
@@ -77,18 +77,18 @@ def simulated_life(population, goal, attempts, seed):
     rows = drawn(population, goal.first_rows * 2 ** (attempts - 1), seed)
     times = pa.array((np.arange(len(rows)) + 1) * 10**6, pa.timestamp("us", "UTC"))
     rows = replace(rows, examples=rows.examples.set_column(rows.examples.column_names.index("time"), "time", times))
-    life = Life()
+    state = TaskState()
     truths = []
     for row in range(len(rows)):
-        life.recorded(row + 1.0, random=True)
-        if life.is_due(goal):
-            attempt = life.begin_attempt(goal)
+        state.recorded(row + 1.0, random=True)
+        if state.is_due(goal):
+            attempt = state.begin_attempt(goal)
             with patch.object(fitting, "OTHER_KEEPS", ()):
                 fitted = certified(rows, attempt, goal, None)
-            serving = Serving(cascade=str(row), floor=goal.keep, metric=None)
-            found = Found(serving=serving, relative_cost=fitted.summary.expected.relative_cost)
-            if life.end_attempt(attempt, found, goal, row) == "switched":
+            serving = ActiveCascade(cascade=str(row), floor=goal.keep, metric=None)
+            found = FitOutcome(serving=serving, relative_cost=fitted.summary.expected.relative_cost)
+            if state.end_attempt(attempt, found, goal, row) == "switched":
                 agreement, cost = on_population(SimpleNamespace(fitted=fitted), population)
-                life.audited(1.0, cost, population.cost[-1].mean())
+                state.audited(1.0, cost, population.cost[-1].mean())
                 truths.append(agreement)
     return truths

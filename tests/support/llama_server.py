@@ -13,7 +13,7 @@ import pytest
 from safetensors.torch import load_file
 
 from smallfirst import SmallfirstError
-from smallfirst.engines.checkpoint import fetch
+from smallfirst.models.checkpoints import fetch
 from tests.support.helpers import eventually
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -7,8 +7,8 @@ import math
 import pytest
 
 import smallfirst as sf
-from smallfirst.evaluation.check import replayed
-from smallfirst.rules.base import voted
+from smallfirst.evaluation.check_cascade import replayed
+from smallfirst.rules.rule import voted
 from tests.support.helpers import read_lines
 from tests.support.serving import serving
 

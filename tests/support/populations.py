@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.output_table import Outputs
 
 
 def with_middle(lines):

@@ -6,10 +6,10 @@ from unittest.mock import patch
 import numpy as np
 import scipy.stats
 
-from smallfirst.cascade.replayed import Replayed
+from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.cascade.target import Target
-from smallfirst.fitting import fit as fitting
-from smallfirst.rules.registry import make_rule
+from smallfirst.fitting import fit_cascade as fitting
+from smallfirst.rules.rule_registry import make_rule
 
 TARGET = Target(kind="keep", value=0.95, confidence=0.9)
 
@@ -48,7 +48,7 @@ def with_zipf_repeats(population, seed=0):
 
 
 def on_population(cascade, population):
-    outcome = Replayed(cascade.fitted.policy.applied(population)).outcome(cascade.fitted.stages)
+    outcome = ReplayRunner(cascade.fitted.policy.applied(population)).outcome(cascade.fitted.stages)
     return outcome.quality.mean(), outcome.decisions.cost.mean()
 
 

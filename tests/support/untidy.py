@@ -4,10 +4,10 @@ import random
 from unittest.mock import patch
 
 import smallfirst as sf
-from smallfirst.fitting import fit as fitting
-from smallfirst.fitting.student import StudentOptions
-from smallfirst.gateway.home.life import Goal, Life
-from smallfirst.gateway.home.training import certified
+from smallfirst.fitting import fit_cascade as fitting
+from smallfirst.fitting.student_stage import StudentOptions
+from smallfirst.gateway.home.auto_training import certified
+from smallfirst.gateway.home.task_state import AutoConfig, TaskState
 from smallfirst.recording.replay import load_replay
 from tests.support.bank import asking
 from tests.support.helpers import chat, imported
@@ -71,8 +71,8 @@ def with_times(cases):
 def at_home(folder, lines, student=NGRAMS):
     """The cascade of a home's first attempt, once it has seen these lines."""
     folder.mkdir(exist_ok=True)
-    life, goal = Life(), Goal(auto=True)
+    state, goal = TaskState(), AutoConfig(auto=True)
     for line in lines:
-        life.recorded(line["time"], random=True)
+        state.recorded(line["time"], random=True)
     with patch.object(fitting, "OTHER_KEEPS", ()):
-        return sf.Cascade(certified(load_replay(imported(folder, lines)), life.begin_attempt(goal), goal, student))
+        return sf.Cascade(certified(load_replay(imported(folder, lines)), state.begin_attempt(goal), goal, student))

@@ -9,7 +9,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.metrics.rescoring import scored, scored_replay
-from smallfirst.task.answers import AnswerType
+from smallfirst.task.answer_types import AnswerType
 from tests.support.helpers import cli, imported
 
 

@@ -2,11 +2,13 @@
 
 import pytest
 
-from smallfirst.task.answers import KINDS, AnswerType, Calls
+from smallfirst.task.answer_types import KINDS, AnswerType, ToolCallsAnswer
 
 # Two spellings of one answer, and an answer that is nearly the same.
 CASES = {
-    "tool calls": [Calls(f'[{{"name": "pay", "arguments": {{"sum":{sum}}}}}]') for sum in ("5", " 5.0", "-5")],
+    "tool calls": [
+        ToolCallsAnswer(f'[{{"name": "pay", "arguments": {{"sum":{sum}}}}}]') for sum in ("5", " 5.0", "-5")
+    ],
     "set": ['["a", "b"]', '["b","a"]', '["a"]'],
     "object": ['{"a": 1, "b": [2]}', '```json\n{"b": [2.0], "a": 1}\n```', '{"a": true, "b": [2]}'],
     "number": ["1200", "**1200.0**", "-1200"],

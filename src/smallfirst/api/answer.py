@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from smallfirst.batch.record import Job, decoding_of
 from smallfirst.cascade.target import Floors, Target, floors_of
-from smallfirst.core.destination import Destination
+from smallfirst.core.dataframes import is_frame, with_columns
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed, unknown
 from smallfirst.core.files import StrPath
-from smallfirst.core.frames import is_frame, with_columns
+from smallfirst.core.output_file import OutputFile
 from smallfirst.core.progress import log
 from smallfirst.core.spending import Spending
-from smallfirst.data.source import Data
-from smallfirst.engines.base import Hardware
-from smallfirst.engines.naming import Models, model_names
-from smallfirst.engines.person import PERSON
-from smallfirst.engines.spec import Pool, read_config
-from smallfirst.labelling.estimate import estimate
-from smallfirst.labelling.job import AnswerOptions, label_table
-from smallfirst.labelling.output import require_room
-from smallfirst.labelling.table import Table
-from smallfirst.task.answers import label_key
+from smallfirst.data.data_sources import Data
+from smallfirst.jobs.answer.answer_job import AnswerOptions, label_table
+from smallfirst.jobs.answer.dry_run import estimate
+from smallfirst.jobs.answer.input_table import InputTable
+from smallfirst.jobs.answer.labelled_table import require_room
+from smallfirst.jobs.record.record_options import RecordOptions, decoding_of
+from smallfirst.models.engine import Hardware
+from smallfirst.models.model_config import Pool, read_config
+from smallfirst.models.model_names import Models, model_names
+from smallfirst.models.person import PERSON
+from smallfirst.task.answer_types import label_key
 
 
 def answer(
@@ -83,9 +83,9 @@ def answer(
         if label_key(floor.label) not in map(label_key, decoding.choices or ()):
             raise unknown("label", floor.label, decoding.choices or ())
     hardware = Hardware(device, batch_size, Pool() if ray else None)
-    job = Job(read_config(config), decoding, None, False, hardware, spending=Spending(max_spend))
-    destination = None if out is None else Destination(Path(out), "labelled table").check([data])
-    table = Table.read(data, template, encoding, header)
+    job = RecordOptions(read_config(config), decoding, None, False, hardware, spending=Spending(max_spend))
+    destination = None if out is None else OutputFile(Path(out), "labelled table").check([data])
+    table = InputTable.read(data, template, encoding, header)
     if destination:
         require_room(table, destination)
     if dry_run:

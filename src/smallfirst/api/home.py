@@ -8,10 +8,10 @@ from pathlib import Path
 
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.files import StrPath
+from smallfirst.core.formatting import count, shown, table
 from smallfirst.core.imports import require_extra
 from smallfirst.core.messages import Json
 from smallfirst.core.tabular import Tables, Tabular
-from smallfirst.core.text import count, shown, table
 
 DATABASE = "SMALLFIRST_DATABASE"
 
@@ -29,7 +29,7 @@ class HomeStatus(Tabular):
         return self._status
 
     def _caption(self) -> str:
-        from smallfirst.gateway.home.page import amount, saved
+        from smallfirst.gateway.home.status_page import amount, saved
 
         status = self._status
         unit = status["saving"]["unit"]
@@ -59,7 +59,7 @@ class HomeStatus(Tabular):
         return {"tasks": self._rows}
 
     def __repr__(self) -> str:
-        from smallfirst.gateway.home.page import amount
+        from smallfirst.gateway.home.status_page import amount
 
         measures = {task["agreement"]["measure"] for task in self.tasks.values() if task["agreement"]["audits"]}
         header = ["task", "state", "waits for", "requests", "errors", "cost", "saved"]
@@ -83,11 +83,11 @@ class Home:
 
     def __init__(self, path: StrPath, database: str | None = None) -> None:
         require_extra("serve", "A gateway's home")
-        from smallfirst.gateway.home import control, folder, overview
+        from smallfirst.gateway.home import home_status, home_store, operator_commands
 
-        self._control = control
-        self._overview = overview.overview
-        self._home = folder.Home.open(Path(path), database or os.environ.get(DATABASE))
+        self._control = operator_commands
+        self._overview = home_status.overview
+        self._home = home_store.HomeStore.open(Path(path), database or os.environ.get(DATABASE))
 
     def status(self) -> HomeStatus:
         """Each task's state and figures, over all replicas and restarts."""

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from smallfirst.batch.import_sources import ImportOptions, Source
-from smallfirst.batch.importing import import_sources
-from smallfirst.core.destination import Destination
+from smallfirst.core.dataframes import items_of
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
-from smallfirst.core.frames import items_of
-from smallfirst.core.when import When, parse_when
+from smallfirst.core.output_file import OutputFile
+from smallfirst.core.timestamps import When, parse_when
 from smallfirst.data.template import Template
-from smallfirst.engines.spec import read_config
-from smallfirst.logs.entry import Choice
-from smallfirst.logs.records import files_at
-from smallfirst.logs.table import answer_columns
-from smallfirst.metrics.registry import make_metric
-from smallfirst.recording.exporting import exported
-from smallfirst.recording.recording import Reader, Recording, finished_recording
+from smallfirst.jobs.importing.import_sources import ImportOptions, Source
+from smallfirst.jobs.importing.importer import import_sources
+from smallfirst.logs.answer_tables import answer_columns
+from smallfirst.logs.entry import CallFilter
+from smallfirst.logs.log_files import files_at
+from smallfirst.metrics.metric_registry import make_metric
+from smallfirst.models.model_config import read_config
+from smallfirst.recording.exchange_writer import exported
+from smallfirst.recording.reader import Recording, RecordingReader, finished_recording
 
 
 def import_(
@@ -70,7 +70,7 @@ def import_(
         answers=answer_columns(answer or ()),
         template=Template(text=template),
         reference=reference,
-        choice=Choice(tuple(tasks), model, None if since is None else parse_when(since)),
+        choice=CallFilter(tuple(tasks), model, None if since is None else parse_when(since)),
     )
     if metric:
         make_metric(metric, config=options.config)
@@ -97,9 +97,9 @@ def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
         out: The file to write.
         inputs: False leaves out the prompts and the references.
     """
-    reader = Reader(recording)
+    reader = RecordingReader(recording)
     if Path(out).resolve().is_relative_to(reader.path.resolve()):
         raise SmallfirstError(f"{out} lies within the recording. Choose an -o outside it.")
-    destination = Destination(Path(out), "export")
+    destination = OutputFile(Path(out), "export")
     with destination.check().replacing() as file:
         file.writelines(exported(reader, inputs))

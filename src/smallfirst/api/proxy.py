@@ -12,18 +12,18 @@ from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.imports import require_extra
 from smallfirst.core.tabular import Tables, Tabular
-from smallfirst.data.examples import add_shots, read_examples, sample, to_example
+from smallfirst.data.data_sources import Data, Item, item_row
 from smallfirst.data.presets import Preset
-from smallfirst.data.source import Data, Item, item_row
+from smallfirst.data.row_to_example import add_shots, read_examples, sample, to_example
 from smallfirst.data.template import Template
-from smallfirst.engines.base import Hardware
-from smallfirst.engines.cluster import connected
-from smallfirst.engines.spec import Pool
-from smallfirst.report.page import report_at
+from smallfirst.models.engine import Hardware
+from smallfirst.models.model_config import Pool
+from smallfirst.models.ray_cluster import connected
+from smallfirst.report.html_page import report_at
 
 if TYPE_CHECKING:
-    from smallfirst.batch.proxy_jobs import ProxySummary
-    from smallfirst.evaluation.proxy_report import ProxyReport
+    from smallfirst.evaluation.proxy_evaluation import ProxyReport
+    from smallfirst.jobs.run.proxy_jobs import ProxySummary
     from smallfirst.proxies.predictor import Predictor
 
 
@@ -73,11 +73,11 @@ class Proxy(Tabular):
             layers: Keep only its first layers, which is faster.
         """
         hardware = _hardware(device, batch_size)
-        from smallfirst.proxies.fit import fit_proxy
-        from smallfirst.proxies.settings import Settings
+        from smallfirst.proxies.fit_proxy import fit_proxy
+        from smallfirst.proxies.proxy_options import ProxyOptions
 
         names = [targets] if isinstance(targets, str) else list(dict.fromkeys(targets))
-        settings = Settings(
+        settings = ProxyOptions(
             targets=names,
             encoder=encoder,
             layers=layers,
@@ -114,7 +114,7 @@ class Proxy(Tabular):
 
     def score(self, data: Data, out: StrPath, *, ray: bool = False, encoding: str | None = None) -> "ProxySummary":
         """Write each input's `id` and targets, or its `error`, in order. Calling it again finishes the job."""
-        from smallfirst.batch.proxy_jobs import score_rows
+        from smallfirst.jobs.run.proxy_jobs import score_rows
 
         predictor = copy.copy(self.predictor) if ray else self.predictor
         predictor.hardware = replace(predictor.hardware, pool=Pool() if ray else None)
@@ -132,7 +132,7 @@ class Proxy(Tabular):
         encoding: str | None = None,
     ) -> "ProxySummary":
         """Write the rows on which the model should do best by `target`, which is by default the proxy's first."""
-        from smallfirst.batch.proxy_jobs import filter_rows
+        from smallfirst.jobs.run.proxy_jobs import filter_rows
 
         return filter_rows(self.predictor, data, Path(out), keep_best, by, target, encoding)
 
@@ -148,7 +148,7 @@ class Proxy(Tabular):
         encoding: str | None = None,
     ) -> "ProxyReport":
         """Judge the proxy on the rows that it never learned from, and on `limit` rows of each `ood` file."""
-        from smallfirst.evaluation.proxy_report import report_proxy
+        from smallfirst.evaluation.proxy_evaluation import report_proxy
 
         require_positive(limit=limit)
         files = [ood] if isinstance(ood, str | os.PathLike) else ood
@@ -161,7 +161,7 @@ class Proxy(Tabular):
         }
         result = report_proxy(self.predictor, recording, foreign, group)
         if report:
-            from smallfirst.report.proxy import write_proxy_report
+            from smallfirst.report.proxy_report import write_proxy_report
 
             write_proxy_report(Path(report), result)
         return result

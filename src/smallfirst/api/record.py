@@ -5,13 +5,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from smallfirst.batch.adding import keeps_qualities, models_to_run, plan_additions, require_inputs, require_texts
-from smallfirst.batch.extras import add_extras, check_extras
-from smallfirst.batch.forcing import force_model
-from smallfirst.batch.generating import run_models
-from smallfirst.batch.intake import Intake
-from smallfirst.batch.record import (
-    Job,
+from smallfirst.core.errors import SmallfirstError, require_positive
+from smallfirst.core.files import StrPath, is_own_marker
+from smallfirst.core.money import format_money
+from smallfirst.core.progress import log
+from smallfirst.core.signature import Decoding
+from smallfirst.core.spending import Spending
+from smallfirst.data import audio
+from smallfirst.data.data_sources import Data, describe, places_in
+from smallfirst.data.failed_rows import FailedRows, require_own_list
+from smallfirst.data.presets import Preset, preset
+from smallfirst.data.template import Template
+from smallfirst.jobs.record.add_models import (
+    keeps_qualities,
+    models_to_run,
+    plan_additions,
+    require_inputs,
+    require_texts,
+)
+from smallfirst.jobs.record.quality_scoring import MetricContext, score_recording
+from smallfirst.jobs.record.record_inputs import RecordInputs
+from smallfirst.jobs.record.record_options import (
+    RecordOptions,
     check_prices,
     check_template,
     decoding_of,
@@ -20,27 +35,17 @@ from smallfirst.batch.record import (
     store_models,
     unreached,
 )
-from smallfirst.batch.scoring import Means, score_recording
-from smallfirst.core.errors import SmallfirstError, require_positive
-from smallfirst.core.files import StrPath, is_own_marker
-from smallfirst.core.money import format_money
-from smallfirst.core.progress import log
-from smallfirst.core.signature import Decoding
-from smallfirst.core.spending import Spending
-from smallfirst.data import audio
-from smallfirst.data.failures import Failures, require_own_list
-from smallfirst.data.presets import Preset, preset
-from smallfirst.data.source import Data, describe, places_in
-from smallfirst.data.template import Template
-from smallfirst.engines.base import Hardware
-from smallfirst.engines.cluster import connected
-from smallfirst.engines.naming import Models, listed, model_names
-from smallfirst.engines.person import is_person
-from smallfirst.engines.spec import Pool, read_config
-from smallfirst.metrics.registry import make_metric, runs_unasked
-from smallfirst.recording.manifest import MANIFEST, Manifest, Model, Scoring
-from smallfirst.recording.recording import Recording, finished_recording
-from smallfirst.recording.writer import Writer, existing_manifest, require_input_elsewhere, writing
+from smallfirst.jobs.record.record_outputs import force_model, run_models
+from smallfirst.jobs.record.record_signals import add_extras, check_extras
+from smallfirst.metrics.metric_registry import make_metric, runs_unasked
+from smallfirst.models.engine import Hardware
+from smallfirst.models.model_config import Pool, read_config
+from smallfirst.models.model_names import Models, listed, model_names
+from smallfirst.models.person import is_person
+from smallfirst.models.ray_cluster import connected
+from smallfirst.recording.manifest import MANIFEST, Manifest, RecordedModel, Scoring
+from smallfirst.recording.reader import Recording, finished_recording
+from smallfirst.recording.writer import RecordingWriter, existing_manifest, require_input_elsewhere, writing
 
 
 def record(
@@ -112,7 +117,7 @@ def record(
     require_positive(samples=samples, limit=limit, max_new_tokens=max_new_tokens, beams=beams, batch_size=batch_size)
     recording = Path(data) if isinstance(data, str | os.PathLike) and is_own_marker(Path(data) / MANIFEST) else None
     names = model_names(models) if listed(models) or not recording or samples or verifier else []
-    job = Job(
+    job = RecordOptions(
         read_config(config),
         decoding_of(max_new_tokens, beams, choices, language, timestamps),
         precision,
@@ -120,7 +125,7 @@ def record(
         Hardware(device, batch_size, Pool() if ray else None),
         teacher_force,
         ensemble,
-        Failures(),
+        FailedRows(),
         Spending(max_spend),
         samples,
         verifier,
@@ -143,7 +148,7 @@ def record(
     require_own_list(Path(out))
     chosen = chosen.model_copy(update={"reference": chosen.reference or before.reference})
     group = group or before.group
-    examples = Intake(data, chosen, group, encoding, limit, job.failures, segment)
+    examples = RecordInputs(data, chosen, group, encoding, limit, job.failures, segment)
     examples.choose(chosen.shots, before.template, limit, seed)
     rendering = examples.template
     check_template(before, rendering, str(out))
@@ -172,7 +177,9 @@ def record(
     return _finished(out, job)
 
 
-def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, max_new_tokens: int | None) -> Recording:
+def _add_models(
+    folder: Path, names: list[str], job: RecordOptions, metric: str | None, max_new_tokens: int | None
+) -> Recording:
     flags = job.decoding.model_dump(exclude_defaults=True)
     flags |= {"max_new_tokens": max_new_tokens} if max_new_tokens else {}
     require_own_list(folder)
@@ -192,12 +199,12 @@ def _add_models(folder: Path, names: list[str], job: Job, metric: str | None, ma
     return _finished(folder, job)
 
 
-def _asked_again(models: Sequence[Model], names: Sequence[str]) -> tuple[str, ...]:
+def _asked_again(models: Sequence[RecordedModel], names: Sequence[str]) -> tuple[str, ...]:
     """How the errors start that this command has tried again."""
     return (*map(unreached, names), *["example "] * (models[-1].name in names))
 
 
-def _score_again(folder: Path, job: Job, metric: str | None) -> Recording:
+def _score_again(folder: Path, job: RecordOptions, metric: str | None) -> Recording:
     with writing(folder) as writer:
         before = writer.manifest
         if not before.models:
@@ -207,7 +214,9 @@ def _score_again(folder: Path, job: Job, metric: str | None) -> Recording:
         metric = metric or _inherited_metric(before, folder)
         require_texts(writer)
         _check_metric_and_prices(metric, [], job)
-        score_recording(writer, metric, Means(before.scoring.labels, job.hardware.device, job.config, job.spending))
+        score_recording(
+            writer, metric, MetricContext(before.scoring.labels, job.hardware.device, job.config, job.spending)
+        )
     return _finished(folder, job)
 
 
@@ -226,7 +235,7 @@ def _refuse_flags_for_data(flags: dict[str, object]) -> None:
             )
 
 
-def _check_metric_and_prices(metric: str | None, models: Sequence[Model], job: Job) -> None:
+def _check_metric_and_prices(metric: str | None, models: Sequence[RecordedModel], job: RecordOptions) -> None:
     if metric:
         make_metric(metric, device=job.hardware.device, config=job.config, spending=job.spending)
     if job.spending.limit is not None:
@@ -234,18 +243,23 @@ def _check_metric_and_prices(metric: str | None, models: Sequence[Model], job: J
 
 
 def _run_and_score(
-    writer: Writer, names: list[str], job: Job, metric: str | None, labels: Sequence[str], imported: bool = False
+    writer: RecordingWriter,
+    names: list[str],
+    job: RecordOptions,
+    metric: str | None,
+    labels: Sequence[str],
+    imported: bool = False,
 ) -> None:
     run_models(writer, names, job)
     if job.samples or job.verifier:
         add_extras(writer, names, job)
-    score_recording(writer, metric, Means(labels, job.hardware.device, job.config, job.spending), imported)
+    score_recording(writer, metric, MetricContext(labels, job.hardware.device, job.config, job.spending), imported)
     for model in map(writer.model, names):
         if model.forcing:
             force_model(writer, model, replace(job.hardware, pool=None))
 
 
-def _finished(folder: StrPath, job: Job) -> Recording:
+def _finished(folder: StrPath, job: RecordOptions) -> Recording:
     if job.spending.stopped:
         log.warning(
             f"Stopped at --max-spend, having {job.spending}: the next call could cost "

@@ -5,17 +5,17 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from smallfirst.batch.folders import run_folder
-from smallfirst.batch.inputs import read_inputs
-from smallfirst.batch.run import COLUMNS, run_cascade
-from smallfirst.batch.sinks import is_pipe, require_another_file
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.data import audio
-from smallfirst.data.source import Data, describe, parquet_files
-from smallfirst.engines.cluster import connected
-from smallfirst.engines.naming import Models, allow
+from smallfirst.data.data_sources import Data, describe, parquet_files
+from smallfirst.jobs.run.output_formats import is_pipe, require_another_file
+from smallfirst.jobs.run.parquet_folders import run_folder
+from smallfirst.jobs.run.run_inputs import read_inputs
+from smallfirst.jobs.run.run_job import COLUMNS, run_cascade
+from smallfirst.models.model_names import Models, allow
+from smallfirst.models.ray_cluster import connected
 
 
 def run(

@@ -13,13 +13,13 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.imports import import_named, is_import_path, require_extra
 from smallfirst.core.progress import log
 from smallfirst.core.signature import Decoding
-from smallfirst.core.when import seconds_in
+from smallfirst.core.timestamps import seconds_in
 from smallfirst.data.audio import MAX_NEW_TOKENS
-from smallfirst.engines import naming, registry
-from smallfirst.engines.base import Hardware
-from smallfirst.engines.list_prices import list_prices
-from smallfirst.engines.person import is_person
-from smallfirst.engines.spec import Config, read_config
+from smallfirst.models import engine_registry, model_names
+from smallfirst.models.engine import Hardware
+from smallfirst.models.list_prices import list_prices
+from smallfirst.models.model_config import Config, read_config
+from smallfirst.models.person import is_person
 
 MAX_TASKS = 256
 CASCADE_AUDITS = 0.02
@@ -44,7 +44,7 @@ def serve(
     device: str | None = None,
     batch_size: int | None = None,
     rules: Collection[str] = (),
-    allow: naming.Models = (),
+    allow: model_names.Models = (),
     pass_through: Sequence[str] = (),
     home: StrPath | None = None,
     database: str | None = None,
@@ -86,9 +86,9 @@ def serve(
         webhook: An address that is told of each change of a task's state.
     """
     require_extra("serve", "The gateway")
-    from smallfirst.gateway import access, assembly, server
-    from smallfirst.gateway.home.folder import OTHER
-    from smallfirst.gateway.home.life import Goal
+    from smallfirst.gateway import auth, server, task_loading
+    from smallfirst.gateway.home.home_store import OTHER
+    from smallfirst.gateway.home.task_state import AutoConfig
     from smallfirst.gateway.startup import HomeSettings
 
     require_positive(max_requests=max_requests, max_new_tokens=max_new_tokens, batch_size=batch_size)
@@ -113,7 +113,7 @@ def serve(
     _refuse_without("--home DIR --auto", auto, {"keep": keep, "confidence": confidence, "student": student})
     share = (CASCADE_AUDITS if record_to else 0) if audit is None else audit
     stated = {name: value for name, value in {"keep": keep, "confidence": confidence}.items() if value is not None}
-    goal = Goal.model_validate({"auto": auto, "audit": audit if home else share, **stated})
+    goal = AutoConfig.model_validate({"auto": auto, "audit": audit if home else share, **stated})
     if not 0 < goal.keep <= HIGHEST_KEEP or not 0 < goal.confidence < 1:
         raise SmallfirstError(
             f"Give --keep above 0 and up to {HIGHEST_KEEP}, such as 0.95, and --confidence below 1, such as 0.9."
@@ -126,33 +126,35 @@ def serve(
         at_home = HomeSettings(
             Path(home), url, goal, _age(retain), _function(redact), _address(webhook), student or "auto", rules
         )
-    access.check_host(host)
-    naming.allow(allow)
+    auth.check_host(host)
+    model_names.allow(allow)
     named = read_config(config)
     hardware = Hardware(device, batch_size)
 
     def folder(task: str) -> Path | None:
         return (Path(record_to, task) if by_task else Path(record_to)) if record_to else None
 
-    def planned(task: str, given: Cascade | StrPath) -> assembly.Plan:
+    def planned(task: str, given: Cascade | StrPath) -> task_loading.TaskConfig:
         loaded = given if isinstance(given, Cascade) else Cascade.load(given, rules=rules)
         _refuse_a_person(loaded.fitted.stages)
         on = hardware if device or batch_size else loaded.loader.hardware
-        return assembly.Plan(loaded.fitted, share, folder(task), metric, named or loaded.loader.config, on)
+        return task_loading.TaskConfig(loaded.fitted, share, folder(task), metric, named or loaded.loader.config, on)
 
     other = None
     if models:
-        names = naming.model_names(models)
+        names = model_names.model_names(models)
         stages = [_stage(name, name == names[-1], max_new_tokens, named, hardware) for name in names]
         _refuse_a_person(stages)
         if not record_to and not home and (len(names) > 1 or not by_task):
             log.warning("Without --record-to, only the last model runs.")
-        other = assembly.Plan(stages, (audit or 1) if record_to else 0, folder(OTHER), metric, named, hardware)
+        other = task_loading.TaskConfig(
+            stages, (audit or 1) if record_to else 0, folder(OTHER), metric, named, hardware
+        )
     elif cascade is not None and not isinstance(cascade, Mapping):
         other = planned(OTHER, cascade)
     routes = [pass_through] if isinstance(pass_through, str) else pass_through
     plans = {task: planned(task, given) for task, given in by_task.items()}
-    server.serve(plans, other, server.Settings(host, port, timeout, max_requests, routes, at_home))
+    server.serve(plans, other, server.ServerConfig(host, port, timeout, max_requests, routes, at_home))
 
 
 def _refuse_without(needed: str, has_it: bool, flags: Mapping[str, object]) -> None:
@@ -203,10 +205,10 @@ def _refuse_a_person(stages: Sequence[Stage]) -> None:
 
 def _stage(name: str, last: bool, max_new_tokens: int | None, config: Config, hardware: Hardware) -> Stage:
     """A server gets each request as it came, but a smaller model is greedy unless the client says otherwise."""
-    spec = registry.find_spec(name, config)
+    spec = engine_registry.find_spec(name, config)
     decoding = Decoding(max_new_tokens=max_new_tokens or MAX_NEW_TOKENS)
-    if spec.engine in registry.SERVERS:
+    if spec.engine in engine_registry.SERVERS:
         decoding = Decoding(max_new_tokens=0 if last else max_new_tokens or 0, temperature=None if last else 0)
         spec = spec.model_copy(update={"completions": spec.completions is not False})
-    signature = registry.sign(spec, decoding, hardware)
+    signature = engine_registry.sign(spec, decoding, hardware)
     return Stage(name, signature, spec.prices or list_prices(signature))

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from smallfirst.cascade import storage
+from smallfirst.cascade import cascade_file
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath, read_json
+from smallfirst.core.formatting import count, shown, table
 from smallfirst.core.messages import Json
-from smallfirst.core.outputs import COSTED, Outputs
+from smallfirst.core.output_table import COSTED, Outputs
 from smallfirst.core.prices import CostUnit, format_cost
 from smallfirst.core.tabular import Tables, Tabular
-from smallfirst.core.text import count, shown, table
-from smallfirst.data import failures
-from smallfirst.engines.functions import PYTHON
-from smallfirst.proxies import saved as proxy_file
-from smallfirst.recording.manifest import MANIFEST, Model
-from smallfirst.recording.parts import aligned
-from smallfirst.recording.recording import Reader
-from smallfirst.task.answers import measure_in_words, measure_name
+from smallfirst.data import failed_rows
+from smallfirst.models.python_functions import PYTHON
+from smallfirst.proxies import proxy_file
+from smallfirst.recording.manifest import MANIFEST, RecordedModel
+from smallfirst.recording.parquet_parts import aligned
+from smallfirst.recording.reader import RecordingReader
+from smallfirst.task.answer_types import measure_in_words, measure_name
 
 UNITS: dict[str, CostUnit] = {"cost": "money", "seconds": "seconds"}
 
@@ -54,7 +54,7 @@ class Description(Tabular):
 def show(path: StrPath) -> Description:
     """Describe a recording, a cascade or a proxy. It runs no model, and imports none of a user's code."""
     folder = Path(path)
-    for marker, describe in ((MANIFEST, _recording), (storage.FILE, _cascade), (proxy_file.FILE, _proxy)):
+    for marker, describe in ((MANIFEST, _recording), (cascade_file.FILE, _cascade), (proxy_file.FILE, _proxy)):
         if (folder / marker).is_file():
             return describe(folder)
     problem = "is no recording, cascade or proxy" if folder.exists() else "does not exist"
@@ -62,7 +62,7 @@ def show(path: StrPath) -> Description:
 
 
 def _cascade(folder: Path) -> Description:
-    cascade = Cascade(storage.load(folder, (), unloaded_rules=True))
+    cascade = Cascade(cascade_file.load(folder, (), unloaded_rules=True))
     flags = ""
     for stage in cascade.fitted.stages:
         if stage.signature and stage.signature.engine == PYTHON:
@@ -80,18 +80,18 @@ def _cascade(folder: Path) -> Description:
 
 
 def _proxy(folder: Path) -> Description:
-    saved = read_json(folder / proxy_file.FILE, proxy_file.Saved, "proxy", "`smallfirst proxy fit`")
+    saved = read_json(folder / proxy_file.FILE, proxy_file.SavedProxy, "proxy", "`smallfirst proxy fit`")
     command = f"smallfirst proxy score {shlex.quote(str(folder))} DATA -o scores.csv"
     targets = [{"target": name} | head.model_dump() for name, head in saved.targets.items()]
     return Description("proxy", command, str(saved), saved.to_dict(), targets)
 
 
 def _recording(folder: Path) -> Description:
-    reader = Reader(folder)
+    reader = RecordingReader(folder)
     scoring = reader.manifest.scoring
     examples = reader.table("examples", ["key", "case"])
     models = [_model(reader, model, examples) for model in reader.manifest.models]
-    failed = sum(1 for _ in failures.listed_in(folder))
+    failed = sum(1 for _ in failed_rows.listed_in(folder))
     measure = measure_name(scoring.metric, scoring.agreement_with)
     rows = [
         [model["model"], f"{model['outputs']:,}", f"{model['errors']:,}", shown(model["quality"])]
@@ -104,7 +104,7 @@ def _recording(folder: Path) -> Description:
     parts = [
         textwrap.fill(f"{folder} is a recording of {count(len(examples), 'example')}.{scored}", 100),
         table(["model", "outputs", "errors", measure, "cost", "time"], rows),
-        *([f"{count(failed, 'row')} failed, which {folder / failures.FILE} lists."] if failed else []),
+        *([f"{count(failed, 'row')} failed, which {folder / failed_rows.FILE} lists."] if failed else []),
     ]
     command = f"smallfirst fit {shlex.quote(str(folder))} --keep 0.95 -o {shlex.quote(f'{folder}.cascade')}"
     if not models or any(model["outputs"] + model["errors"] < len(examples) for model in models):
@@ -119,7 +119,7 @@ def _recording(folder: Path) -> Description:
     return Description("recording", command, "\n\n".join(parts), facts | {"models": models}, models)
 
 
-def _model(reader: Reader, model: Model, examples: Any) -> Json:
+def _model(reader: RecordingReader, model: RecordedModel, examples: Any) -> Json:
     """Means for each example."""
     outputs = Outputs(aligned(reader.table(model.outputs, ["key", *COSTED]), "key", examples["key"]))
     outputs = outputs.take(outputs.has("key"))

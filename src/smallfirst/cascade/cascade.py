@@ -5,23 +5,24 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from smallfirst.cascade import answering, storage
-from smallfirst.cascade.answer import COLUMNS, Answer, Answers
-from smallfirst.cascade.fitted import Fitted
-from smallfirst.cascade.loading import Loader
-from smallfirst.cascade.runner import Runner
-from smallfirst.cascade.summary import UNLIKE, Measured
-from smallfirst.core import background
+from smallfirst.cascade import cascade_file
+from smallfirst.cascade.fit_summary import UNLIKE, Measurement
+from smallfirst.cascade.fitted_cascade import FittedCascade
+from smallfirst.cascade.result import COLUMNS, Answer, Answers
+from smallfirst.cascade.runtime import batch_answers
+from smallfirst.cascade.runtime.model_loader import ModelLoader
+from smallfirst.cascade.runtime.runner import Runner
+from smallfirst.core import event_loop
+from smallfirst.core.dataframes import is_frame, with_columns
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
-from smallfirst.core.frames import is_frame, with_columns
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
-from smallfirst.core.scratch import chunks
 from smallfirst.core.tabular import Tables, Tabular
-from smallfirst.data.examples import BadRow, example_or_error, to_example
-from smallfirst.data.source import Item, item_row, read_rows
-from smallfirst.engines.naming import Models, allow
+from smallfirst.core.temp_storage import chunks
+from smallfirst.data.data_sources import Item, item_row, read_rows
+from smallfirst.data.row_to_example import BadRow, example_or_error, to_example
+from smallfirst.models.model_names import Models, allow
 
 WINDOW = 1024  # inputs that pass through the stages together
 
@@ -32,9 +33,9 @@ class Cascade(Tabular):
     Models load on first use. Threads and tasks may share it, and then share its batches and connections.
     """
 
-    def __init__(self, fitted: Fitted, loader: Loader | None = None) -> None:
+    def __init__(self, fitted: FittedCascade, loader: ModelLoader | None = None) -> None:
         self.fitted = fitted
-        self.loader = loader or Loader()
+        self.loader = loader or ModelLoader()
         self._warned = False  # of inputs that do not fit
 
     @classmethod
@@ -59,12 +60,12 @@ class Cascade(Tabular):
             models: Your own functions or estimators that it may run, or their "python:" names.
         """
         allow(models)
-        fitted = storage.load(Path(path), [rules] if isinstance(rules, str) else rules)
-        return cls(fitted, Loader().changed(config, device, batch_size))
+        fitted = cascade_file.load(Path(path), [rules] if isinstance(rules, str) else rules)
+        return cls(fitted, ModelLoader().changed(config, device, batch_size))
 
     def save(self, path: StrPath) -> None:
         """Write it to a folder. Others may be loading the one that it replaces."""
-        storage.save(self.fitted, Path(path))
+        cascade_file.save(self.fitted, Path(path))
 
     def __call__(self, input: Item) -> Answer:
         """Answer a text, a dict of the template's columns, or chat messages."""
@@ -90,7 +91,7 @@ class Cascade(Tabular):
         answers = Answers()
         for window in self._windows(inputs):
             requests, runner = await asyncio.to_thread(self._prepared, window)
-            answers += await background.awaited(self._answer(runner, requests))
+            answers += await event_loop.awaited(self._answer(runner, requests))
         return answers
 
     def _beside(self, frame: Any) -> Any:
@@ -109,10 +110,10 @@ class Cascade(Tabular):
     def answer_requests(self, requests: Sequence[Request]) -> list[Answer]:
         """For inputs that have been through the template."""
         requests, runner = self._prepared(requests)
-        return background.wait_for(self._answer(runner, requests))
+        return event_loop.wait_for(self._answer(runner, requests))
 
     async def _answer(self, runner: Runner, requests: Sequence[Request]) -> list[Answer]:
-        return await (answering.answers_by_segment if self.fitted.template.segment else answering.answers)(
+        return await (batch_answers.answers_by_segment if self.fitted.template.segment else batch_answers.answers)(
             runner, requests
         )
 
@@ -140,7 +141,7 @@ class Cascade(Tabular):
         return self.fitted.summary.verdict
 
     @property
-    def expected(self) -> Measured:
+    def expected(self) -> Measurement:
         """`quality`, `cost` and `deferral_rate` on the rows that tested the cascade."""
         return self.fitted.summary.expected
 

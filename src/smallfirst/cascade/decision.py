@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from smallfirst.cascade.decision_steps import Done, FetchStep, GenerateStep, RouteStep, ScoreStep, Step
 from smallfirst.cascade.stage import Stage
-from smallfirst.cascade.steps import Done, Fetch, Generate, Route, Score, Step
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.rules.router import RouteOnly
+from smallfirst.rules.proxy_router import RouteOnly
 from smallfirst.rules.signals import StartOfNext
 
 
@@ -64,7 +64,7 @@ class Decisions:
             self.first_score[rows] = scores
 
 
-class Deciding:
+class DecisionProcess:
     """Passes rows down the stages. Each model sees only what the one before it deferred."""
 
     def __init__(self, stages: Sequence[Stage], ties: Floats, bypass: Bypass | None = None) -> None:
@@ -110,7 +110,7 @@ class Deciding:
 
     def _skipping(self, index: int, rows: Ints) -> Generator[Step, Done, Mask]:
         stage = self._stages[index]
-        done = yield Route(stage, rows)
+        done = yield RouteStep(stage, rows)
         assert stage.skip
         assert done.scores is not None
         self.decisions.routing[rows] += done.costs
@@ -120,17 +120,17 @@ class Deciding:
     def _generating(self, index: int, stage: Stage, rows: Ints) -> Generator[Step, Done, None]:
         self.decisions.seen[index] += len(rows)
         # This replaces the cost of the model's start, which is a part of its whole run.
-        self.decisions.costs[index, rows] = (yield Generate(stage, rows)).costs
+        self.decisions.costs[index, rows] = (yield GenerateStep(stage, rows)).costs
 
     def _scoring(self, index: int, rows: Ints) -> Generator[Step, Done, Floats]:
         stage, following = self._stages[index : index + 2]
         assert stage.rule
         for call in stage.rule.paid_calls:
             payer = index + 1 if isinstance(call, StartOfNext) else index
-            costs = (yield Fetch(call, stage, following, rows)).costs
+            costs = (yield FetchStep(call, stage, following, rows)).costs
             self.decisions.costs[payer, rows] += costs
         earlier = tuple(before.model for before in self._stages[:index] if not before.skip)
-        scores = (yield Score(stage, following, earlier, rows)).scores
+        scores = (yield ScoreStep(stage, following, earlier, rows)).scores
         assert scores is not None
         # A pure router's score is its proxy's, unless the output was unacceptable.
         noted = scores == -np.inf if isinstance(stage.rule, RouteOnly) else slice(None)

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
+from smallfirst.core.formatting import count
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
-from smallfirst.core.text import count
 from smallfirst.recording.manifest import Verifier
-from smallfirst.rules.base import Rule
 from smallfirst.rules.consistency import Consistency
-from smallfirst.rules.router import RouteOnly, Router
+from smallfirst.rules.proxy_router import RouteOnly, Router
+from smallfirst.rules.rule import Rule
 from smallfirst.stats.calibration import Calibration
-from smallfirst.students.engine import StudentModel
+from smallfirst.students.student_engine import StudentModel
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Literal
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import Stored
-from smallfirst.core.text import percent
+from smallfirst.core.formatting import percent
 from smallfirst.data.row import as_number, as_text
-from smallfirst.task.answers import gives_partial_credit, measure_against
+from smallfirst.task.answer_types import gives_partial_credit, measure_against
 
 Kind = Literal["keep", "max-drop", "budget", "defer"]
 

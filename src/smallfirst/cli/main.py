@@ -11,16 +11,11 @@ import typer
 from typer import Argument, Option
 
 import smallfirst as sf
-from smallfirst.cli import gateway as gateway_commands
+from smallfirst.cli import gateway_commands, printing, proxy_commands
 from smallfirst.cli import options as o
-from smallfirst.cli import printing
-from smallfirst.cli import proxy as proxy_commands
-from smallfirst.cli.answer import answer
-from smallfirst.cli.import_export import export, import_
-from smallfirst.cli.record import record
-from smallfirst.cli.replay import check, compare, fit
-from smallfirst.cli.run import run
-from smallfirst.cli.serve import serve
+from smallfirst.cli.fit_commands import check, compare, fit
+from smallfirst.cli.gateway_commands import serve
+from smallfirst.cli.job_commands import answer, export, import_, record, run
 
 app = typer.Typer(
     help="Model cascades: a small model answers first, and only the hard inputs reach a large one.",

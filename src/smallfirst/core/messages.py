@@ -35,14 +35,14 @@ def _function(stored: Any) -> Json | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class ContentPart:
     """A piece of a message: a text, or else an attachment such as an image."""
 
     text: str | None = None
     other: Json = field(default_factory=dict)
 
     @classmethod
-    def from_stored(cls, stored: Json) -> "Part":
+    def from_stored(cls, stored: Json) -> "ContentPart":
         other = dict(stored)
         return cls(_take(other, "text", str), other)
 
@@ -76,7 +76,7 @@ class ToolCall:
 @dataclass(frozen=True, slots=True)
 class Message:
     role: str
-    content: str | tuple[Part, ...] | None = None
+    content: str | tuple[ContentPart, ...] | None = None
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None  # of the call whose result this is
     other: Json = field(default_factory=dict)
@@ -87,7 +87,7 @@ class Message:
         content = _take(other, "content", str)
         parts = other.get("content")
         if isinstance(parts, list) and all(isinstance(part, dict) and part.keys() - {"text"} for part in parts):
-            content = tuple(map(Part.from_stored, other.pop("content")))
+            content = tuple(map(ContentPart.from_stored, other.pop("content")))
         listed = other.get("tool_calls")
         calls = tuple(filter(None, map(ToolCall.from_stored, listed))) if isinstance(listed, list) else ()
         if not calls or len(calls) < len(other["tool_calls"]):

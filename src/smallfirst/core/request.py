@@ -6,15 +6,15 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from smallfirst.core.audio_spans import file_and_span
 from smallfirst.core.hashing import digest, file_hash, prompt_digests
 from smallfirst.core.messages import Json, Message, ResponseFormat, Tool
-from smallfirst.core.spans import file_and_span
 
 INPUT_KEYS = ("prompt", "messages", "audio", "tools", "response_format")
 
 
 @dataclass(frozen=True, slots=True)
-class Original:
+class OriginalRequest:
     """What a client sent beside the input. Only the protocols read it, to pass it on as it came."""
 
     protocol: str
@@ -43,7 +43,7 @@ class Request:
     tools: tuple[Tool, ...] | None = None
     response_format: ResponseFormat | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # by the names in `core.settings`
-    original: Original | None = None
+    original: OriginalRequest | None = None
 
     def bare(self) -> "Request":
         """As a rule may see it: without a client's other fields, and without an example's references."""

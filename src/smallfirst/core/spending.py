@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from smallfirst.core.audio_spans import file_and_span
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
 from smallfirst.core.money import format_money
@@ -14,7 +15,6 @@ from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
 from smallfirst.core.signature import Signature
-from smallfirst.core.spans import file_and_span
 
 TEMPLATE_TOKENS = 64  # what a chat template may add, beyond the keys and quotes of the messages
 ATTACHMENT_TOKENS = 50_000  # more than any provider bills for an image

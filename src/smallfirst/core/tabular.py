@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
 
+from smallfirst.core.dataframes import frame_of
 from smallfirst.core.errors import unknown
-from smallfirst.core.frames import frame_of
 
 Tables = dict[str, Callable[[], Iterable[Mapping[str, Any]]]]  # by name; each is made when it is wanted
 

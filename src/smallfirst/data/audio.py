@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from smallfirst.core.arrays import Floats
+from smallfirst.core.audio_spans import file_and_span
 from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.formatting import count
 from smallfirst.core.progress import log
-from smallfirst.core.spans import file_and_span
-from smallfirst.core.text import count
 from smallfirst.data.row import Row
 
 if TYPE_CHECKING:

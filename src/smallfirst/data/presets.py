@@ -1,4 +1,4 @@
-"""How a data set is prompted and scored. The presets are data, in tasks.toml."""
+"""How a data set is prompted and scored. The presets are data, in presets.toml."""
 
 import json
 import re
@@ -73,7 +73,7 @@ def _several(value: object) -> list[object]:
 
 @cache
 def presets() -> dict[str, Preset]:
-    content = tomllib.loads(resources.files(__package__).joinpath("tasks.toml").read_text(encoding="utf-8"))
+    content = tomllib.loads(resources.files(__package__).joinpath("presets.toml").read_text(encoding="utf-8"))
     return {name: Preset(**fields) for name, fields in content.items()}
 
 

@@ -12,7 +12,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import Stored
 from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
-from smallfirst.data.chats import as_message
+from smallfirst.data.chat_rows import as_message
 from smallfirst.data.row import MISSING, Row, Wanted, as_text, is_blank, listed
 
 _FIELD = r"\w[\w .-]*"

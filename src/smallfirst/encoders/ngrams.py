@@ -15,7 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.encoders.tokens import both_ends, without_surrogates
+from smallfirst.encoders.token_windows import both_ends, without_surrogates
 
 WINDOW_CHARACTERS = 4000
 LONGEST_RUN = 4
@@ -26,7 +26,7 @@ WORD = re.compile(r"\w+|[^\w\s]")
 
 
 @dataclass(frozen=True)
-class Counted:
+class NgramCounts:
     """`features` has a row for each text, of length 1 less what its unknown n-grams would have added."""
 
     features: csr_array
@@ -48,11 +48,11 @@ class Ngrams:
         weights = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[kept], 1)))
         return cls(hashes[kept], weights.astype(np.float32))
 
-    def encode(self, texts: Sequence[str]) -> Counted:
+    def encode(self, texts: Sequence[str]) -> NgramCounts:
         if len(texts) > CHUNK_ROWS:
             # Counting takes some hundred bytes for each character.
             parts = [self.encode(texts[start : start + CHUNK_ROWS]) for start in range(0, len(texts), CHUNK_ROWS)]
-            return Counted(
+            return NgramCounts(
                 features=vstack([part.features for part in parts], format="csr"),
                 words=np.concatenate([part.words for part in parts]),
                 overlong=np.concatenate([part.overlong for part in parts]),
@@ -68,7 +68,7 @@ class Ngrams:
         starts = np.searchsorted(rows[known], np.arange(len(texts) + 1))
         entries = (values[known].astype(np.float32), columns[known].astype(np.int32), starts.astype(np.int32))
         overlong = np.array([len(text) > WINDOW_CHARACTERS for text in texts], dtype=bool)
-        return Counted(csr_array(entries, shape=(len(texts), len(self.hashes))), words, overlong)
+        return NgramCounts(csr_array(entries, shape=(len(texts), len(self.hashes))), words, overlong)
 
 
 def split_words(text: str) -> list[str]:

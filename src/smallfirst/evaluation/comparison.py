@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from smallfirst.core.arrays import Floats
+from smallfirst.core.formatting import count, shown, table
 from smallfirst.core.prices import CostUnit, format_cost
 from smallfirst.core.tabular import Tables, Tabular
-from smallfirst.core.text import count, shown, table
 from smallfirst.recording.replay import Replay
-from smallfirst.task.answers import measure_in_words, measure_name
+from smallfirst.task.answer_types import measure_in_words, measure_name
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class RuleResult:
 
 
 @dataclass(frozen=True)
-class Ranking:
+class RuleRanking:
     """A rule's scores for the reported rows."""
 
     runs: list[Floats]
@@ -68,7 +68,7 @@ class Comparison(Tabular):
     rules: dict[str, RuleResult]
     left_out: dict[str, str]
     replay: Replay = field(compare=False)  # the reported rows of the two models
-    rankings: dict[str, Ranking] = field(compare=False)
+    rankings: dict[str, RuleRanking] = field(compare=False)
 
     @property
     def measure(self) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints
-from smallfirst.evaluation.compare import RATES
+from smallfirst.evaluation.compare_rules import RATES
 from smallfirst.evaluation.comparison import Comparison
-from smallfirst.rules.features import LEVELS
-from smallfirst.stats.curves import Curve, pearson
+from smallfirst.rules.output_features import LEVELS
+from smallfirst.stats.deferral_curves import Curve, pearson
 
 BINS = 10
 MIN_ROWS_AT_POSITION = 10

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from smallfirst.cascade.replayed import Replayed
-from smallfirst.cascade.summary import Forecast
+from smallfirst.cascade.fit_summary import Forecast
+from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.cascade.target import Target
-from smallfirst.fitting.chain import Chain, spaced
-from smallfirst.fitting.line import moments
+from smallfirst.fitting.candidate_chains import Chain, spaced
+from smallfirst.fitting.candidate_order import moments
+from smallfirst.fitting.certification import margins_by_draw
+from smallfirst.fitting.chain_trials import Trials
 from smallfirst.fitting.margins import Margins, baseline
-from smallfirst.fitting.promise import margins_by_draw
-from smallfirst.fitting.trials import Trials
-from smallfirst.stats.betting import rows_to_pass
+from smallfirst.stats.betting_test import rows_to_pass
 
 WORTH_MORE_ROWS = 0.05  # a saving
 MAX_ROWS_NEEDED = 1_000_000
@@ -22,7 +22,7 @@ WORTH_SAYING = 0.01  # of the last model's cost
 
 
 def with_more_rows(
-    line: Sequence[Chain], source: Replayed, target: Target, untested: float, rows: int, cost: float
+    line: Sequence[Chain], source: ReplayRunner, target: Target, untested: float, rows: int, cost: float
 ) -> Forecast | None:
     """How far down the line a larger test would get as often as not, if the test rows' margins are the true ones."""
     margins = Margins(source.replay, target)

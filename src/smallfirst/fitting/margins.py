@@ -7,9 +7,9 @@ import numpy as np
 
 from smallfirst.cascade.target import Floor, Target
 from smallfirst.core.arrays import Floats, Ints
-from smallfirst.metrics.labels import UNKNOWN, Labelled
+from smallfirst.metrics.label_answers import UNKNOWN, Labelled
 from smallfirst.recording.replay import Replay
-from smallfirst.stats.betting import rows_to_pass
+from smallfirst.stats.betting_test import rows_to_pass
 
 
 def baseline(replay: Replay) -> Floats:

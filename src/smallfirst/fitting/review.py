@@ -10,18 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
-from smallfirst.cascade.replayed import Replayed
-from smallfirst.cascade.summary import Review
+from smallfirst.cascade.fit_summary import Review
+from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.cascade.target import Target
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.fitting.baseline import ROUNDING
-from smallfirst.fitting.chain import Chain
-from smallfirst.fitting.procedure import Procedure
-from smallfirst.fitting.promise import passing_chains
-from smallfirst.fitting.review_sheet import Question, Sheet
-from smallfirst.metrics.labels import labelled
+from smallfirst.fitting.baseline_checks import ROUNDING
+from smallfirst.fitting.candidate_chains import Chain
+from smallfirst.fitting.certification import passing_chains
+from smallfirst.fitting.fit_procedure import FitProcedure
+from smallfirst.fitting.review_sheet import Question, ReviewSheet
+from smallfirst.metrics.label_answers import labelled
 from smallfirst.recording.replay import Replay
-from smallfirst.task.answers import answer_of
+from smallfirst.task.answer_types import answer_of
 
 
 def require_reviewable(replay: Replay, target: Target, file: Path) -> None:
@@ -29,10 +29,10 @@ def require_reviewable(replay: Replay, target: Target, file: Path) -> None:
         raise SmallfirstError("--review goes with --max-drop alone, such as --max-drop 0.02.")
     if not replay.measures_agreement_with_last:
         raise SmallfirstError("This recording has references, or is not scored against its last model. Drop --review.")
-    Sheet(file)
+    ReviewSheet(file)
 
 
-def reviewed_chain(procedure: Procedure, target: Target, file: Path) -> tuple[Chain, Review]:
+def reviewed_chain(procedure: FitProcedure, target: Target, file: Path) -> tuple[Chain, Review]:
     """The last model alone, until every row is judged: a user may well fill in the easy ones first."""
     prepared = procedure.prepare(target)
     source = prepared.source
@@ -42,7 +42,7 @@ def reviewed_chain(procedure: Procedure, target: Target, file: Path) -> tuple[Ch
     differing = _differing(line, source)
     questions = _questions(tested, differing, procedure.seed)
     labels = labelled(procedure.rows)
-    verdicts = Sheet(file).verdicts(list(questions.values()), labels.names if labels else ())
+    verdicts = ReviewSheet(file).verdicts(list(questions.values()), labels.names if labels else ())
     review = Review(file=file.name, rows=len(questions), unfilled=len(questions) - len(verdicts))
     if review.unfilled:
         return procedure.large, review
@@ -57,13 +57,13 @@ def reviewed_chain(procedure: Procedure, target: Target, file: Path) -> tuple[Ch
         quality[others, row] = quality[-1, row]
     scoring = tested.manifest.scoring.model_copy(update={"agreement_with": None, "metric": None})
     manifest = tested.manifest.model_copy(update={"scoring": scoring})
-    judged = Replayed(replace(tested, manifest=manifest, quality=quality, value=quality))
+    judged = ReplayRunner(replace(tested, manifest=manifest, quality=quality, value=quality))
     *_, chain = procedure.large, *passing_chains(line, judged, target, procedure.seed, prepared.cut.untested)
     drop = float(quality[-1].mean() - judged.outcome(chain.stages(tested)).quality.mean())
     return chain, review.model_copy(update={"drop": drop})
 
 
-def _differing(line: Sequence[Chain], source: Replayed) -> dict[int, list[int]]:
+def _differing(line: Sequence[Chain], source: ReplayRunner) -> dict[int, list[int]]:
     """By row, the models whose answers differ from the last's, and are kept by some candidate."""
     replay = source.replay
     used = np.zeros(replay.quality.shape, dtype=bool)

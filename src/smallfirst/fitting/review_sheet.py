@@ -10,10 +10,10 @@ import pyarrow as pa
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import replacing
 from smallfirst.core.hashing import digest
+from smallfirst.data.data_sources import read_rows
 from smallfirst.data.row import Row, as_text
-from smallfirst.data.source import read_rows
-from smallfirst.data.table_output import TABLES
-from smallfirst.metrics.words import words
+from smallfirst.data.table_writers import TABLES
+from smallfirst.metrics.exact_and_f1 import words
 
 ORDINALS = ("first", "second", "third", "fourth", "fifth")
 LONGEST_INPUT = 30_000  # characters, of which a cell holds 32,767
@@ -32,7 +32,7 @@ class Question:
         return "r" + digest(self.input_hash, self.answers)[:12]
 
 
-class Sheet:
+class ReviewSheet:
     def __init__(self, path: Path) -> None:
         if path.suffix.lower() not in TABLES:
             raise SmallfirstError(f"--review is {path}. Name a .csv, .tsv or .xlsx file.")

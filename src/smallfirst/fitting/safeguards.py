@@ -8,18 +8,18 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc
 
-from smallfirst.cascade.by_label import given_labels
-from smallfirst.cascade.replayed import Outcome, Replayed
+from smallfirst.cascade.fit_summary import Safeguard
+from smallfirst.cascade.label_metrics import given_labels
+from smallfirst.cascade.replay_runner import Outcome, ReplayRunner
 from smallfirst.cascade.stage import Stage
-from smallfirst.cascade.summary import Safeguard
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.fitting.chain import Chain
+from smallfirst.fitting.candidate_chains import Chain
 from smallfirst.fitting.margins import Margins
-from smallfirst.metrics.labels import PROTECTED_ROWS, Labelled, labelled
+from smallfirst.metrics.label_answers import PROTECTED_ROWS, Labelled, labelled
 from smallfirst.recording.replay import Replay
 from smallfirst.stats.folds import portion
-from smallfirst.task.answers import AnswerType
+from smallfirst.task.answer_types import AnswerType
 
 MAX_ROWS = 20_000
 PERIODS = 12
@@ -34,7 +34,7 @@ class Safeguards:
     def __init__(self, rows: Replay, seed: int) -> None:
         rows = rows.take(rows.random)
         self._rows = rows.take(portion(rows.clusters, MAX_ROWS / len(rows), seed)) if len(rows) > MAX_ROWS else rows
-        self._source = Replayed(self._rows)
+        self._source = ReplayRunner(self._rows)
 
     def objection(self, chain: Chain, target: Target) -> Safeguard | None:
         hard = self._hard_periods(chain.model)

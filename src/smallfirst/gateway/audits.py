@@ -7,21 +7,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from smallfirst.cascade.model import Model
-from smallfirst.cascade.runner import Answering, needs_of
+from smallfirst.cascade.runtime.loaded_model import LoadedModel
+from smallfirst.cascade.runtime.runner import CascadeRun, needs_of
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
-from smallfirst.gateway.monitor import Monitor
-from smallfirst.gateway.recorder import Captured
-from smallfirst.metrics.base import Metric
+from smallfirst.gateway.task_monitor import TaskMonitor
+from smallfirst.gateway.traffic_recorder import TrafficRow
+from smallfirst.metrics.metric import Metric
 from smallfirst.metrics.structured import measure
-from smallfirst.task.answers import answer_of
+from smallfirst.task.answer_types import answer_of
 
 MAX_PENDING = 512
 DRAIN_SECONDS = 20
 
 
-class Pending(set["asyncio.Task[None]"]):
+class PendingAudits(set["asyncio.Task[None]"]):
     """The audits that are under way, of all tasks."""
 
     async def drain(self) -> None:
@@ -39,13 +39,18 @@ class Auditor:
     """
 
     def __init__(
-        self, share: float, models: Sequence[Model], metric: Metric | None, monitor: Monitor, pending: Pending
+        self,
+        share: float,
+        models: Sequence[LoadedModel],
+        metric: Metric | None,
+        monitor: TaskMonitor,
+        pending: PendingAudits,
     ) -> None:
         self.share = share
         self.models = models
         self.metric = metric
         self.monitor = monitor
-        self.sink: Callable[[Captured], Awaitable[None]] | None = None
+        self.sink: Callable[[TrafficRow], Awaitable[None]] | None = None
         self.cascade: str | None = None
         self.keeps_deferred = False
         self._pending = pending
@@ -64,7 +69,7 @@ class Auditor:
     def drop(self, reason: str) -> None:
         self.monitor.meters.count("dropped", reason)
 
-    def begin(self, answering: Answering, asked_at: float) -> "asyncio.Task[None]":
+    def begin(self, answering: CascadeRun, asked_at: float) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._audit(answering, asked_at))
         self._pending.add(task)
         task.add_done_callback(self._end)
@@ -80,12 +85,12 @@ class Auditor:
                 self._warned = True
                 log.warning(f"An audit failed with {type(error).__name__}. Check the metric.")
 
-    async def keep_deferred(self, answering: Answering, asked_at: float) -> None:
+    async def keep_deferred(self, answering: CascadeRun, asked_at: float) -> None:
         if self.sink and self.keeps_deferred and answering.outputs[self.models[-1].stage.model]:
             outputs = {name: rows[0] for name, rows in answering.outputs.items() if rows}
-            await self.sink(Captured(answering.as_stored[0], outputs, asked_at, self.cascade, random=False))
+            await self.sink(TrafficRow(answering.as_stored[0], outputs, asked_at, self.cascade, random=False))
 
-    async def _audit(self, answering: Answering, asked_at: float) -> None:
+    async def _audit(self, answering: CascadeRun, asked_at: float) -> None:
         lacking = [model for model in self.models if not answering.outputs[model.stage.model]]
         added = await asyncio.gather(*(self._output(answering, model) for model in lacking)) if lacking else []
         by_model = dict(zip(lacking, added, strict=True))
@@ -113,7 +118,7 @@ class Auditor:
             if self.sink and not (large.failure and not large.failure.reached):
                 decisions = answering.decisions
                 large_cost = costs[last] if last in costs else float(decisions.costs[decisions.stage[0], 0])
-                captured = Captured(
+                captured = TrafficRow(
                     answering.as_stored[0],
                     outputs,
                     asked_at,
@@ -127,7 +132,7 @@ class Auditor:
                 )
                 await self.sink(captured)
 
-    async def _output(self, answering: Answering, model: Model) -> Output:
+    async def _output(self, answering: CascadeRun, model: LoadedModel) -> Output:
         is_large = model is self.models[-1]
         needs = answering.runner.final_needs(model) if is_large else replace(needs_of(model.stage), logprobs=True)
         is_staged = any(stage.model == model.stage.model for stage in answering.runner.stages)
@@ -139,7 +144,7 @@ class Auditor:
         self.monitor.paid(figure, float(model.costs([output])[0]))
         return output
 
-    def _agreement(self, answering: Answering, answer: str, large: Output) -> float:
+    def _agreement(self, answering: CascadeRun, answer: str, large: Output) -> float:
         assert self.metric
         values = measure(self.metric, answering.requests, [answer], [[answer_of(large) or ""]])
         return float(self.metric.quality(values)[0])

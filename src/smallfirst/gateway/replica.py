@@ -1,4 +1,4 @@
-"""A gateway's side of its home: one thread that writes its figures, follows its tasks, and sees to a keeper."""
+"""A gateway's side of its home: one thread that writes its figures, follows its tasks, and sees to a controller."""
 
 import asyncio
 import logging
@@ -12,13 +12,13 @@ import sqlalchemy as sa
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
-from smallfirst.gateway.home.folder import Home
-from smallfirst.gateway.home.keeper_process import KeeperProcess, KeeperThread
-from smallfirst.gateway.home.life import Life
-from smallfirst.gateway.home.overview import overview
-from smallfirst.gateway.home.tables import EVENTS, INBOX
+from smallfirst.gateway.home.controller_process import ControllerProcess, ControllerThread
+from smallfirst.gateway.home.database_tables import EVENTS, INBOX
+from smallfirst.gateway.home.home_status import overview
+from smallfirst.gateway.home.home_store import HomeStore
+from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.gateway.status import counts_of, merged
-from smallfirst.gateway.tasks import TaskTable
+from smallfirst.gateway.task_table import TaskTable
 
 PAUSE = 0.5
 STATUS_SECONDS = 2  # after which older figures are given
@@ -28,11 +28,11 @@ ALARMS = ("fallen-back", "not-loaded", "switched-off")
 
 
 class Replica:
-    def __init__(self, home: Home, tasks: TaskTable, keeper: KeeperProcess | KeeperThread) -> None:
+    def __init__(self, home: HomeStore, tasks: TaskTable, controller: ControllerProcess | ControllerThread) -> None:
         self.home = home
         self.tasks = tasks
         self._outbox = tasks.outbox
-        self._keeper = keeper
+        self._controller = controller
         self._followed: dict[str, str] = {}
         self._logged: int | None = None  # the latest event
         self._error: str | None = None
@@ -58,7 +58,7 @@ class Replica:
             log.warning(
                 f"The figures of {unwritten['requests']:,} requests, and {unwritten['rows']:,} rows, were not recorded."
             )
-        self._keeper.close()
+        self._controller.close()
 
     def _run(self) -> None:
         stopping = False
@@ -77,7 +77,7 @@ class Replica:
             self._outbox.send(self.home.database)
             if not stopping:
                 self._follow()
-                self._keeper.ensure_running()
+                self._controller.ensure_running()
             self._overview = overview(self.home) if figures else self._overview
         except Exception as error:
             reason = (
@@ -93,16 +93,16 @@ class Replica:
 
     def _follow(self) -> None:
         with self.home.database.transaction(writes=False) as transaction:
-            lives = transaction.stored_lives()
+            states = transaction.stored_states()
             if self.home.is_temporary:
                 waiting = transaction.execute(sa.select(sa.func.total(sa.func.length(INBOX.c.row)))).scalar_one()
                 self._outbox.is_backed_up = waiting > MAX_INBOX_BYTES
             if self._logged is None:
                 self._logged = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
             events = transaction.execute(EVENTS.select().where(EVENTS.c.id > self._logged).order_by(EVENTS.c.id)).all()
-        for task, stored in lives.items():
+        for task, stored in states.items():
             if self._followed.get(task) != stored:
-                self._follow_task(task, Life.model_validate_json(stored))
+                self._follow_task(task, TaskState.model_validate_json(stored))
                 self._followed[task] = stored
         for event in events:
             self._logged = event.id
@@ -110,15 +110,15 @@ class Replica:
                 logging.WARNING if event.kind in ALARMS else logging.INFO, f"{event.task}, {event.kind}: {event.reason}"
             )
 
-    def _follow_task(self, task: str, life: Life) -> None:
+    def _follow_task(self, task: str, state: TaskState) -> None:
         try:
-            self.tasks.follow(task, life)
+            self.tasks.follow(task, state)
         except Exception as error:
-            if not life.serving:
+            if not state.serving:
                 raise
             reason = str(error) if isinstance(error, SmallfirstError) else f"It raised {type(error).__name__}."
             with self.home.database.transaction() as transaction, transaction.changing(task) as latest:
-                if latest.serving == life.serving:
+                if latest.serving == state.serving:
                     latest.roll_back()
                     transaction.note(
                         task, "not-loaded", f"A replica cannot load the cascade, so it is withdrawn. {reason}"

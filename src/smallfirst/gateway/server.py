@@ -11,20 +11,20 @@ import uvicorn
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
-from smallfirst.gateway.access import check_host
-from smallfirst.gateway.app import Gateway, make_app
-from smallfirst.gateway.assembly import Plan
-from smallfirst.gateway.passing import INFERENCE, Allowed
-from smallfirst.gateway.responding import Queue
-from smallfirst.gateway.serving import Served
+from smallfirst.gateway.auth import check_host
+from smallfirst.gateway.connection import RequestQueue
+from smallfirst.gateway.passthrough import INFERENCE, AllowedRoute
+from smallfirst.gateway.routes import Gateway, make_app
 from smallfirst.gateway.startup import HomeSettings, start_replica
+from smallfirst.gateway.task_loading import TaskConfig
+from smallfirst.gateway.task_serving import ServedTask
 
 DRAIN_SECONDS = 120
 IDLE_SECONDS = 75  # longer than clients keep an idle connection, so that they close it first
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerConfig:
     host: str
     port: int
     timeout: float
@@ -33,15 +33,15 @@ class Settings:
     home: HomeSettings
 
 
-def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> None:
+def serve(named: Mapping[str, TaskConfig], other: TaskConfig | None, settings: ServerConfig) -> None:
     """`other` takes every request of no named task."""
     key = check_host(settings.host)
-    allowed = [Allowed.parse(route) for route in (*INFERENCE, *settings.pass_through)]
+    allowed = [AllowedRoute.parse(route) for route in (*INFERENCE, *settings.pass_through)]
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         replica = start_replica(named, other, settings.home, settings.timeout, stack)
         tasks = replica.tasks
-        queue = Queue(tasks.meters, settings.max_requests)
+        queue = RequestQueue(tasks.meters, settings.max_requests)
         tasks.meters.in_flight.set_function(lambda: queue.in_flight)
         models = (other or next(iter(named.values()))).config
         config = uvicorn.Config(
@@ -67,7 +67,7 @@ def serve(named: Mapping[str, Plan], other: Plan | None, settings: Settings) -> 
         server.run([listener])
 
 
-def _chain(task: Served) -> str:
+def _chain(task: ServedTask) -> str:
     return " > ".join(task.runner.models[stage.model].name for stage in task.runner.stages)
 
 

@@ -7,37 +7,37 @@ from functools import partial
 from itertools import combinations
 from pathlib import Path
 
-from smallfirst.batch.scoring import Means
-from smallfirst.cascade import storage
-from smallfirst.cascade.fitted import Fitted
-from smallfirst.cascade.placing import cost_unit, placed
+from smallfirst.cascade import cascade_file
+from smallfirst.cascade.fitted_cascade import FittedCascade
+from smallfirst.cascade.runtime.model_resolution import cost_unit, resolved
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.progress import log
 from smallfirst.core.spending import Spending
 from smallfirst.data.template import Template
-from smallfirst.engines.registry import public_name
-from smallfirst.gateway.assembly import Plan, for_any_request
-from smallfirst.gateway.home.control import promote
-from smallfirst.gateway.home.folder import OTHER, About, Home, HomeModel, TaskInfo, serving_of
-from smallfirst.gateway.home.keeper import Keeper, Orders
-from smallfirst.gateway.home.keeper_process import KeeperProcess, KeeperThread
-from smallfirst.gateway.home.life import Goal, Life
-from smallfirst.gateway.home.recordings import GivenRecording
-from smallfirst.gateway.meters import Meters
-from smallfirst.gateway.recorder import Recorder, prepare
+from smallfirst.gateway.home.controller import Controller, ControllerConfig
+from smallfirst.gateway.home.controller_process import ControllerProcess, ControllerThread
+from smallfirst.gateway.home.home_store import OTHER, HomeConfig, HomeModel, HomeStore, TaskInfo, serving_of
+from smallfirst.gateway.home.operator_commands import promote
+from smallfirst.gateway.home.task_recordings import GivenRecording
+from smallfirst.gateway.home.task_state import AutoConfig, TaskState
+from smallfirst.gateway.prometheus import PrometheusMetrics
 from smallfirst.gateway.redaction import Redaction
 from smallfirst.gateway.replica import Replica
-from smallfirst.gateway.serving import Served
-from smallfirst.gateway.tasks import TaskTable
+from smallfirst.gateway.task_loading import TaskConfig, for_any_request
+from smallfirst.gateway.task_serving import ServedTask
+from smallfirst.gateway.task_table import TaskTable
+from smallfirst.gateway.traffic_recorder import Recorder, prepare
+from smallfirst.jobs.record.quality_scoring import MetricContext
+from smallfirst.models.engine_registry import public_name
 from smallfirst.recording.writer import existing_manifest, writing
-from smallfirst.task.answers import SAME
+from smallfirst.task.answer_types import SAME
 
 
 @dataclass(frozen=True)
 class HomeSettings:
     path: Path | None = None
     url: str | None = None
-    goal: Goal = field(default_factory=Goal)
+    goal: AutoConfig = field(default_factory=AutoConfig)
     retain: float | None = None
     redact: Callable[[str], str] | None = None
     webhook: str | None = None
@@ -46,52 +46,52 @@ class HomeSettings:
 
 
 def start_replica(
-    named: Mapping[str, Plan], other: Plan | None, settings: HomeSettings, timeout: float, stack: ExitStack
+    named: Mapping[str, TaskConfig], other: TaskConfig | None, settings: HomeSettings, timeout: float, stack: ExitStack
 ) -> Replica:
     """`other` takes the requests of no named task. Without it, the named cascades' last models do."""
     first = other or next(iter(named.values()))
-    orders = Orders(
+    orders = ControllerConfig(
         config=first.config, device=first.hardware.device, student=settings.student, webhook=settings.webhook
     )
-    meters = Meters(by_task=bool(named or settings.path))
-    keeper: KeeperProcess | KeeperThread
+    meters = PrometheusMetrics(by_task=bool(named or settings.path))
+    controller: ControllerProcess | ControllerThread
     if settings.path:
         home, base = _lasting_home(first, settings, stack)
         for name, plan in named.items():
-            assert isinstance(plan.served, Fitted)
+            assert isinstance(plan.served, FittedCascade)
             promote(home, name, plan.served, unless_known=True)
         redaction = Redaction(settings.redact) if settings.redact else None
         tasks = TaskTable(home, partial(_stored_plan, home, base, settings.rules), [OTHER], meters, timeout, redaction)
-        tasks.follow(OTHER, Life())
+        tasks.follow(OTHER, TaskState())
         tasks.load(OTHER, base)  # so that a cheaper model which cannot load says so now
-        keeper = KeeperProcess(home, orders)
+        controller = ControllerProcess(home, orders)
     else:
         others = {OTHER if named else "default": other} if other else _plans_of_last_models(named)
         plans = {name: _with_recorded_models(plan) for name, plan in {**named, **others}.items()}
-        home = Home(None, About(models=(), unit="seconds", goal=settings.goal, metric=first.metric))
+        home = HomeStore(None, HomeConfig(models=(), unit="seconds", goal=settings.goal, metric=first.metric))
         tasks = TaskTable(home, partial(_given_plan, plans), list(others), meters, timeout)
         _add_given_tasks(home, tasks, plans)
         recordings = {
             task.name: _open(task, plans[task.name], stack) for task in tasks.all if plans[task.name].record_to
         }
-        keeper = KeeperThread(Keeper(home, orders, stack, log.warning, recordings))
-    replica = Replica(home, tasks, keeper)
+        controller = ControllerThread(Controller(home, orders, stack, log.warning, recordings))
+    replica = Replica(home, tasks, controller)
     stack.callback(replica.close)
     return replica
 
 
-def _lasting_home(plan: Plan, settings: HomeSettings, stack: ExitStack) -> tuple[Home, Plan]:
+def _lasting_home(plan: TaskConfig, settings: HomeSettings, stack: ExitStack) -> tuple[HomeStore, TaskConfig]:
     """With the plan of a task that has no cascade."""
     assert settings.path
-    stages = [_last_model_of(plan)] if isinstance(plan.served, Fitted) else plan.served
-    about = About(
+    stages = [_last_model_of(plan)] if isinstance(plan.served, FittedCascade) else plan.served
+    about = HomeConfig(
         models=_home_models(stages),
         unit=cost_unit(stages, None),
         goal=settings.goal,
         metric=plan.metric,
         retain=settings.retain,
     )
-    home = Home.start(settings.path, about, settings.url)
+    home = HomeStore.start(settings.path, about, settings.url)
     stack.callback(home.close)
     stages = [replace(stage, model=model.name) for stage, model in zip(stages, home.about.models, strict=True)]
     return home, replace(plan, served=stages, audit=1)
@@ -101,27 +101,29 @@ def _home_models(stages: Sequence[Stage]) -> tuple[HomeModel, ...]:
     return tuple(HomeModel(name=s.model, signature=s.signature, prices=s.prices) for s in stages if s.signature)
 
 
-def _last_model_of(plan: Plan) -> Stage:
-    assert isinstance(plan.served, Fitted)
-    return for_any_request(placed(plan.served.summary.large_stage, plan.config, plan.hardware))
+def _last_model_of(plan: TaskConfig) -> Stage:
+    assert isinstance(plan.served, FittedCascade)
+    return for_any_request(resolved(plan.served.summary.large_stage, plan.config, plan.hardware))
 
 
-def _stored_plan(home: Home, base: Plan, rules: Collection[str], name: str, life: Life, _: Served | None) -> Plan:
+def _stored_plan(
+    home: HomeStore, base: TaskConfig, rules: Collection[str], name: str, state: TaskState, _: ServedTask | None
+) -> TaskConfig:
     """Whatever serves after a promoted cascade knows its requests by that one's prompt, and asks as that did."""
-    assert not isinstance(base.served, Fitted)
+    assert not isinstance(base.served, FittedCascade)
     *cheaper, last = base.served
     own = {stage.model: stage for stage in base.served}
-    stored = {key: storage.load(home.cascade(name, key), rules) for key in {life.cascade, life.promoted} if key}
+    stored = {key: cascade_file.load(home.cascade(name, key), rules) for key in {state.cascade, state.promoted} if key}
     template, prompt = Template(), None
-    if life.promoted:
-        framing = stored[life.promoted]
+    if state.promoted:
+        framing = stored[state.promoted]
         template, prompt = framing.template, framing.task.prompt
         # One that was fitted on imported logs takes the model from the home.
         if (large := framing.summary.large_stage).signature:
-            last = _at_the_server_of(last, replace(placed(large, base.config, base.hardware), model=last.model))
-    if not life.cascade:
+            last = _at_the_server_of(last, replace(resolved(large, base.config, base.hardware), model=last.model))
+    if not state.cascade:
         return replace(base, served=[last] if name == OTHER else [*cheaper, last], template=template, prompt=prompt)
-    fitted = stored[life.cascade]
+    fitted = stored[state.cascade]
     summary = fitted.summary.model_copy(update={"large_signature": last.signature, "large_prices": last.prices})
     stages = tuple(
         replace(stage, signature=last.signature, prices=last.prices)
@@ -140,22 +142,24 @@ def _at_the_server_of(own: Stage | None, stage: Stage) -> Stage:
     return replace(stage, signature=stage.signature.model_copy(update={"server": own.signature.server}))
 
 
-def _plans_of_last_models(named: Mapping[str, Plan]) -> dict[str, Plan]:
-    lasts = {plan.served.summary.large_stage.model: plan for plan in named.values() if isinstance(plan.served, Fitted)}
+def _plans_of_last_models(named: Mapping[str, TaskConfig]) -> dict[str, TaskConfig]:
+    lasts = {
+        plan.served.summary.large_stage.model: plan for plan in named.values() if isinstance(plan.served, FittedCascade)
+    }
     return {
-        f"{OTHER}:{public_name(model)}" if number else OTHER: Plan([_last_model_of(plan)], hardware=plan.hardware)
+        f"{OTHER}:{public_name(model)}" if number else OTHER: TaskConfig([_last_model_of(plan)], hardware=plan.hardware)
         for number, (model, plan) in enumerate(lasts.items())
     }
 
 
-def _with_recorded_models(plan: Plan) -> Plan:
+def _with_recorded_models(plan: TaskConfig) -> TaskConfig:
     """A recording's row counts only where each of its models has an output."""
     manifest = existing_manifest(plan.record_to) if plan.record_to else None
     models = manifest.models if manifest and manifest.traffic is not None else ()
     return replace(plan, beside=[Stage(model.name, model.signature, model.prices) for model in models])
 
 
-def _given_plan(plans: Mapping[str, Plan], name: str, _: Life, before: Served | None) -> Plan:
+def _given_plan(plans: Mapping[str, TaskConfig], name: str, _: TaskState, before: ServedTask | None) -> TaskConfig:
     """The only change that a temporary home makes to a task is to fall back."""
     plan = plans[name]
     if not before:
@@ -164,32 +168,36 @@ def _given_plan(plans: Mapping[str, Plan], name: str, _: Life, before: Served | 
     return replace(plan, template=before.template, prompt=before.prompt, unit=before.runner.unit)
 
 
-def _add_given_tasks(home: Home, tasks: TaskTable, plans: Mapping[str, Plan]) -> None:
+def _add_given_tasks(home: HomeStore, tasks: TaskTable, plans: Mapping[str, TaskConfig]) -> None:
     for name, plan in plans.items():
-        life = Life(serving=serving_of(plan.served, by_operator=True) if isinstance(plan.served, Fitted) else None)
-        tasks.follow(name, life)
+        state = TaskState(
+            serving=serving_of(plan.served, by_operator=True) if isinstance(plan.served, FittedCascade) else None
+        )
+        tasks.follow(name, state)
         with home.database.transaction() as transaction:
-            transaction.create(name, life)
+            transaction.create(name, state)
     home.given_tasks = {
         task.name: TaskInfo(task.last.name, task.runner.unit, plans[task.name].record_to) for task in tasks.all
     }
     _warn_of_unrecognisable(list(tasks.named.values()))
 
 
-def _open(task: Served, plan: Plan, stack: ExitStack) -> GivenRecording:
+def _open(task: ServedTask, plan: TaskConfig, stack: ExitStack) -> GivenRecording:
     assert plan.record_to
     writer = stack.enter_context(writing(plan.record_to))
     prepare(writer, task.recorded, task.template)
     audited_by = task.monitor.metric
     # A metric that was picked for references must not pass for agreement.
-    is_of_agreement = isinstance(plan.served, Fitted) and plan.served.summary.expected.agreement_with
+    is_of_agreement = isinstance(plan.served, FittedCascade) and plan.served.summary.expected.agreement_with
     is_chosen = plan.metric or task.template.audio or (is_of_agreement and audited_by not in (SAME, "choice"))
-    means = Means(device=plan.hardware.device, config=plan.config, spending=Spending(on_verdict=task.monitor.judged))
+    means = MetricContext(
+        device=plan.hardware.device, config=plan.config, spending=Spending(on_verdict=task.monitor.judged)
+    )
     recorder = Recorder(writer, audited_by, means, task.auditor.metric) if is_chosen else Recorder(writer, None, means)
     return GivenRecording(recorder, task.monitor.meters)
 
 
-def _warn_of_unrecognisable(tasks: Sequence[Served]) -> None:
+def _warn_of_unrecognisable(tasks: Sequence[ServedTask]) -> None:
     by_name = "by x-smallfirst-task, or as their model"
     for task in tasks:
         if not task.prompt or not task.prompt.variants:

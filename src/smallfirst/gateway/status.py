@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from smallfirst.core.messages import Json
-from smallfirst.gateway.meters import OF_A_TASK, Meters
-from smallfirst.gateway.serving import Served
+from smallfirst.gateway.prometheus import OF_A_TASK, PrometheusMetrics
+from smallfirst.gateway.task_serving import ServedTask
 
 
-def counts_of(tasks: Sequence[Served], meters: Meters) -> Json:
+def counts_of(tasks: Sequence[ServedTask], meters: PrometheusMetrics) -> Json:
     by_task = {
         task.name: task.monitor.meters.totals() | {"drift": task.monitor.drift(), "audit_share": task.auditor.share}
         for task in tasks

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from smallfirst.core.example import Example
+from smallfirst.core.formatting import count
 from smallfirst.core.output import Output
-from smallfirst.core.text import count
 
 
 class Scores(NamedTuple):
@@ -28,7 +28,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Choice:
+class CallFilter:
     """Which calls to import."""
 
     tasks: Sequence[str] = ()

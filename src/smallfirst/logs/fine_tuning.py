@@ -3,13 +3,13 @@
 from typing import Any
 
 from smallfirst.core.messages import Json
-from smallfirst.core.when import moment_of
-from smallfirst.data.chats import as_message
+from smallfirst.core.timestamps import moment_of
+from smallfirst.data.chat_rows import as_message
 from smallfirst.data.row import Row
-from smallfirst.logs.call import UNANSWERED, Call, Skipped, session_in
+from smallfirst.logs.logged_call import UNANSWERED, LoggedCall, Skipped, session_in
 from smallfirst.logs.logged_reply import answer_in
 from smallfirst.logs.logged_request import request_of
-from smallfirst.logs.shapes import chat_messages, decoded, object_in
+from smallfirst.logs.message_shapes import chat_messages, decoded, object_in
 
 ASKED = ("tools", "response_format")
 
@@ -18,7 +18,7 @@ def matches(row: Row) -> bool:
     return any(map(row.has, ("messages", "conversations", "preferred_output", "completion")))
 
 
-def read(row: Row) -> Call:
+def read(row: Row) -> LoggedCall:
     body = {name: decoded(row.first(name)) for name in ASKED}
     answer: Any
     if row.has("preferred_output"):
@@ -34,7 +34,7 @@ def read(row: Row) -> Call:
             raise Skipped(UNANSWERED, "the last turn of a chat is the assistant's")
     request = request_of(body)
     output = answer_in(answer, request, wrapped=False)
-    return Call(
+    return LoggedCall(
         request, output, row.text("model"), row.text("id"), moment_of(row.first("time")), session_in(row.fields)
     )
 

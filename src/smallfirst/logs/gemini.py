@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from smallfirst.core.messages import Json
-from smallfirst.logs.call import HIDDEN_HISTORY, Skipped, keyword
-from smallfirst.logs.shapes import chat_messages, decoded, first_of, object_in, role_of
+from smallfirst.logs.logged_call import HIDDEN_HISTORY, Skipped, keyword
+from smallfirst.logs.message_shapes import chat_messages, decoded, first_of, object_in, role_of
 
 SETTINGS = {
     **{name: name for name in ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty")},

@@ -4,17 +4,16 @@ import re
 from typing import Any
 
 from smallfirst.core.messages import Json
-from smallfirst.core.when import moment_of
+from smallfirst.core.timestamps import moment_of
 from smallfirst.data.row import Row, as_number, as_text
-from smallfirst.logs import gemini, genai, openinference
-from smallfirst.logs.attributes import flattened
-from smallfirst.logs.call import (
+from smallfirst.logs import gemini, openinference, otel_genai
+from smallfirst.logs.logged_call import (
     FAILED,
     NO_TEXT,
     NOT_GENERATION,
     UNKNOWN_INPUT,
     WRAPPER,
-    Call,
+    LoggedCall,
     Skipped,
     add_usage,
     amount,
@@ -24,7 +23,8 @@ from smallfirst.logs.call import (
 )
 from smallfirst.logs.logged_reply import answer_in
 from smallfirst.logs.logged_request import request_of
-from smallfirst.logs.shapes import decoded, object_in, role_of
+from smallfirst.logs.message_shapes import decoded, object_in, role_of
+from smallfirst.logs.span_attributes import flattened
 
 # Its OpenAI integration logs these where the caller set nothing.
 UNSET = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
@@ -37,7 +37,7 @@ def matches(row: Row) -> bool:
     return row.has("type") and any(map(row.has, ("traceId", "trace_id", "startTime", "start_time")))
 
 
-def read(row: Row) -> Call:
+def read(row: Row) -> LoggedCall:
     if keyword(row.first("type")) != "generation":
         raise Skipped(NOT_GENERATION)
     if keyword(row.first("level")) == "error":
@@ -55,7 +55,7 @@ def read(row: Row) -> Call:
         body["response_format"] = response_format
     tools = (
         attributes.get("ai.prompt.tools")
-        or genai.tools_in(attributes)
+        or otel_genai.tools_in(attributes)
         or openinference.body_in(attributes).get("tools")
     )
     body["tools"] = body.get("tools") or tools
@@ -76,7 +76,7 @@ def read(row: Row) -> Call:
     output.seconds = seconds_between(start, moment_of(row.first("endTime", "end_time")))
     model = row.text("model", "provided_model_name", "providedModelName")
     session = session_in(row.fields, attributes, metadata)
-    return Call(
+    return LoggedCall(
         request, output, model, row.text("id"), start, session, row.text("parentObservationId", "parent_observation_id")
     )
 

@@ -2,15 +2,15 @@
 
 import json
 
-from smallfirst.core.when import moment_of
+from smallfirst.core.timestamps import moment_of
 from smallfirst.data.row import Row
-from smallfirst.logs.call import (
+from smallfirst.logs.logged_call import (
     CACHED,
     FAILED,
     NO_TEXT,
     NOT_GENERATION,
     UNKNOWN_OUTPUT,
-    Call,
+    LoggedCall,
     Skipped,
     add_usage,
     keyword,
@@ -19,7 +19,7 @@ from smallfirst.logs.call import (
 )
 from smallfirst.logs.logged_reply import answer_in, is_reply
 from smallfirst.logs.logged_request import request_of
-from smallfirst.logs.shapes import decoded, object_in
+from smallfirst.logs.message_shapes import decoded, object_in
 
 GENERATION = ("completion", "responses", "messages", "generate_content")  # within a `call_type`
 CUT = "whose text LiteLLM cut short"
@@ -30,7 +30,7 @@ def matches(row: Row) -> bool:
     return row.has("call_type") or ((has_cost or row.has("startTime")) and row.has("response"))
 
 
-def read(row: Row) -> Call:
+def read(row: Row) -> LoggedCall:
     kind = keyword(row.first("call_type"))
     if kind and not any(name in kind for name in GENERATION):
         raise Skipped(NOT_GENERATION)
@@ -66,4 +66,4 @@ def read(row: Row) -> Call:
     output.seconds = seconds_between(start, moment_of(row.first("endTime")))
     metadata = object_in(row.first("metadata"))
     session = session_in(row.fields, metadata, object_in(metadata.get("requester_metadata")))
-    return Call(request, output, row.text("model"), row.text("id", "request_id"), start, session)
+    return LoggedCall(request, output, row.text("model"), row.text("id", "request_id"), start, session)

@@ -7,11 +7,19 @@ from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.logs import gemini
-from smallfirst.logs.call import FAILED, UNANSWERED, UNKNOWN_OUTPUT, Skipped, keyword, whole_amount
-from smallfirst.logs.shapes import as_json, calls_as_a_tools_text, chat_messages, decoded, first_of, object_in, role_of
-from smallfirst.protocols.anthropic import as_chat as anthropic
-from smallfirst.protocols.openai import responses_as_chat
-from smallfirst.protocols.openai.replies import output_of
+from smallfirst.logs.logged_call import FAILED, UNANSWERED, UNKNOWN_OUTPUT, Skipped, keyword, whole_amount
+from smallfirst.logs.message_shapes import (
+    as_json,
+    calls_as_a_tools_text,
+    chat_messages,
+    decoded,
+    first_of,
+    object_in,
+    role_of,
+)
+from smallfirst.protocols.anthropic import messages_to_chat as anthropic
+from smallfirst.protocols.openai import responses_to_chat
+from smallfirst.protocols.openai.chat_replies import output_of
 
 FINISH_REASONS = {
     **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),
@@ -105,7 +113,7 @@ def _as_chat_reply(value: Any) -> Json | None:
         case {"output": list(items)} if value.get("object") == "response" or (
             items and all(map(_is_output_item, items))
         ):
-            return responses_as_chat.as_chat_reply(dict(value)) | outcome
+            return responses_to_chat.as_chat_reply(dict(value)) | outcome
         case {"object": "response"}:
             return {"choices": [{}], "status": "failed"}
         case {"generations": [[{"message": message}, *_]]} if role_of(message) == "assistant":  # LangChain's result
@@ -115,13 +123,13 @@ def _as_chat_reply(value: Any) -> Json | None:
     if gemini.is_reply(value):
         return gemini.as_chat_reply(value)
     if _is_output_item(value) and "stop_reason" not in value:
-        return responses_as_chat.as_chat_reply({"output": [value]}) | outcome
+        return responses_to_chat.as_chat_reply({"output": [value]}) | outcome
     return _of_a_message(value, value) | outcome if role_of(value) == "assistant" else None
 
 
 def _of_a_list(items: list[Json]) -> Json | None:
     if all(map(_is_output_item, items)) and "stop_reason" not in items[0]:
-        return responses_as_chat.as_chat_reply({"output": items})
+        return responses_to_chat.as_chat_reply({"output": items})
     if all("toolName" in item and "toolCallId" in item for item in items):  # Vercel's
         return _of_a_message({"role": "assistant", "tool_calls": items}, {})
     if all(calls := [*map(calls_as_a_tools_text, items)]):

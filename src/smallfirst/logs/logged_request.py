@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from smallfirst.core import settings
+from smallfirst.core import decoding_settings
 from smallfirst.core.messages import Json
 from smallfirst.core.request import Request
 from smallfirst.data.row import as_number
 from smallfirst.logs import gemini
-from smallfirst.logs.call import HIDDEN_HISTORY, MAX_NUMBER, NO_TEXT, UNKNOWN_INPUT, Skipped, whole_amount
-from smallfirst.logs.shapes import chat_messages, decoded, first_of
-from smallfirst.protocols.anthropic import as_chat as anthropic
-from smallfirst.protocols.openai import responses_as_chat
-from smallfirst.protocols.openai.requests import CHAT, COMPLETIONS, LIMITS, read_request
+from smallfirst.logs.logged_call import HIDDEN_HISTORY, MAX_NUMBER, NO_TEXT, UNKNOWN_INPUT, Skipped, whole_amount
+from smallfirst.logs.message_shapes import chat_messages, decoded, first_of
+from smallfirst.protocols.anthropic import messages_to_chat as anthropic
+from smallfirst.protocols.openai import responses_to_chat
+from smallfirst.protocols.openai.chat_requests import CHAT, COMPLETIONS, LIMITS, read_request
 
-NUMERIC = {"top_k", *(name for name, neutral in settings.NEUTRAL.items() if isinstance(neutral, int))}
+NUMERIC = {"top_k", *(name for name, neutral in decoding_settings.NEUTRAL.items() if isinstance(neutral, int))}
 NOT_ASKED = ("stream", "stream_options", "logprobs", "top_logprobs")  # they change no answer
 SCHEMAS = ("input_schema", "inputSchema", "parameters_json_schema")  # of Anthropic, Vercel and Pydantic AI
 
 
 def request_of(body: Json) -> Request:
     """`body` has a `prompt`, `messages`, an `input` or `contents`, beside the request's other fields."""
-    if any(body.get(name) for name in responses_as_chat.HELD_BY_THE_SERVER):
+    if any(body.get(name) for name in responses_to_chat.HELD_BY_THE_SERVER):
         raise Skipped(HIDDEN_HISTORY)
     if body.get("contents") and not body.get("messages"):
         body = gemini.as_chat_request(body)
@@ -38,7 +38,7 @@ def request_of(body: Json) -> Request:
     if (tools := decoded(fields.pop("tools", None))) and isinstance(tools, list):
         fields["tools"] = [_tool(function) for tool in tools for function in gemini.functions_in(decoded(tool))]
     fields |= _from_anthropic(fields)
-    chat = responses_as_chat.as_chat_request({name: value for name, value in fields.items() if name != "prompt"})
+    chat = responses_to_chat.as_chat_request({name: value for name, value in fields.items() if name != "prompt"})
     messages = chat["messages"]
     if (system := chat.pop("system", None)) and messages[0]["role"] not in ("system", "developer"):
         messages[:0] = chat_messages({"role": "system", "content": system})

@@ -2,11 +2,11 @@
 
 from smallfirst.core.messages import Json
 from smallfirst.data.row import Row
-from smallfirst.logs.attributes import numbered
-from smallfirst.logs.call import NO_TEXT, Call, Skipped, add_usage
+from smallfirst.logs.logged_call import NO_TEXT, LoggedCall, Skipped, add_usage
 from smallfirst.logs.logged_reply import answer_in, is_reply
 from smallfirst.logs.logged_request import request_of
-from smallfirst.logs.shapes import decoded, object_in
+from smallfirst.logs.message_shapes import decoded, object_in
+from smallfirst.logs.span_attributes import numbered
 
 HIDDEN = "__REDACTED__"
 
@@ -32,7 +32,7 @@ def body_in(attributes: Json) -> Json:
     return body | ({"tools": tools} if tools else {})
 
 
-def read(attributes: Json) -> Call:
+def read(attributes: Json) -> LoggedCall:
     span = Row("", attributes)
     body = body_in(attributes)
     texts = [value for name, value in attributes.items() if name.endswith((".content", ".text", ".value"))]
@@ -49,7 +49,7 @@ def read(attributes: Json) -> Call:
         output_tokens=attributes.get("llm.token_count.completion"),
         cost=attributes.get("llm.cost.total"),
     )
-    return Call(request, output, span.text("llm.model_name") or Row("", body).text("model"))
+    return LoggedCall(request, output, span.text("llm.model_name") or Row("", body).text("model"))
 
 
 def _message(turn: Json) -> Json:

@@ -12,8 +12,8 @@ import transformers
 from torch import Tensor
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.metrics.base import Metric, References
-from smallfirst.metrics.encoders import Encoder
+from smallfirst.metrics.metric import Metric, References
+from smallfirst.metrics.scoring_model import ScoringModel
 
 DEFAULT_MODEL = "FacebookAI/roberta-base"
 # The layers that the authors found to agree best with people.
@@ -32,8 +32,8 @@ class BertScore(Metric):
             raise SmallfirstError(f"BERTScore needs a layer for {self.name}. Name one: bertscore:{self.name}@9.")
 
     @cached_property
-    def encoder(self) -> Encoder:
-        encoder = Encoder(self.name, transformers.AutoModel, self.device, num_hidden_layers=self.layer)
+    def encoder(self) -> ScoringModel:
+        encoder = ScoringModel(self.name, transformers.AutoModel, self.device, num_hidden_layers=self.layer)
         if encoder.missing:
             raise SmallfirstError(f"{self.name} is not an encoder with a layer {self.layer}. Name a lower one.")
         return encoder

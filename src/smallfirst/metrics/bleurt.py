@@ -7,8 +7,8 @@ import torch
 import transformers
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.metrics.base import Metric, References
-from smallfirst.metrics.encoders import Encoder
+from smallfirst.metrics.metric import Metric, References
+from smallfirst.metrics.scoring_model import ScoringModel
 
 
 class Bleurt(Metric):
@@ -24,8 +24,8 @@ class Bleurt(Metric):
         self.name, self.device = model, device
 
     @cached_property
-    def encoder(self) -> Encoder:
-        encoder = Encoder(self.name, transformers.AutoModelForSequenceClassification, self.device)
+    def encoder(self) -> ScoringModel:
+        encoder = ScoringModel(self.name, transformers.AutoModelForSequenceClassification, self.device)
         if encoder.missing or encoder.model.config.num_labels != 1:
             raise SmallfirstError(
                 f"{self.name} is not a BLEURT checkpoint: it has no head with one output. Name another."

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from smallfirst.metrics.base import PairMetric
-from smallfirst.metrics.marks import CUE, boxed, own_part
-from smallfirst.metrics.words import UNSPACED, words
+from smallfirst.metrics.answer_markers import CUE, boxed, own_part
+from smallfirst.metrics.exact_and_f1 import UNSPACED, words
+from smallfirst.metrics.metric import PairMetric
 
 _LETTER = rf"[^\W{UNSPACED}]"  # which would make a label part of a longer word
 _LEAD = r"(?:[^\w-]|_|\\text\w{0,2}|(?i:option|choice|letter|therefore|thus|then|clearly|actually|indeed)\b){0,16}?"

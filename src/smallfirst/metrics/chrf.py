@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sacrebleu.metrics import CHRF
 
-from smallfirst.metrics.base import Metric, References
+from smallfirst.metrics.metric import Metric, References
 
 
 class Chrf(Metric):

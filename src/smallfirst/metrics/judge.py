@@ -17,13 +17,13 @@ from smallfirst.core.request import Request
 from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Account, Spending
 from smallfirst.core.thinking import without_thinking
-from smallfirst.engines import registry
-from smallfirst.engines.asking import within_budget
-from smallfirst.engines.base import Engine, Hardware, Needs
-from smallfirst.engines.list_prices import list_prices
-from smallfirst.engines.spec import Config
-from smallfirst.metrics.base import Metric, References
-from smallfirst.task.answers import AnswerType
+from smallfirst.metrics.metric import Metric, References
+from smallfirst.models import engine_registry
+from smallfirst.models.engine import Engine, Hardware, Needs
+from smallfirst.models.generate import within_budget
+from smallfirst.models.list_prices import list_prices
+from smallfirst.models.model_config import Config
+from smallfirst.task.answer_types import AnswerType
 
 VERDICTS = {"a": 1, "b": -1, "tie": 0}
 PROMPT = (
@@ -67,10 +67,10 @@ class Judge(Metric):
         self.name = name
         self.answer_type = answer_type or AnswerType(kind="text")
         self.hardware = Hardware(device)
-        self.spec = registry.find_spec(name, config)
-        remote = self.spec.engine in registry.SERVERS
+        self.spec = engine_registry.find_spec(name, config)
+        remote = self.spec.engine in engine_registry.SERVERS
         decoding = Decoding(max_new_tokens=MAX_NEW_TOKENS) if remote else Decoding(choices=("A", "B", "tie"))
-        self.signature = registry.sign(self.spec, decoding, self.hardware)
+        self.signature = engine_registry.sign(self.spec, decoding, self.hardware)
         prices = self.spec.prices or list_prices(self.signature)
         self.account = Account(spending or Spending(), name, self.signature, prices)
         if self.account.spending.limit is not None and self.signature.takes_key and not prices:
@@ -82,7 +82,7 @@ class Judge(Metric):
 
     @cached_property
     def engine(self) -> Engine:
-        return registry.load(self.signature, self.hardware)
+        return engine_registry.load(self.signature, self.hardware)
 
     def score(self, texts: Sequence[str], references: Sequence[References]) -> list[float]:
         return self.given([""] * len(texts), texts, references)

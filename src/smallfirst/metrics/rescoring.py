@@ -10,21 +10,21 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.prices import CostUnit
-from smallfirst.engines.person import is_person
-from smallfirst.metrics.base import References
-from smallfirst.metrics.registry import CHEAP, default_metric, make_metric, runs_unasked
+from smallfirst.metrics.metric import References
+from smallfirst.metrics.metric_registry import CHEAP, default_metric, make_metric, runs_unasked
 from smallfirst.metrics.structured import measure
+from smallfirst.models.person import is_person
 from smallfirst.recording.manifest import SCORING_VERSION
-from smallfirst.recording.parts import examples_of
-from smallfirst.recording.recording import Reader
+from smallfirst.recording.parquet_parts import examples_of
+from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay, load_replay
-from smallfirst.task.answers import SAME, AnswerType, answer_of
+from smallfirst.task.answer_types import SAME, AnswerType, answer_of
 
 PICKED_FROM = 20_000  # references
 TYPED_FROM = 200  # requests
 
 
-def answer_type_of(reader: Reader, references: Sequence[References]) -> AnswerType:
+def answer_type_of(reader: RecordingReader, references: Sequence[References]) -> AnswerType:
     first = next(reader.chunks("examples", rows=TYPED_FROM))
     return AnswerType.of([several[0] for several in references[:PICKED_FROM] if several], list(examples_of(first)))
 
@@ -38,7 +38,7 @@ def scored_replay(
     if scoring.metric == SAME and not scoring.answer_type:  # which an export does not hold
         sample = replay.take(np.arange(len(replay)) < PICKED_FROM)
         return _with_scoring(
-            replay, answer_type=answer_type_of(Reader(path), targets(sample, sample.whole_examples)[0])
+            replay, answer_type=answer_type_of(RecordingReader(path), targets(sample, sample.whole_examples)[0])
         )
     if not scoring.is_outdated:
         return replay
@@ -55,7 +55,7 @@ def scored_replay(
     known = list(filter(None, references))
     metric = default_metric(known[:PICKED_FROM], scoring.agreement_with)[0] if scoring.picked else scoring.metric
     labels = (scoring.labels or tuple(sorted({one for several in known for one in several}))) * (metric == "choice")
-    answer_type = answer_type_of(Reader(path), known) if metric == SAME else None
+    answer_type = answer_type_of(RecordingReader(path), known) if metric == SAME else None
     replay = _with_scoring(replay, metric=metric, labels=labels, answer_type=answer_type, version=SCORING_VERSION)
     quality, value = replay.quality.copy(), replay.value.copy()
     for index, (model, outputs) in enumerate(zip(replay.models, replay.outputs, strict=True)):
@@ -81,7 +81,7 @@ def targets(replay: Replay, examples: Sequence[Example]) -> tuple[list[Reference
     else:
         assert replay.path
         assert agreement_with
-        reader = Reader(replay.path)
+        reader = RecordingReader(replay.path)
         outputs = reader.outputs(reader.model(agreement_with), replay.examples)
     answers = [answer_of(output) for output in outputs]
     sound = (outputs.has("text") | outputs.has("tool_calls")) & ~outputs.unacceptable()

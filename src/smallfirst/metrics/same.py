@@ -1,7 +1,7 @@
 """`same`: agreement, by the task's own definition of the same answer."""
 
-from smallfirst.metrics.base import PairMetric
-from smallfirst.task.answers import AnswerType
+from smallfirst.metrics.metric import PairMetric
+from smallfirst.task.answer_types import AnswerType
 
 
 class Same(PairMetric):

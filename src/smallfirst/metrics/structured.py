@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from smallfirst.core.request import Request
 from smallfirst.core.thinking import without_thinking
-from smallfirst.metrics.base import Metric, PairMetric, References
+from smallfirst.metrics.metric import Metric, PairMetric, References
 from smallfirst.metrics.same import Same
-from smallfirst.task.answers import INVALID, Calls, parsed
+from smallfirst.task.answer_types import INVALID, ToolCallsAnswer, parsed
 
 
 class Json(PairMetric):
@@ -43,14 +43,14 @@ def _measure_unequal(
 
 
 def _answer_in(text: str) -> str:
-    return text if isinstance(text, Calls) else without_thinking(text)
+    return text if isinstance(text, ToolCallsAnswer) else without_thinking(text)
 
 
 def _settled(metric: Metric, text: str, references: References) -> float | None:
     """A tool call that is nearly the reference's is still wrong, so those are held to `json`."""
     if isinstance(metric, Same):
         return None
-    if isinstance(text, Calls) or isinstance(references[0], Calls):
+    if isinstance(text, ToolCallsAnswer) or isinstance(references[0], ToolCallsAnswer):
         return metric.best if Json().score([text], [references]) == [1] else metric.worst
     if not metric.rewards_equality:
         return None

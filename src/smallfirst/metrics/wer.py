@@ -11,8 +11,8 @@ import jiwer
 from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.metrics.base import PairMetric, References
-from smallfirst.metrics.words import split
+from smallfirst.metrics.exact_and_f1 import split
+from smallfirst.metrics.metric import PairMetric, References
 
 SPELLINGS_FROM = "openai/whisper-tiny"  # every Whisper checkpoint has the same list of British spellings
 APOSTROPHES = str.maketrans("\u2019\u2018\u02bc", "'''")  # the normaliser knows contractions by the straight one alone

@@ -8,12 +8,12 @@ from smallfirst.core.hashing import digest
 from smallfirst.core.messages import Json
 from smallfirst.core.request import Request, read_input
 from smallfirst.data.template import Template
-from smallfirst.task.answers import AnswerType
-from smallfirst.task.discovery import wording_of
-from smallfirst.task.form import RequestForm
+from smallfirst.task.answer_types import AnswerType
 from smallfirst.task.prompt import Prompt, TurnTemplate, Variant
+from smallfirst.task.request_form import RequestForm
 from smallfirst.task.slots import Slot
 from smallfirst.task.task import Task
+from smallfirst.task.task_recognition import wording_of
 from smallfirst.task.tokens import is_code, words
 from smallfirst.task.turns import USER, turns_of
 

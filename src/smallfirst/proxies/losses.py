@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import isotonic_regression
 from torch import Tensor
 
-from smallfirst.stats.curves import midranks
+from smallfirst.stats.deferral_curves import midranks
 
 # On standardised scores, ranks are averaged over neighbours within about this many deviations. Exact ranks would
 # have no gradient.

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from smallfirst.core.arrays import Ints
-from smallfirst.proxies.cache import StateCache
+from smallfirst.proxies.state_cache import StateCache
 
 MAX_ROWS = 20_000
 

@@ -16,15 +16,15 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import only_writer, read_json, require_own_folder, write_json
 from smallfirst.core.hashing import digest
 from smallfirst.core.request import Request
-from smallfirst.core.state import Arrays, arrays_name, read_arrays, remove_other_arrays, write_arrays
-from smallfirst.engines.base import Hardware
-from smallfirst.engines.checkpoint import fetch
-from smallfirst.engines.cluster import spread
-from smallfirst.proxies.encoders import Encoder, load_encoder
-from smallfirst.proxies.head import Head, batched
+from smallfirst.core.saved_state import Arrays, arrays_name, read_arrays, remove_other_arrays, write_arrays
+from smallfirst.models.checkpoints import fetch
+from smallfirst.models.engine import Hardware
+from smallfirst.models.ray_cluster import spread
 from smallfirst.proxies.novelty import Novelty
-from smallfirst.proxies.saved import FILE, TUNED, Saved
-from smallfirst.proxies.targets import NOVELTY, TARGETS, Values
+from smallfirst.proxies.proxy_file import FILE, TUNED, SavedProxy
+from smallfirst.proxies.proxy_head import ProxyHead, batched
+from smallfirst.proxies.proxy_targets import NOVELTY, TARGETS, Values
+from smallfirst.proxies.state_encoders import StateEncoder, load_encoder
 from smallfirst.recording.replay import Replay
 
 WINDOW = 1024  # examples that are sorted into batches together
@@ -32,7 +32,7 @@ READ_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
-class Predictions:
+class ProxyPredictions:
     values: Values
     lengths: Floats  # in the encoder's positions
     errors: dict[int, str]
@@ -44,7 +44,7 @@ class Predictor:
     and `left_out`.
     """
 
-    def __init__(self, saved: Saved, arrays: Arrays, hardware: Hardware) -> None:
+    def __init__(self, saved: SavedProxy, arrays: Arrays, hardware: Hardware) -> None:
         self.saved = saved
         self.arrays = arrays
         self.hardware = hardware
@@ -53,7 +53,9 @@ class Predictor:
         if bool(self._tuned) != bool(saved.tuned_layers):
             raise SmallfirstError("The proxy's tuned weights do not match its settings. Restore it, or fit again.")
         self.heads: dict[str, torch.nn.Module] = {
-            name: Novelty(saved.width) if name == NOVELTY else Head(saved.width, saved.pooling, saved.activation).eval()
+            name: Novelty(saved.width)
+            if name == NOVELTY
+            else ProxyHead(saved.width, saved.pooling, saved.activation).eval()
             for name in saved.targets
         }
         for name, head in self.heads.items():
@@ -79,7 +81,7 @@ class Predictor:
         return Predictor, (self.saved, self.arrays, self.hardware)
 
     @cached_property
-    def encoder(self) -> Encoder:
+    def encoder(self) -> StateEncoder:
         saved = self.saved
         return load_encoder(
             fetch(saved.encoder, saved.revision),
@@ -101,7 +103,7 @@ class Predictor:
 
     def predict(
         self, examples: Sequence[Request], cluster: Hardware | None = None, advance: Callable[[int], None] | None = None
-    ) -> Predictions:
+    ) -> ProxyPredictions:
         if (cluster or self.hardware).pool:
             return self._on_cluster(examples, cluster or self.hardware)
         encoder = self.encoder
@@ -126,9 +128,9 @@ class Predictor:
             rows = list(batch)
             for name, predicted in self.from_states(batched(list(batch.values()), lengths[rows].tolist())).items():
                 values[name][rows] = predicted
-        return Predictions(values, lengths, errors, time.perf_counter() - began)
+        return ProxyPredictions(values, lengths, errors, time.perf_counter() - began)
 
-    def _on_cluster(self, examples: Sequence[Request], hardware: Hardware) -> Predictions:
+    def _on_cluster(self, examples: Sequence[Request], hardware: Hardware) -> ProxyPredictions:
         values: Values = {name: np.full(len(examples), np.nan) for name in self.heads}
         lengths = np.full(len(examples), np.nan)
         errors: dict[int, str] = {}
@@ -139,7 +141,7 @@ class Predictor:
             lengths[positions] = part.lengths
             seconds += part.seconds
             errors |= {positions[at]: error for at, error in part.errors.items()}
-        return Predictions(values, lengths, errors, seconds)
+        return ProxyPredictions(values, lengths, errors, seconds)
 
     @torch.inference_mode()
     def from_states(self, batch: tuple[Tensor, Tensor, Tensor]) -> Values:
@@ -155,11 +157,11 @@ class Predictor:
         return next((name for name in order if name in self.heads), next(iter(self.heads)))
 
 
-def _read(folder: Path) -> tuple[Saved, Arrays]:
+def _read(folder: Path) -> tuple[SavedProxy, Arrays]:
     """A save between the two reads removes the arrays that the first one named, so both are then read again."""
     attempts = READ_ATTEMPTS
     while True:
-        saved = read_json(folder / FILE, Saved, "proxy", "`smallfirst proxy fit`")
+        saved = read_json(folder / FILE, SavedProxy, "proxy", "`smallfirst proxy fit`")
         try:
             return saved, read_arrays(folder / saved.arrays)
         except (SmallfirstError, FileNotFoundError):
@@ -168,5 +170,7 @@ def _read(folder: Path) -> tuple[Saved, Arrays]:
                 raise
 
 
-def _predict_with(saved: Saved, arrays: Arrays, hardware: Hardware) -> Callable[[Sequence[Request]], Predictions]:
+def _predict_with(
+    saved: SavedProxy, arrays: Arrays, hardware: Hardware
+) -> Callable[[Sequence[Request]], ProxyPredictions]:
     return Predictor(saved, arrays, hardware).predict

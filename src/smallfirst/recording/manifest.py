@@ -9,8 +9,8 @@ from smallfirst.core.files import Stored, read_json
 from smallfirst.core.prices import Prices
 from smallfirst.core.signature import Signature
 from smallfirst.data.template import Template
-from smallfirst.migrations import recordings
-from smallfirst.task.answers import AnswerType
+from smallfirst.migrations import recording_formats
+from smallfirst.task.answer_types import AnswerType
 
 MANIFEST = "manifest.json"
 VERSION = 3
@@ -21,7 +21,7 @@ TableName = Annotated[str, Field(pattern=r"^[a-z]+(/\w[\w.-]*)?$")]
 FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
-class Part(Stored):
+class ParquetPart(Stored):
     file: Annotated[str, Field(pattern=r"^part-\d+\.parquet$")]
     rows: int
 
@@ -41,7 +41,7 @@ class Verifier(Stored):
     prices: Prices | None = None
 
 
-class Model(Stored):
+class RecordedModel(Stored):
     """A model whose outputs were imported has no signature."""
 
     name: str
@@ -84,15 +84,15 @@ class Manifest(Stored):
     template: Template = Template()
     reference: str | None = None  # the columns that were named, for later commands that leave them out
     group: str | None = None
-    models: tuple[Model, ...] = ()
+    models: tuple[RecordedModel, ...] = ()
     scoring: Scoring = Scoring()
     imported_from: str | None = None  # a hash of the files
     imported_paths: str | None = None  # and one of their paths
     traffic: dict[str, int] | None = None  # of a gateway: how many examples had each set of decoding settings
-    tables: dict[TableName, tuple[Part, ...]] = {}
+    tables: dict[TableName, tuple[ParquetPart, ...]] = {}
     parts_written: int = 0
 
 
 def read_manifest(folder: Path) -> Manifest:
     made_by = "`smallfirst record` or `smallfirst import`"
-    return read_json(folder / MANIFEST, Manifest, "recording", made_by, recordings.MIGRATIONS)
+    return read_json(folder / MANIFEST, Manifest, "recording", made_by, recording_formats.MIGRATIONS)

@@ -11,24 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Floats, Ints, Mask
+from smallfirst.core.decoding_settings import LABEL_TOKENS
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
+from smallfirst.core.formatting import count
 from smallfirst.core.hashing import unit_interval
 from smallfirst.core.messages import Json
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.output_table import Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
-from smallfirst.core.settings import LABEL_TOKENS
-from smallfirst.core.text import count
-from smallfirst.recording import columns
-from smallfirst.recording.left_out import LeftOut, count_as_wrong, usable_rows
-from smallfirst.recording.manifest import Manifest, Model
-from smallfirst.recording.parts import MissingPart
-from smallfirst.recording.recording import Reader
+from smallfirst.recording import replay_columns
+from smallfirst.recording.manifest import Manifest, RecordedModel
+from smallfirst.recording.parquet_parts import MissingPart
+from smallfirst.recording.reader import RecordingReader
+from smallfirst.recording.unusable_rows import LeftOut, count_as_wrong, usable_rows
 from smallfirst.stats.folds import joined
-from smallfirst.task.answers import measure_name
+from smallfirst.task.answer_types import measure_name
 
 COLUMNS = ["id", "key", "case", "input_hash", "split", "group", "time", "served_by", "random", "settings"]
 
@@ -38,7 +38,7 @@ class Replay:
     """Rows that every model has answered. `quality`, `value` and `cost` are shaped [models, rows]."""
 
     manifest: Manifest
-    models: list[Model]
+    models: list[RecordedModel]
     examples: pa.Table
     outputs: list[Outputs]
     quality: Floats
@@ -143,7 +143,7 @@ class Replay:
     def whole_examples(self) -> list[Example]:
         """With their inputs and references, which are read only when something asks."""
         assert self.path
-        return Reader(self.path).examples(self.examples["id"])
+        return RecordingReader(self.path).examples(self.examples["id"])
 
     @cached_property
     def requests(self) -> list[Request]:
@@ -228,38 +228,38 @@ def load_replay(
 ) -> Replay:
     """The named models, or all. Costs are in `unit` if given, and otherwise in money where every model has it."""
     while True:
-        reader = Reader(path)
+        reader = RecordingReader(path)
         try:
             return _load(reader, names, unit, group)
         except MissingPart:
             # A gateway that is still writing may have merged the part into another.
-            if Reader(path).manifest == reader.manifest:
+            if RecordingReader(path).manifest == reader.manifest:
                 raise
 
 
-def _load(reader: Reader, names: Sequence[str] | None, unit: CostUnit | None, group: str | None) -> Replay:
+def _load(reader: RecordingReader, names: Sequence[str] | None, unit: CostUnit | None, group: str | None) -> Replay:
     path = reader.path
     if names and len(set(names)) < len(names):
         raise SmallfirstError("A model is named twice. Name each once, cheapest first.")
     models = [reader.model(name) for name in names] if names else _scored_models(reader)
-    examples = reader.table("examples", COLUMNS).append_column("constraint", columns.constraints(reader))
+    examples = reader.table("examples", COLUMNS).append_column("constraint", replay_columns.constraints(reader))
     outputs = [reader.outputs(model, examples) for model in models]
     scored = [reader.qualities(model, examples) for model in models]
     quality, value = (np.stack([table[name].to_numpy() for table in scored]) for name in ("quality", "value"))
     count_as_wrong(quality, outputs, reader.manifest)
     usable, left_out = usable_rows(path, examples, outputs, quality)
     if group:
-        examples = examples.set_column(COLUMNS.index("group"), "group", columns.groups(reader, group))
-    examples = examples.set_column(COLUMNS.index("group"), "group", columns.with_conversations(reader, examples))
+        examples = examples.set_column(COLUMNS.index("group"), "group", replay_columns.groups(reader, group))
+    examples = examples.set_column(COLUMNS.index("group"), "group", replay_columns.with_conversations(reader, examples))
     weight = scored[-1]["weight"].fill_null(1).to_numpy()
     unknown = np.full_like(quality, np.nan)
     replay = Replay(reader.manifest, models, examples, outputs, quality, value, weight, unknown, None)
     replay = replace(replay, path=path, left_out=left_out).take(usable)
-    cost, unit = columns.costs(models, replay.outputs, unit)
+    cost, unit = replay_columns.costs(models, replay.outputs, unit)
     return replace(replay, cost=cost, unit=unit)
 
 
-def _scored_models(reader: Reader) -> list[Model]:
+def _scored_models(reader: RecordingReader) -> list[RecordedModel]:
     scored = [model for model in reader.manifest.models if model.quality in reader.manifest.tables]
     if not scored:
         raise SmallfirstError(f"{reader.path} is unfinished: nothing in it is scored. Repeat the record command.")

@@ -5,8 +5,9 @@ A part counts only once the manifest lists it, and the manifest is replaced in o
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,19 @@ import pyarrow.parquet as pq
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import PARTIAL, StrPath, only_writer, replacing, require_own_folder, write_json
-from smallfirst.data.failures import FILE as ERRORS
-from smallfirst.recording.manifest import MANIFEST, VERSION, Manifest, Model, Part, read_manifest
-from smallfirst.recording.parts import read_chunks, schema_of
-from smallfirst.recording.recording import Reader
+from smallfirst.data.failed_rows import FILE as ERRORS
+from smallfirst.recording.manifest import MANIFEST, VERSION, Manifest, ParquetPart, RecordedModel, read_manifest
+from smallfirst.recording.parquet_parts import read_chunks, schema_of
+from smallfirst.recording.reader import RecordingReader
 
 LOCK = ".lock"
 ROW_GROUP = 4096
 TIERS = (4096, 16_000)  # rows; parts are joined in steps, so that they stay few and no row is copied often
 MERGE_AT = 32  # small parts
+STAGING = ".smallfirst-staging"
 
 
-class Writer(Reader):
+class RecordingWriter(RecordingReader):
     def update(self, **fields: Any) -> None:
         """Change the manifest, then remove the parts that it no longer lists."""
         before, after = self.manifest, self.manifest.model_copy(update=fields | {"format_version": VERSION})
@@ -57,16 +59,16 @@ class Writer(Reader):
         if len(parts) - keep >= at_least:
             self._put({name: (parts[:keep], read_chunks(self.path, name, parts[keep:], None, ROW_GROUP))})
 
-    def without_qualities(self) -> dict[str, tuple[Part, ...]]:
+    def without_qualities(self) -> dict[str, tuple[ParquetPart, ...]]:
         return {name: parts for name, parts in self.manifest.tables.items() if not name.startswith("quality/")}
 
-    def _put(self, changes: Mapping[str, tuple[tuple[Part, ...], Iterable[pa.Table]]], **fields: Any) -> None:
+    def _put(self, changes: Mapping[str, tuple[tuple[ParquetPart, ...], Iterable[pa.Table]]], **fields: Any) -> None:
         """For each table: the parts that it keeps, and the rows of a new one."""
         number = self._free_number(changes)
         file = _part_name(number)
         tables = dict(self.manifest.tables)
         for name, (kept, added) in changes.items():
-            tables[name] = (*kept, Part(file=file, rows=_write_part(self.path / name / file, name, added)))
+            tables[name] = (*kept, ParquetPart(file=file, rows=_write_part(self.path / name / file, name, added)))
         self.update(tables=tables, parts_written=number + 1, **fields)
 
     def _free_number(self, tables: Collection[str]) -> int:
@@ -76,7 +78,7 @@ class Writer(Reader):
             number += 1
         return number
 
-    def adopt(self, source: Reader) -> None:
+    def adopt(self, source: RecordingReader) -> None:
         """Move another recording's parts here, and become that recording in one step. Other files stay."""
         tables = {}
         for name, parts in source.manifest.tables.items():
@@ -86,7 +88,7 @@ class Writer(Reader):
                 number = self._free_number([name])
                 self.update(parts_written=number + 1)  # first, so that a part which a kill leaves is known as ours
                 (source.path / name / part.file).replace(self.path / name / _part_name(number))
-                moved.append(Part(file=_part_name(number), rows=part.rows))
+                moved.append(ParquetPart(file=_part_name(number), rows=part.rows))
             tables[name] = tuple(moved)
         self.update(**dict(source.manifest) | {"tables": tables, "parts_written": self.manifest.parts_written})
         self.remove_strays()
@@ -145,8 +147,10 @@ def _files(folder: Path, manifest: Manifest) -> set[Path]:
     return {folder / name / part.file for name, parts in manifest.tables.items() for part in parts}
 
 
-def new_model(name: str, number: int, **fields: Any) -> Model:
-    return Model(name=name, folder=f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-60:].strip('-.')}", **fields)
+def new_model(name: str, number: int, **fields: Any) -> RecordedModel:
+    return RecordedModel(
+        name=name, folder=f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-60:].strip('-.')}", **fields
+    )
 
 
 def existing_manifest(path: StrPath) -> Manifest | None:
@@ -156,12 +160,12 @@ def existing_manifest(path: StrPath) -> Manifest | None:
 
 
 @contextmanager
-def writing(path: StrPath) -> Iterator[Writer]:
+def writing(path: StrPath) -> Iterator[RecordingWriter]:
     """Open or start a recording as its only writer."""
     folder = Path(path)
     existing_manifest(folder)
     with only_writer(folder / LOCK, folder):
-        writer = Writer(folder, existing_manifest(folder) or Manifest())
+        writer = RecordingWriter(folder, existing_manifest(folder) or Manifest())
         writer.update()
         writer.remove_strays()
         yield writer
@@ -174,3 +178,29 @@ def require_input_elsewhere(data: object, folder: Path, manifest: Manifest) -> N
     for path in (folder / MANIFEST, folder / ERRORS, *_files(folder, manifest)):
         if path.is_file() and path.samefile(data):
             raise SmallfirstError(f"{data} is one of the files of {folder}, and would be lost. Choose another -o.")
+
+
+@contextmanager
+def building_aside(folder: Path, check: Callable[[Manifest], None]) -> Iterator[RecordingWriter]:
+    """What is written takes the place of the recording in `folder`, unless `check` refuses that one.
+
+    Only parts move. The folder itself stays, with whatever else it holds, such as .git.
+    """
+    check(existing_manifest(folder) or Manifest())
+    created = [path for path in (folder / LOCK, folder) if not path.exists()]
+    staging = folder / STAGING
+    with only_writer(folder / LOCK, folder):
+        try:
+            before = existing_manifest(folder) or Manifest()
+            check(before)  # another writer may have come and gone
+            shutil.rmtree(staging, ignore_errors=True)
+            with writing(staging) as staged:
+                yield staged
+            writer = RecordingWriter(folder, before)
+            writer.update()
+            writer.adopt(staged)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+            for path in () if (folder / MANIFEST).exists() else created:
+                with suppress(OSError):
+                    path.rmdir() if path == folder else path.unlink()

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from smallfirst.core.text import shown
-from smallfirst.evaluation.compare import RATES
+from smallfirst.core.formatting import shown
+from smallfirst.evaluation.compare_rules import RATES
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.evaluation.diagnostics import LengthBias, relative_costs
 from smallfirst.report.figure import Picture, Theme, line_style, picture
-from smallfirst.rules.features import LEVELS
+from smallfirst.rules.output_features import LEVELS
 
 MAX_LINES = 7
 LENGTH_LINES = 5

@@ -3,9 +3,9 @@
 import numpy as np
 
 from smallfirst.core.arrays import Floats
-from smallfirst.core.outputs import Outputs
-from smallfirst.rules.base import Rule
-from smallfirst.rules.likeness import Likeness
+from smallfirst.core.output_table import Outputs
+from smallfirst.rules.answer_similarity import Likeness
+from smallfirst.rules.rule import Rule
 
 
 class Agreement(Rule):

@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.output_table import Outputs
 from smallfirst.rules import auto_features, risk
-from smallfirst.rules.base import LearningRows, Rule, steady
-from smallfirst.rules.features import spread
+from smallfirst.rules.answer_similarity import Likeness
 from smallfirst.rules.input_words import WordWeights, fit_words, gain_from_words
-from smallfirst.rules.likeness import Likeness
+from smallfirst.rules.output_features import spread
+from smallfirst.rules.rule import LearningRows, Rule, steady
 from smallfirst.stats.ridge import ridge
 
 MAX_ANSWERS = 20

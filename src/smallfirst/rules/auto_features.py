@@ -10,10 +10,10 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.hashing import digest
-from smallfirst.core.outputs import Outputs
+from smallfirst.core.output_table import Outputs
 from smallfirst.core.ragged import Ragged
-from smallfirst.rules.features import margins, probabilities
-from smallfirst.rules.likeness import answers_of
+from smallfirst.rules.answer_similarity import answers_of
+from smallfirst.rules.output_features import margins, probabilities
 
 OPTIONAL = ("text", "input_tokens", "finish_reason", "runner_up_logprobs", "entropies", "overlong")
 LEVELS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints
-from smallfirst.core.outputs import Outputs
-from smallfirst.rules.base import Rule
-from smallfirst.rules.likeness import Likeness, answers_of
+from smallfirst.core.output_table import Outputs
+from smallfirst.rules.answer_similarity import Likeness, answers_of
+from smallfirst.rules.rule import Rule
 
 NAME = "consistency"
 COUNTS = (1, 2, 3, 5, 8, 12, 20, 32)  # of samples, among which `fit` chooses

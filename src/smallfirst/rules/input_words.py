@@ -10,7 +10,7 @@ import numpy as np
 from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.request import Request
 from smallfirst.encoders.ngrams import split_words
-from smallfirst.encoders.tokens import both_ends
+from smallfirst.encoders.token_windows import both_ends
 
 CHARACTERS = 1000
 MAX_SHARE = 0.5  # of the inputs; a commoner word belongs to the template

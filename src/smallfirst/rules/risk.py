@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import expit
 
 from smallfirst.core.arrays import Floats
-from smallfirst.core.outputs import Outputs
-from smallfirst.rules.likeness import answers_of
-from smallfirst.stats.curves import midranks
+from smallfirst.core.output_table import Outputs
+from smallfirst.rules.answer_similarity import answers_of
+from smallfirst.stats.deferral_curves import midranks
 from smallfirst.stats.logistic import logistic
 
 KNOTS = 33

@@ -8,7 +8,7 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.output import PER_TOKEN
-from smallfirst.core.outputs import SCHEMA, Outputs
+from smallfirst.core.output_table import SCHEMA, Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.request import Request
 

@@ -1,8 +1,8 @@
 """`verifier`: another model's verdict on the answer."""
 
 from smallfirst.core.arrays import Floats
-from smallfirst.core.outputs import Outputs
-from smallfirst.rules.base import Rule
+from smallfirst.core.output_table import Outputs
+from smallfirst.rules.rule import Rule
 
 
 class Verified(Rule):

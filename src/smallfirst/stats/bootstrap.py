@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints
-from smallfirst.stats.curves import segments
+from smallfirst.stats.deferral_curves import segments
 
 CELLS = 500_000  # resamples times rows held at once
 

@@ -8,7 +8,7 @@ from scipy.special import expit, ndtri
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.files import Stored
-from smallfirst.stats.curves import midranks
+from smallfirst.stats.deferral_curves import midranks
 from smallfirst.stats.logistic import logistic
 
 KNOTS = 17

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from smallfirst.core.arrays import Floats, Ints
-from smallfirst.students.features import Features, cosines
 from smallfirst.students.kernel import blocks
+from smallfirst.students.student_features import Features, cosines
 
 NOVEL_SHARE = 0.01  # of inputs like the learned ones
 MAX_FLOOR = 0.998  # where all inputs are copies of a few, rounding must not make a copy novel

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.files import Stored
-from smallfirst.students.features import GRID, Features, cosines
+from smallfirst.students.student_features import GRID, Features, cosines
 
 CONSTANT = 0.25  # gives the head an intercept
 TYPICAL_DECAY = 2.0  # of the log kernel, between two inputs drawn at random

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.students.saved import SavedStudent
+from smallfirst.students.saved_student import SavedStudent
 
 DECIMALS = 6  # far above float64's rounding, which differs from one size of batch to another
 

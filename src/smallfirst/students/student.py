@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.state import Arrays
+from smallfirst.core.saved_state import Arrays
 from smallfirst.encoders.ngrams import Ngrams
-from smallfirst.encoders.sentence import SentenceEncoder
-from smallfirst.students.features import read_features
-from smallfirst.students.head import Head
+from smallfirst.encoders.sentence_encoder import SentenceEncoder
 from smallfirst.students.predictions import Predictions
-from smallfirst.students.saved import SavedStudent, graph_hash
+from smallfirst.students.saved_student import SavedStudent, graph_hash
+from smallfirst.students.student_features import read_features
+from smallfirst.students.student_head import StudentHead
 
 CHUNK_ROWS = 1024  # encoded at once: enough to find texts of like length
 HEAD_ROWS = 128  # compared with every learned row at once
@@ -24,7 +24,7 @@ class Student:
     """To store one, keep `saved`, `arrays()` and `graph`. Threads may share it."""
 
     saved: SavedStudent
-    head: Head = field(repr=False)
+    head: StudentHead = field(repr=False)
     encoder: SentenceEncoder | None
     ngrams: Ngrams | None = field(repr=False)
     graph: bytes | None = field(repr=False)  # the tuned encoder, as an ONNX model
@@ -47,7 +47,7 @@ class Student:
         if saved.encoder:
             encoder = SentenceEncoder.load(saved.encoder.name, saved.encoder.revision, graph=graph, threads=threads)
         ngrams = Ngrams(arrays["ngram_hashes"], arrays["ngram_idf"]) if saved.kernel.ngram_share else None
-        return cls(saved, Head.from_arrays(saved.kernel, arrays), encoder, ngrams, graph)
+        return cls(saved, StudentHead.from_arrays(saved.kernel, arrays), encoder, ngrams, graph)
 
     def arrays(self) -> Arrays:
         vocabulary = {"ngram_hashes": self.ngrams.hashes, "ngram_idf": self.ngrams.weights} if self.ngrams else {}

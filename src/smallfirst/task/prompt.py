@@ -10,7 +10,7 @@ from smallfirst.core.files import Stored
 from smallfirst.core.hashing import digest
 from smallfirst.core.request import Request
 from smallfirst.task.alignment import values_in
-from smallfirst.task.slots import Filled, Slot
+from smallfirst.task.slots import Slot, SlotValue
 from smallfirst.task.tokens import splits_a_word
 from smallfirst.task.turns import USER, Turn, asking_turn, turns_of
 
@@ -62,16 +62,16 @@ class Variant(Stored):
             for place, turn in enumerate(self.turns)
         ]
 
-    def slots(self, turns: Sequence[Turn]) -> list[Filled] | None:
+    def slots(self, turns: Sequence[Turn]) -> list[SlotValue] | None:
         if [turn.role for turn in turns] != self.roles:
             return None
         asking = asking_turn(self.roles)
-        filled = [Filled(WORDING, Slot(kind="choice"), self.wording, False)] if self.wording else []
+        filled = [SlotValue(WORDING, Slot(kind="choice"), self.wording, False)] if self.wording else []
         for place, (template, turn, names) in enumerate(zip(self.turns, turns, self._names, strict=True)):
             if (values := template.values(turn.text)) is None:
                 return None
             filled += (
-                Filled(*slot, place == asking, turn.role) for slot in zip(names, template.slots, values, strict=True)
+                SlotValue(*slot, place == asking, turn.role) for slot in zip(names, template.slots, values, strict=True)
             )
         return filled
 
@@ -83,7 +83,7 @@ class Match(NamedTuple):
     """The variant that a request fits, and its slots."""
 
     variant: Variant
-    slots: list[Filled]
+    slots: list[SlotValue]
 
 
 class Prompt(Stored):
@@ -98,14 +98,14 @@ class Prompt(Stored):
 
     def match(self, request: Request) -> Match | None:
         if self.variants is None:
-            return Match(ANY_TEXT, [Filled("", Slot(), request.lone_text or request.as_text(), True, USER)])
+            return Match(ANY_TEXT, [SlotValue("", Slot(), request.lone_text or request.as_text(), True, USER)])
         turns = turns_of(request, self.implied_system)
         for variant in self.variants:
             if (filled := variant.slots(turns)) is not None:
                 return Match(variant, filled)
         return None
 
-    def slots(self, request: Request) -> list[Filled] | None:
+    def slots(self, request: Request) -> list[SlotValue] | None:
         return match.slots if (match := self.match(request)) else None
 
     def fits(self, request: Request) -> bool:

@@ -69,7 +69,7 @@ class Slot(Stored):
                 return bool({"date": DATE, "number": NUMBER, "id": _ID}[self.kind].fullmatch(value))
 
 
-class Filled(NamedTuple):
+class SlotValue(NamedTuple):
     """A slot of one request. `name` is the same for every request of the task."""
 
     name: str

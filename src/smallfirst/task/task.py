@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from pydantic import JsonValue
 
+from smallfirst.core.decoding_settings import kind_of
 from smallfirst.core.files import Stored
 from smallfirst.core.messages import Json
-from smallfirst.core.settings import kind_of
 from smallfirst.core.signature import Signature
-from smallfirst.task.answers import AnswerType
-from smallfirst.task.form import RequestForm
+from smallfirst.task.answer_types import AnswerType
 from smallfirst.task.prompt import Prompt
+from smallfirst.task.request_form import RequestForm
 
 Draw = Literal["request", "conversation", "group"]
 

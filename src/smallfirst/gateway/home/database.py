@@ -16,15 +16,15 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.imports import require_extra
-from smallfirst.gateway.home.life import Life
-from smallfirst.gateway.home.tables import EVENTS, LEDGER, METADATA, TASKS
+from smallfirst.gateway.home.database_tables import EVENTS, LEDGER, METADATA, TASKS
+from smallfirst.gateway.home.task_state import TaskState
 
 WAIT_SECONDS = 10
 HOUR = 3600
 Entries = Mapping[tuple[str, int, str], float]  # by task, hour and figure
 
 
-class Unavailable(SmallfirstError):
+class DatabaseUnavailable(SmallfirstError):
     """Its message holds no password, and none of the rows."""
 
 
@@ -75,7 +75,7 @@ class Database:
             with self._turn, self._engine.connect().execution_options(writes=writes) as connection, connection.begin():
                 yield Transaction(connection)
         except sa.exc.DBAPIError as error:
-            raise Unavailable(self._worded(error.orig or error)) from None
+            raise DatabaseUnavailable(self._worded(error.orig or error)) from None
 
     def _worded(self, error: BaseException) -> str:
         if not self._file:
@@ -128,21 +128,21 @@ class Transaction:
     def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
         return (sqlite if self.connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
-    def stored_lives(self) -> dict[str, str]:
+    def stored_states(self) -> dict[str, str]:
         return dict(self.execute(sa.select(TASKS.c.name, TASKS.c.life).order_by(TASKS.c.name)).all())
 
-    def lives(self) -> dict[str, Life]:
-        return {name: Life.model_validate_json(life) for name, life in self.stored_lives().items()}
+    def states(self) -> dict[str, TaskState]:
+        return {name: TaskState.model_validate_json(state) for name, state in self.stored_states().items()}
 
-    def create(self, task: str, life: Life) -> None:
-        self.execute(self.insert(TASKS).values(name=task, life=life.model_dump_json()).on_conflict_do_nothing())
+    def create(self, task: str, state: TaskState) -> None:
+        self.execute(self.insert(TASKS).values(name=task, life=state.model_dump_json()).on_conflict_do_nothing())
 
     @contextmanager
-    def changing(self, task: str) -> Iterator[Life]:
+    def changing(self, task: str) -> Iterator[TaskState]:
         """Nobody else changes it until the transaction ends."""
         stored = self.execute(sa.select(TASKS.c.life).where(TASKS.c.name == task).with_for_update()).scalar_one()
-        yield (life := Life.model_validate_json(stored))
-        self.execute(TASKS.update().where(TASKS.c.name == task).values(life=life.model_dump_json()))
+        yield (state := TaskState.model_validate_json(stored))
+        self.execute(TASKS.update().where(TASKS.c.name == task).values(life=state.model_dump_json()))
 
     def note(self, task: str, kind: str, reason: str, cascade: str | None = None) -> None:
         self.execute(EVENTS.insert().values(task=task, time=time.time(), kind=kind, reason=reason, cascade=cascade))

@@ -13,13 +13,13 @@ import sqlalchemy as sa
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.data.audio import as_upload
-from smallfirst.gateway.figures import Figures
 from smallfirst.gateway.home.database import HOUR, Database
-from smallfirst.gateway.home.rows import packed
-from smallfirst.gateway.home.tables import INBOX, REPLICAS
-from smallfirst.gateway.meters import TaskMeters
-from smallfirst.gateway.recorder import Captured
+from smallfirst.gateway.home.database_tables import INBOX, REPLICAS
+from smallfirst.gateway.home.inbox_rows import packed
+from smallfirst.gateway.ledger import Figures
+from smallfirst.gateway.prometheus import TaskCounters
 from smallfirst.gateway.redaction import Redaction
+from smallfirst.gateway.traffic_recorder import TrafficRow
 
 MAX_BYTES = 64 * 2**20  # of rows; as much again may be on its way
 
@@ -39,7 +39,7 @@ class Outbox:
         self._lock = threading.Lock()
         self._open = _Batch(1)
         self._sending: _Batch | None = None
-        self.is_backed_up = False  # rows wait in memory that the keeper has yet to take
+        self.is_backed_up = False  # rows wait in memory that the controller has yet to take
 
     def add_figures(self, task: str, figures: Figures) -> None:
         hour = int(time.time() // HOUR)
@@ -47,7 +47,7 @@ class Outbox:
             for name, value in figures.items():
                 self._open.entries[task, hour, name] += value
 
-    def add_row(self, task: str, captured: Captured) -> bool:
+    def add_row(self, task: str, captured: TrafficRow) -> bool:
         """Whether there was room. That does not depend on the row's size, or the audits would lean to short inputs."""
         if self._open.size >= MAX_BYTES or self.is_backed_up:
             return False
@@ -96,13 +96,13 @@ class TaskSink:
     """
 
     outbox: Outbox
-    meters: TaskMeters
+    meters: TaskCounters
     models: tuple[str, ...]
     redaction: Redaction | None
     record_to: Path | None
     counts_rows: bool
 
-    async def add(self, captured: Captured) -> None:
+    async def add(self, captured: TrafficRow) -> None:
         outputs = {name: captured.outputs[name] for name in self.models[:-1] if name in captured.outputs}
         captured = replace(captured, outputs=outputs | {self.models[-1]: captured.large})
         if captured.request.audio and self.record_to:

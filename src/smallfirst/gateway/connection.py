@@ -1,0 +1,136 @@
+"""One request from its first byte to its last: its place in the queue, its errors, and a client that leaves."""
+
+import asyncio
+import json
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from smallfirst.core.messages import Json
+from smallfirst.core.progress import log
+from smallfirst.gateway.client_errors import ClientError, is_header
+from smallfirst.gateway.prometheus import PrometheusMetrics
+from smallfirst.protocols.protocol import Protocol, StreamWriter
+
+LEFT = 499
+SEND_SECONDS = 60  # for a client to take one piece of a stream
+
+
+@dataclass
+class RequestQueue:
+    meters: PrometheusMetrics
+    max_requests: int
+    in_flight: int = 0
+
+
+def encoded(body: Json) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+def refused(refusal: ClientError, protocol: Protocol) -> Response:
+    problem = refusal.problem
+    return Response(encoded(protocol.error(problem)), problem.status, refusal.headers, "application/json")
+
+
+class Connection:
+    """The way back to one client. `streaming` is set once events have begun."""
+
+    def __init__(self, protocol: Protocol, send: Send, files: ExitStack) -> None:
+        self.protocol = protocol
+        self.files = files  # an upload's file states as long as these
+        self.begun = False
+        self.streaming: StreamWriter | None = None
+        self._send = send
+
+    async def begin(self, headers: Mapping[str, str], status: int = 200) -> None:
+        self.begun = True
+        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": pairs})
+
+    async def whole(self, body: bytes, headers: Mapping[str, str], kind: str = "application/json") -> None:
+        await self.begin({"content-type": kind, "content-length": str(len(body)), **headers})
+        await self.end(body)
+
+    async def piece(self, body: bytes) -> None:
+        try:
+            async with asyncio.timeout(SEND_SECONDS):
+                await self._send({"type": "http.response.body", "body": body, "more_body": True})
+        except TimeoutError:
+            raise ClientDisconnect from None
+
+    async def end(self, body: bytes = b"") -> None:
+        await self._send({"type": "http.response.body", "body": body})
+
+    def event(self, event: Json) -> bytes:
+        name = str(event.get("type")) if self.protocol.names_events else ""
+        return (f"event: {name}\n".encode() if name and is_header(name) else b"") + b"data: " + encoded(event) + b"\n\n"
+
+
+Work = Callable[[Connection], Awaitable[None]]
+Read = Callable[[ExitStack], Awaitable[Work]]  # reads the body, and gives what is then to be done
+
+
+class CancellableResponse(Response):
+    """A response that does the work while it is sent, so that it can stop when the client is gone."""
+
+    def __init__(self, queue: RequestQueue, protocol: Protocol, read: Read) -> None:
+        super().__init__()
+        self.queue = queue
+        self.protocol = protocol
+        self.read = read
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        queue = self.queue
+        began = time.perf_counter()
+        connection = Connection(self.protocol, send, ExitStack())
+        status = LEFT
+        queue.in_flight += 1
+        try:
+            if queue.in_flight > queue.max_requests:
+                raise ClientError(429, "The gateway's queue is full. Try again shortly.", "queue_full", wait="1")
+            with connection.files:
+                work = await self.read(connection.files)
+                status = await _until_gone(work(connection), receive)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            refusal = error if isinstance(error, ClientError) else _unexpected(error)
+            status = refusal.problem.status
+            if not connection.begun:
+                await refused(refusal, self.protocol)(scope, receive, send)
+            elif connection.streaming:
+                await connection.end(connection.event(connection.streaming.failure(refusal.problem)))
+            # Any other reply is left without its end, which is how HTTP says that it broke.
+        finally:
+            queue.in_flight -= 1
+            queue.meters.requests.labels(status).inc()
+            queue.meters.seconds.observe(time.perf_counter() - began)
+
+
+async def _until_gone(work: Awaitable[None], receive: Receive) -> int:
+    task = asyncio.ensure_future(work)
+    # The body has been read, so the next message says that the connection or the reply has ended.
+    watcher = asyncio.ensure_future(receive())
+    watcher.add_done_callback(lambda _: task.cancel())
+    try:
+        await task
+    except asyncio.CancelledError:
+        if not watcher.done():
+            raise
+        return LEFT
+    finally:
+        watcher.cancel()
+    return 200
+
+
+def _unexpected(error: Exception) -> ClientError:
+    """The log names the place and not the message, which may quote a prompt."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    log.error(f"A request failed with {type(error).__name__} in {place.name}, line {place.lineno} of {place.filename}.")
+    return ClientError(500, "The gateway failed on this request. Its log says where.")

@@ -1,0 +1,263 @@
+"""The one process of a home that writes its recordings, watches its promises and trains.
+
+Whichever replica finds its lock free starts it, and it ends with that replica. No request depends on it. A temporary
+home, which trains nothing, has it in a thread.
+"""
+
+import shutil
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import httpx2
+import sqlalchemy as sa
+
+from smallfirst.core.errors import SmallfirstError, first_line
+from smallfirst.core.files import Stored
+from smallfirst.core.output import Output
+from smallfirst.core.prices import Prices
+from smallfirst.gateway.home.auto_training import make_attempt
+from smallfirst.gateway.home.database import HOUR, DatabaseUnavailable, Transaction
+from smallfirst.gateway.home.database_tables import DISAGREEMENTS, EVENTS, INBOX
+from smallfirst.gateway.home.home_store import MAX_TASKS, OTHER, HomeStore
+from smallfirst.gateway.home.inbox_rows import unpacked
+from smallfirst.gateway.home.promise_monitor import watch
+from smallfirst.gateway.home.task_discovery import TaskDiscovery
+from smallfirst.gateway.home.task_recordings import GivenRecording, TaskRecordings
+from smallfirst.gateway.home.task_state import FitAttempt, FitOutcome, TaskState
+from smallfirst.gateway.ledger import paid_to_judge
+from smallfirst.gateway.traffic_recorder import TrafficRow
+from smallfirst.jobs.record.quality_scoring import MetricContext
+from smallfirst.models.model_config import Config
+
+PAUSE = 0.5
+BATCH = 2000  # rows
+BATCH_BYTES = 64 * 2**20
+AFTER_A_CRASH = 10  # seconds before an attempt that was cut short is made again
+OUTCOMES = {
+    "switched": "",
+    "kept": "The cascade that serves stays.",
+    "fallen-back": "The last model answers.",
+    "too-few-rows": "It is tried again with twice the rows.",
+    "does-not-pay": "Nothing more is spent on it for a week, or until `gateway resume`.",
+    "outdated": "The task changed meanwhile, so that no longer counts.",
+}
+
+
+class ControllerConfig(Stored):
+    """They come on the standard input, since they may hold secrets."""
+
+    config: Config
+    device: str | None
+    student: str
+    webhook: str | None
+
+
+class Controller:
+    def __init__(
+        self,
+        home: HomeStore,
+        orders: ControllerConfig,
+        stack: ExitStack,
+        warn: Callable[[str], None],
+        recordings: Mapping[str, GivenRecording],
+    ) -> None:
+        self._warn = warn
+        self.home = home
+        self.orders = orders
+        self.goal = home.about.goal
+        means = MetricContext(device=orders.device, config=orders.config)
+        self._recordings = TaskRecordings(home, means, stack, self._judged, recordings)
+        self._unwritten = defaultdict[tuple[str, int, str], float](float)
+        self._discovery = TaskDiscovery()
+        self._trainer = ThreadPoolExecutor(1)
+        self._caller = ThreadPoolExecutor(1)
+        self._training: tuple[str, FitAttempt, Future[FitOutcome]] | None = None
+        self._began = time.time()
+        self._next_deletion = 0.0
+        self._said: set[str] = set()
+        with home.database.transaction(writes=False) as transaction:
+            self._told = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
+
+    def run(self, stopping: threading.Event) -> None:
+        """What a lasting home's inbox still holds at the end is left for the next controller."""
+        last = False
+        while not last:
+            last = stopping.wait(PAUSE)
+            while self.step() and (self.home.is_temporary or not stopping.is_set()):
+                pass
+
+    def step(self) -> bool:
+        """Whether more rows are waiting. One part's trouble does not hold up the others."""
+        behind = False
+        for part in (self._discover, self._take_rows, self._write_costs, self._tend, self._delete_old, self._tell):
+            try:
+                behind |= bool(part())
+            except DatabaseUnavailable:  # which the replicas report
+                return False
+            except Exception as error:
+                self._say_once(f"The home's controller failed with {type(error).__name__} in {part.__name__}.")
+        return behind
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._warn(message)
+
+    def _discover(self) -> None:
+        if not self.home.is_temporary:
+            self._discovery.sort(self.home.database)
+
+    def _judged(self, task: str, output: Output, prices: Prices | None) -> None:
+        """Each call is written at once, since a batch of verdicts can take longer than this process lives."""
+        for figure, value in paid_to_judge(output, prices, self.home.about.unit).items():
+            self._unwritten[task, int(time.time() // HOUR), figure] += value
+        with suppress(DatabaseUnavailable):
+            self._write_costs()
+
+    def _write_costs(self) -> None:
+        if self._unwritten:
+            with self.home.database.transaction() as transaction:
+                transaction.add(self._unwritten)
+            self._unwritten.clear()
+
+    def _take_rows(self) -> bool:
+        by_task = defaultdict[str, dict[int, TrafficRow]](dict)
+        with self.home.database.transaction(writes=False) as transaction:
+            known = set(transaction.stored_states())
+            ids, behind = _next_rows(transaction, with_other=OTHER in known)
+            for id, task, row in transaction.execute(
+                sa.select(INBOX.c.id, INBOX.c.task, INBOX.c.row).where(INBOX.c.id.in_(ids)).order_by(INBOX.c.id)
+            ):
+                by_task[task][id] = unpacked(row)
+        for task, by_id in by_task.items():
+            has_room = task in known or len(known) < MAX_TASKS
+            rows = [self._recordings.whole(row) for row in by_id.values()]
+            lost = 0 if not has_room else self._record(task, [row for row in rows if row.request.stored_input()])
+            with self.home.database.transaction() as transaction:
+                transaction.execute(INBOX.delete().where(INBOX.c.id.in_(by_id)))
+                if not has_room:
+                    continue
+                if task not in known:
+                    known.add(task)
+                    transaction.create(task, TaskState())
+                    transaction.note(task, "found", "A request named it in x-smallfirst-task.")
+                with transaction.changing(task) as state:
+                    watch(transaction, task, state, rows, self.goal)
+                    state.has_only(max(state.rows - lost, 0))
+                transaction.add({(task, int(time.time() // HOUR), "unrecorded"): lost} if lost else {})
+        return behind
+
+    def _record(self, task: str, rows: list[TrafficRow]) -> int:
+        """How many were lost. The promise is still watched on those."""
+        try:
+            self._recordings.add(task, rows)
+        except Exception as error:
+            reason = first_line(error) if isinstance(error, OSError | SmallfirstError) else type(error).__name__
+            self._say_once(
+                f"Cannot write the recording of {task} ({reason}). Its rows are dropped until that is mended."
+            )
+            return len(rows)
+        return 0
+
+    def _tend(self) -> None:
+        if self._training and self._training[2].done():
+            self._end_attempt(*self._training)
+            self._training = None
+        with self.home.database.transaction(writes=False) as transaction:
+            states = transaction.states()
+        for task, state in sorted(states.items(), key=lambda pair: pair[1].attempts):
+            if 0 < state.resting_until < time.time() or self._promises_too_little(state) or self._may_train(state):
+                self._tend_to(task)
+
+    def _promises_too_little(self, state: TaskState) -> bool:
+        serving = state.serving
+        return bool(self.goal.auto and serving and not serving.by_operator and (serving.floor or 0) < self.goal.keep)
+
+    def _may_train(self, state: TaskState) -> bool:
+        rested = not state.training or time.time() > self._began + AFTER_A_CRASH
+        return not self._training and state.is_due(self.goal) and rested
+
+    def _tend_to(self, task: str) -> None:
+        attempt = None
+        with self.home.database.transaction() as transaction, transaction.changing(task) as state:
+            if self._promises_too_little(state):
+                state.switch(None)
+                state.tried_rows = 0
+                transaction.note(task, "switched-off", f"Its cascade promises less than --keep {self.goal.keep:g}.")
+            elif 0 < state.resting_until < time.time():
+                paused = state.paused
+                state.wake()
+                state.paused = paused
+                transaction.note(task, "resumed", "A week has passed, so it is tried again.")
+            elif self._may_train(state):
+                attempt = state.begin_attempt(self.goal)
+        if attempt:
+            found = self._trainer.submit(make_attempt, self.home, task, attempt, self.orders.student)
+            self._training = task, attempt, found
+
+    def _end_attempt(self, task: str, attempt: FitAttempt, future: Future[FitOutcome]) -> None:
+        error = future.exception()
+        found = (
+            FitOutcome(crashed=True, detail=f"Training failed with {type(error).__name__}.")
+            if error
+            else future.result()
+        )
+        with self.home.database.transaction() as transaction, transaction.changing(task) as state:
+            outcome = state.end_attempt(attempt, found, self.goal, time.time())
+            cascade = found.serving.cascade if found.serving and outcome == "switched" else None
+            transaction.note(task, outcome, f"{found.detail} {OUTCOMES[outcome]}".strip(), cascade)
+        if found.serving and not cascade and found.serving.cascade not in state.cascades:
+            shutil.rmtree(self.home.cascade(task, found.serving.cascade), ignore_errors=True)
+
+    def _delete_old(self) -> None:
+        """Not during an attempt, which is reading its recording."""
+        retain = self.home.about.retain
+        if retain is None or time.time() < self._next_deletion or self._training:
+            return
+        self._next_deletion = time.time() + min(retain / 10, HOUR)
+        limit = time.time() - retain
+        with self.home.database.transaction() as transaction:
+            for table in (INBOX, DISAGREEMENTS):
+                transaction.execute(table.delete().where(table.c.time < limit))
+            tasks = list(transaction.stored_states())
+        self.home.database.erase_deleted()
+        for task in tasks:
+            left = self._recordings.delete_before(task, limit)
+            with self.home.database.transaction() as transaction, transaction.changing(task) as state:
+                state.has_only(left)
+
+    def _tell(self) -> None:
+        with self.home.database.transaction(writes=False) as transaction:
+            events = (
+                transaction.execute(EVENTS.select().where(EVENTS.c.id > self._told).order_by(EVENTS.c.id))
+                .mappings()
+                .all()
+            )
+        for event in events if self.orders.webhook else ():
+            self._told = event["id"]
+            self._caller.submit(self._post, {**event, "text": f"smallfirst, {event['task']}: {event['kind']}"})
+
+    def _post(self, event: dict[str, object]) -> None:
+        for pause in (1, 5, 0):
+            with suppress(httpx2.HTTPError):
+                if httpx2.post(self.orders.webhook or "", json=event, timeout=10).is_success:
+                    return
+            time.sleep(pause)
+        self._warn(f"The webhook did not take the event {event['kind']} of {event['task']}.")
+
+
+def _next_rows(transaction: Transaction, with_other: bool) -> tuple[list[int], bool]:
+    """Their ids, and whether there are more. Rows of no task wait, where a task may be found for them."""
+    listed = sa.select(INBOX.c.id, sa.func.length(INBOX.c.row)).order_by(INBOX.c.id)
+    listed = listed if with_other else listed.where(INBOX.c.task != OTHER)
+    ids: list[int] = []
+    size = 0
+    for id, length in transaction.execute(listed.limit(BATCH)).all():
+        ids.append(id)
+        if (size := size + length) > BATCH_BYTES:
+            break
+    return ids, len(ids) == BATCH or size > BATCH_BYTES

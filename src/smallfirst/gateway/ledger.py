@@ -1,0 +1,111 @@
+"""A task's figures, which are plain sums so that hours, tasks and replicas add up, and what follows from them.
+
+| figure | the sum of |
+|---|---|
+| requests, errors, large_calls | requests; those that failed; the calls to the large model, in audits too |
+| answered, seconds | answers; the time that they took |
+| large_timed, large_seconds | the same for the large model's own outputs |
+| spent | the cost of requests, answered or not |
+| audit_cost, trial_cost, judge_cost | what audits paid for the cascade's models; for others on trial; for a judge |
+| passed_cost | the cost of calls that passed through or opted out, which belong to no task |
+| estimated | the part of all those that no server reported |
+| uncosted, uncosted_calls | answers whose cost is not known; other such calls |
+| large_cost | the large model's cost on the requests that went to it |
+| spared, spared_fitted, spared_unknown | other answers; their cost by the recording; those for which it has none |
+| spared_audits, spared_cost | audits of those answers; the large model's cost on them |
+| audits, agreed | measured audits; their agreement, which is 0 where a judge gave no verdict |
+| unrecorded | rows that had to be dropped |
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from smallfirst.core.messages import Json
+from smallfirst.core.money import currency_of
+from smallfirst.core.output import Output
+from smallfirst.core.prices import CostUnit, Prices, output_costs
+from smallfirst.stats.confidence_sequence import ConfidenceSequence
+from smallfirst.task.answer_types import measure_name
+
+Figures = Mapping[str, float]
+
+MIN_AUDITS = 10  # before they, and not the recording, say what the large model would have cost
+OVERHEADS = {"audits": "audit_cost", "judge": "judge_cost", "trials": "trial_cost"}
+
+
+def paid(figure: str, cost: float) -> Figures:
+    return {"uncosted_calls": 1} if math.isnan(cost) else {figure: cost}
+
+
+def paid_to_judge(output: Output, prices: Prices | None, unit: CostUnit) -> Figures:
+    cost = float(output_costs([output], unit, prices)[0])
+    is_estimate = output.timeouts and prices and unit == "money"  # at its worst case
+    return {**paid("judge_cost", cost), **({"estimated": cost} if is_estimate else {})}
+
+
+def costs_of_a_task(figures: Figures) -> Json:
+    spent_on = {name: figures.get(figure, 0.0) for name, figure in OVERHEADS.items()}
+    return {"cost": figures.get("spent", 0.0) + sum(spent_on.values()), "spent_on": spent_on}
+
+
+def bill_of(by_task: Iterable[Figures], unit: CostUnit) -> Json:
+    """All that the gateway's calls cost."""
+    sums = defaultdict[str, float](float)
+    for figures in by_task:
+        for name, value in figures.items():
+            sums[name] += value
+    of_tasks = costs_of_a_task(sums)
+    return {
+        "currency": currency_of(unit),
+        "cost": of_tasks["cost"] + sums["passed_cost"],
+        "spent_on": of_tasks["spent_on"] | {"passed_through": sums["passed_cost"]},
+        "estimated_cost": sums["estimated"],
+        "calls_without_a_cost": round(sums["uncosted"] + sums["uncosted_calls"]),
+    }
+
+
+def saving_of(figures: Figures, unit: CostUnit) -> Json:
+    """Its `audits` are all that was spent beside the answers. The share is negative where the gateway costs more."""
+    sums = defaultdict(float, figures)
+    overhead = sum(sums[figure] for figure in OVERHEADS.values())
+    audited = sums["spared_audits"] >= MIN_AUDITS
+    spared = sums["spared"] * sums["spared_cost"] / sums["spared_audits"] if audited else sums["spared_fitted"]
+    alone = None if sums["spared_unknown"] and not audited else sums["large_cost"] + spared
+    return {
+        "unit": unit,
+        "spent": sums["spent"],
+        "audits": overhead,
+        "large_alone": alone,
+        "share": 1 - (sums["spent"] + overhead) / alone if alone else None,
+        "estimated_from": None if not sums["spared"] or alone is None else "audits" if audited else "recording",
+        "answers_without_a_cost": round(sums["uncosted"]),
+    }
+
+
+def whole_saving(savings: list[Json]) -> Json | None:
+    """None where some tasks cost money and others seconds."""
+    if len({saving["unit"] for saving in savings}) != 1:
+        return None
+    total = {name: sum(saving[name] for saving in savings) for name in ("spent", "audits", "answers_without_a_cost")}
+    alone = [saving["large_alone"] for saving in savings]
+    large = None if None in alone else sum(alone)
+    share = 1 - (total["spent"] + total["audits"]) / large if large else None
+    sources = sorted(filter(None, (saving["estimated_from"] for saving in savings)))
+    estimated_from = sources[-1] if sources and large is not None else None
+    return {"unit": savings[0]["unit"], **total, "large_alone": large, "share": share, "estimated_from": estimated_from}
+
+
+def agreement_of(audits: ConfidenceSequence, floor: float | None, metric: str | None) -> Json:
+    low, high = audits.interval
+    return {
+        "metric": metric,
+        "measure": measure_name(metric, "the last model"),
+        "audits": audits.size,
+        "mean": audits.mean,
+        "low": low,
+        "high": high,
+        "confidence": audits.confidence,
+        "promised": floor,
+        "promise": None if floor is None else "holds" if low >= floor else "broken" if high < floor else "undecided",
+    }

@@ -1,0 +1,1 @@
+"""`answer`: labelling one table with as few calls as it takes."""

@@ -1,0 +1,1 @@
+"""`import`: a recording from outputs that the user already has."""

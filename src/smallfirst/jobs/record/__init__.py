@@ -1,0 +1,1 @@
+"""`record`: running models into a recording."""

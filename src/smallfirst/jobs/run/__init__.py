@@ -1,0 +1,1 @@
+"""`run`, and the jobs of a proxy: a line of output for each input."""

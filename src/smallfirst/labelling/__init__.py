@@ -1,1 +1,0 @@
-"""`answer`: finishing one table for as little as it takes."""

@@ -1,0 +1,1 @@
+"""The learned rules of Language Model Cascades. No default uses them."""
