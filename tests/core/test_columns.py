@@ -65,4 +65,7 @@ def test_what_was_seen_is_known():
     drawn = [f"\ud800{number}" for number in np.random.default_rng(0).integers(0, 300, 600)]
     seen = temp_storage.DiskSet()
     assert [seen.add(text) for text in drawn] == [text not in drawn[:row] for row, text in enumerate(drawn)]
+    together = temp_storage.DiskSet()
+    new = [one for some in temp_storage.chunks(drawn, 11) for one in together.add_all(some)]
+    assert new == [text not in drawn[:row] for row, text in enumerate(drawn)]
     assert (drawn[0] in seen, "other" in seen) == (True, False)

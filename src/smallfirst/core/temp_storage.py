@@ -68,6 +68,13 @@ class DiskSet(TempDatabase):
         """Whether it is new."""
         return self.execute("INSERT OR IGNORE INTO seen VALUES (?)", (ascii(text),)).rowcount == 1
 
+    def add_all(self, texts: Sequence[str]) -> list[bool]:
+        """`add` for each in turn."""
+        keys = list(map(ascii, texts))
+        query = "INSERT OR IGNORE INTO seen SELECT value FROM json_each(?) RETURNING text"
+        new = {key: True for [key] in self.execute(query, (json.dumps(keys),))}
+        return [new.pop(key, False) for key in keys]
+
     def __contains__(self, text: str) -> bool:
         return self.execute("SELECT 1 FROM seen WHERE text = ?", (ascii(text),)).fetchone() is not None
 

@@ -43,10 +43,12 @@ class RowIds:
         self.rows += 1
         return as_text(row.get("id")).strip() or str(self.rows)
 
-    def duplicate(self, row: Row, id: str) -> BadRow | None:
-        if self._seen.add(id):
-            return None
-        return BadRow(id, f"{row.where}: duplicate id {id!r}. Give each row an id of its own, or remove the id column.")
+    def duplicates(self, rows: Sequence[Row], ids: Sequence[str]) -> list[BadRow | None]:
+        cure = "Give each row an id of its own, or remove the id column."
+        return [
+            None if is_new else BadRow(id, f"{row.where}: duplicate id {id!r}. {cure}")
+            for row, id, is_new in zip(rows, ids, self._seen.add_all(ids), strict=True)
+        ]
 
 
 def split_of(value: object) -> str | None:
@@ -185,7 +187,7 @@ def _claimed(
         if len(rows) == 1:
             return [BadRow(names[0], str(error))]
         return [_claimed([row], [id], read, ids)[0] for row, id in zip(rows, names, strict=True)]
-    return [ids.duplicate(row, example.id) or example for row, example in zip(rows, examples, strict=True)]
+    return [bad or example for bad, example in zip(ids.duplicates(rows, names), examples, strict=True)]
 
 
 def example_or_error(row: Row, number: int, template: Template, folder: Path = Path()) -> Example | BadRow:

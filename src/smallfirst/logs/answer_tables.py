@@ -65,7 +65,7 @@ class AnswerTable:
                 except SmallfirstError as error:
                     yield BadRow(id, str(error))
                     continue
-                if duplicate := ids.duplicate(row, id):
+                if duplicate := ids.duplicates([row], [id])[0]:
                     yield duplicate
                     continue
                 last = [*outputs.values()][-1]

@@ -1,9 +1,10 @@
 """Reading the exchange format: one example on each line, with every model's output."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 from typing_extensions import TypedDict
 
 from smallfirst.core.errors import first_problem
@@ -27,7 +28,17 @@ def _logprob(value: Any) -> float:
     return min(float(max(value, FLOOR)), 0.0)
 
 
-LogProbs = list[Annotated[float, BeforeValidator(_logprob)]]
+def _mended(values: Any, check: Callable[[Any], Any]) -> Any:
+    try:
+        return check(values)
+    except ValidationError:
+        return check([*map(_logprob, values)] if isinstance(values, list | tuple) else values)
+
+
+LogProbs = Annotated[
+    list[Annotated[float, Field(ge=FLOOR, le=0, strict=True)]],
+    WrapValidator(_mended),
+]
 Number = Annotated[float, BeforeValidator(as_number)]
 Amount = Annotated[Number, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**53)]
@@ -75,14 +86,14 @@ class ExchangeOutput(BaseModel):
 
     @model_validator(mode="after")
     def _one_value_a_token(self) -> Self:
-        for name in PER_TOKEN:
+        for name in self.model_fields_set.intersection(PER_TOKEN):
             values = getattr(self, name)
             if values and self.logprobs and len(values) != len(self.logprobs):
                 raise ValueError(f"it has {len(values)} {name} and {len(self.logprobs)} logprobs. Give one a token")
         return self
 
     def output(self) -> Output:
-        return Output(**{name: getattr(self, name) for name in OUTPUT_KEYS})
+        return Output(**{name: getattr(self, name) for name in self.model_fields_set if name not in SCORED})
 
 
 OUTPUT_KEYS = [name for name in ExchangeOutput.model_fields if name not in SCORED]

@@ -12,6 +12,7 @@ from typing import Any
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
 from smallfirst.core.prices import output_costs
+from smallfirst.core.temp_storage import chunks
 from smallfirst.data.data_sources import item_row
 from smallfirst.data.failed_rows import FailedRows
 from smallfirst.data.presets import Preset
@@ -34,6 +35,7 @@ Source = Path | list[Mapping[str, Any]]  # a file, or rows from Python
 Read = Entry | BadRow
 
 SNIFFED = 100  # records of each file
+TOGETHER = 64  # rows whose ids are looked up at once
 SHOWN_EVERY = 1024
 UNNAMED = "assistant"  # the model of a log that names none
 
@@ -143,17 +145,21 @@ class ImportSources:
 
     def _parsed(self, rows: Iterable[Row]) -> Iterator[Read]:
         ids = RowIds()
-        for row in rows:
-            id = ids.of(row)
-            try:
-                entry = self._entry(row, id)
-            except SmallfirstError as error:
-                yield BadRow(id, str(error))
-                continue
-            self.scoring = self.scoring or Scoring(
-                metric=_text(row, "metric"), agreement_with=_text(row, "agreement_with"), version=SCORING_VERSION
-            )
-            yield ids.duplicate(row, id) or entry
+        for some in chunks(rows, TOGETHER):
+            read = [self._entry_or_error(row, ids.of(row)) for row in some]
+            sound = [(row, one.example.id) for row, one in zip(some, read, strict=True) if isinstance(one, Entry)]
+            duplicates = iter(ids.duplicates([row for row, _ in sound], [id for _, id in sound]))
+            yield from (one if isinstance(one, BadRow) else next(duplicates) or one for one in read)
+
+    def _entry_or_error(self, row: Row, id: str) -> Read:
+        try:
+            entry = self._entry(row, id)
+        except SmallfirstError as error:
+            return BadRow(id, str(error))
+        self.scoring = self.scoring or Scoring(
+            metric=_text(row, "metric"), agreement_with=_text(row, "agreement_with"), version=SCORING_VERSION
+        )
+        return entry
 
     def _entry(self, row: Row, id: str) -> Entry:
         column = self._options.group
