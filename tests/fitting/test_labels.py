@@ -1,6 +1,7 @@
 """Recall and precision by label, promises about them, and `--review`."""
 
 import csv
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from sklearn.metrics import precision_recall_fscore_support
 
 import smallfirst as sf
 from tests.support.helpers import cli, imported
+
+fit_without_a_student = partial(sf.fit, student="none")
 
 
 def spam(rows, seed=0, references=True, large_errors=0.0):
@@ -24,7 +27,7 @@ def spam(rows, seed=0, references=True, large_errors=0.0):
 
 
 def test_a_rare_label_is_not_given_up_for_the_mean(tmp_path, caplog):
-    cascade = sf.fit(imported(tmp_path, spam(1500)), keep=0.88)
+    cascade = fit_without_a_student(imported(tmp_path, spam(1500)), keep=0.88)
     assert "the labels' mean recall would fall below 76%" in " ".join(str(cascade).split())
     assert np.mean([figures.recall for figures in cascade.expected.labels.values()]) > 0.74
     assert "Always answering 'no'" in caplog.text
@@ -44,21 +47,36 @@ def test_a_rare_label_is_not_given_up_for_the_mean(tmp_path, caplog):
 @pytest.mark.slow
 def test_a_floor_is_kept_with_a_threshold_for_its_label(tmp_path):
     recording = imported(tmp_path, spam(4000))
-    fitted = cli("fit", recording.path, "--keep", 0.9, "--min-recall", "YES=0.8", "-o", tmp_path / "c", "--json").json
+    fitted = cli(
+        "fit",
+        recording.path,
+        "--keep",
+        0.9,
+        "--min-recall",
+        "YES=0.8",
+        "--student",
+        "none",
+        "-o",
+        tmp_path / "c",
+        "--json",
+    ).json
     assert (fitted["verdict"], fitted["target"]["floors"][0]["label"]) == ("cascade", "yes")
     assert fitted["stages"][0]["thresholds"]["yes."] < fitted["stages"][0]["threshold"]
     unseen = imported(tmp_path, spam(3000, seed=1), "new")
     checked = sf.check(tmp_path / "c", unseen)
     assert (checked.labels["yes"].recall > 0.78, checked.cost < 0.4) == (True, True)
-    assert sf.check(sf.fit(recording, keep=0.9, min_precision={"yes": 0.9}), unseen).labels["yes"].precision > 0.88
+    assert (
+        sf.check(fit_without_a_student(recording, keep=0.9, min_precision={"yes": 0.9}), unseen).labels["yes"].precision
+        > 0.88
+    )
 
 
 def test_a_floor_that_cannot_be_met_or_read_is_explained(tmp_path):
     recording = imported(tmp_path, spam(900, large_errors=0.2))
-    assert sf.fit(recording, min_recall={"yes": 0.95}).verdict == "out-of-reach"
+    assert fit_without_a_student(recording, min_recall={"yes": 0.95}).verdict == "out-of-reach"
     for floor, message in (("maybe=0.9", "Unknown label 'maybe'"), ("yes=90", "between 0 and 1"), ("yes", "a label")):
         with pytest.raises(sf.SmallfirstError, match=message):
-            sf.fit(recording, min_recall=[floor])
+            fit_without_a_student(recording, min_recall=[floor])
 
 
 def rewritten(path, change, **dialect):
@@ -77,10 +95,10 @@ def test_a_review_of_the_rows_that_differ_gives_a_promise_against_the_truth(tmp_
     lines = spam(1200, references=False, large_errors=0.08)
     truth = {"'" + line["prompt"]: line["truth"] for line in lines}
     recording, sheet = imported(tmp_path, lines), tmp_path / "todo.csv"
-    by_agreement = sf.fit(recording, max_drop=0.02)
+    by_agreement = fit_without_a_student(recording, max_drop=0.02)
 
     def fit():
-        return sf.fit(recording, max_drop=0.02, review=sheet)
+        return fit_without_a_student(recording, max_drop=0.02, review=sheet)
 
     asking = fit()
     rows = rewritten(sheet, lambda rows: rows)
@@ -107,5 +125,7 @@ def test_a_review_of_the_rows_that_differ_gives_a_promise_against_the_truth(tmp_
 def test_a_review_never_replaces_another_file(tmp_path):
     (tmp_path / "mine.csv").write_text("a,b\n1,2\n")
     with pytest.raises(sf.SmallfirstError):
-        sf.fit(imported(tmp_path, spam(60, references=False)), max_drop=0.02, review=tmp_path / "mine.csv")
+        fit_without_a_student(
+            imported(tmp_path, spam(60, references=False)), max_drop=0.02, review=tmp_path / "mine.csv"
+        )
     assert (tmp_path / "mine.csv").read_text() == "a,b\n1,2\n"

@@ -121,7 +121,7 @@ def tickets(rows, seed):
 
 @pytest.mark.slow
 def test_auto_reads_the_words_of_the_input_and_decides_live_as_in_check(tmp_path, fake, monkeypatch):
-    sf.fit(imported(tmp_path, list(tickets(900, 0)))).save(tmp_path / "c")
+    sf.fit(imported(tmp_path, list(tickets(900, 0))), student="none").save(tmp_path / "c")
     assert "refund" not in (tmp_path / "c" / "cascade.json").read_text()
     new = list(tickets(300, 1))
     checked = sf.check(tmp_path / "c", imported(tmp_path, new, "new"))

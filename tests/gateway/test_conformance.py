@@ -21,8 +21,8 @@ TOOLS = [{"type": "function", "function": FUNCTION}]
 BYPASS = {"x-smallfirst-bypass": "1"}
 QUICK_PINGS = """
 from smallfirst.cli.main import main
-from smallfirst.gateway import replying
-replying.PING_SECONDS = 0.3
+from smallfirst.gateway import reply_writer
+reply_writer.PING_SECONDS = 0.3
 main()
 """
 every_upstream = pytest.mark.parametrize("kind", ROUTES)

@@ -35,7 +35,7 @@ def test_a_pipeline_before_a_person_automates_what_it_can_from_a_frame(tmp_path)
     expected = pipeline.predict_proba(frame["text"]).max(axis=1)
     np.testing.assert_allclose(np.exp(replay.outputs[0].ragged("logprobs").values), expected)
     assert (replay.unit, set(replay.cost[1]), set(replay.quality[1])) == ("money", {0.4}, {1})
-    cascade = sf.fit(recording, keep=0.98)
+    cascade = sf.fit(recording, keep=0.98, student="none")
 
     new = pd.DataFrame([*tickets(3000, seed=1), {"text": None}], index=range(7, 3008))
     done = cascade.batch(new)

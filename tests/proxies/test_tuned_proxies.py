@@ -112,7 +112,9 @@ def test_predictions_shrink_to_the_slope_of_the_validation_rows():
     left_out = np.tile([1.0, 3.0], 10)
     validation = np.arange(20) < 10
     wanted = np.where(validation, 1 + left_out / 2, left_out)
-    shrunk = proxy_training._rescaled(proxy_training.Trained(None, np.ones(1), 0.0, left_out, None), wanted, validation)
+    shrunk = proxy_training._rescaled(
+        proxy_training.TrainedHead(None, np.ones(1), 0.0, left_out, None), wanted, validation
+    )
     assert (shrunk.slopes[0], shrunk.offset) == pytest.approx((0.5, 1))
 
 

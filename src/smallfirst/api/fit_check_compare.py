@@ -160,7 +160,7 @@ def fit(
     rows = rows if since is None else cut.since(rows, since)
     rows = _routed(cut.distinct_inputs(rows) if distinct else rows, options)
     if student is None and not tune and student_price is None:
-        options = _with_default_student(options, rows, bool(models))
+        options = _with_default_student(options, rows, bool(models or review))
     result = fit_cascade(rows, options)
     cascade = result.cascade
     if volume:
@@ -181,8 +181,9 @@ def _routed(rows: Replay, options: FitOptions) -> Replay:
     return options.router.on(RecordingReader(rows.path), rows, Hardware(), honest=True) if options.router else rows
 
 
-def _with_default_student(options: FitOptions, rows: Replay, models_are_named: bool) -> FitOptions:
-    is_tried = len(rows.models) == 1 or (not models_are_named and has_something_to_teach(rows))
+def _with_default_student(options: FitOptions, rows: Replay, is_fixed: bool) -> FitOptions:
+    """The models are fixed by -m, and for a review, which must find the same candidates when it is repeated."""
+    is_tried = len(rows.models) == 1 or (not is_fixed and has_something_to_teach(rows))
     return replace(options, student=StudentOptions() if is_tried else None)
 
 

@@ -47,7 +47,7 @@ class Calibration(Stored):
 
 
 def _weights(features: Floats, right: Floats, prior: tuple[float, ...], precision: tuple[float, ...]) -> Floats:
-    """Platt's targets stop short of 0 and 1, so that a few rows without an error do not claim certainty."""
-    hits = right.sum()
-    targets = right * (hits + 1) / (hits + 2) + (1 - right) / (len(right) - hits + 2)
-    return logistic(features, targets, np.array(prior), np.array(precision))
+    if precision == WEAK:  # Platt's targets then keep a few rows without an error from claiming certainty
+        hits = right.sum()
+        right = right * (hits + 1) / (hits + 2) + (1 - right) / (len(right) - hits + 2)
+    return logistic(features, right, np.array(prior), np.array(precision))
