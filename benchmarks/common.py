@@ -32,6 +32,12 @@ def arguments(options, level=logging.ERROR):
     return options.parse_args()
 
 
+def run_parts(parts, given):
+    print(hardware())
+    for name in given.parts or parts:
+        print("", parts[name](given), sep="\n", flush=True)
+
+
 def environment(folder, packages):
     """The `bin` of a virtual environment with these packages, so that a peer's dependencies never meet ours."""
     if not (folder / "installed").exists():

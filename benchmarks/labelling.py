@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import arguments, hardware, markdown, parser
+from benchmarks.common import arguments, markdown, parser, run_parts
 from benchmarks.peers.bargain import bargain_answers
 from benchmarks.students import MODELS, pairs_of, recording_of, remembering_vectors
 from smallfirst.evaluation.check_cascade import replayed
@@ -174,10 +174,7 @@ def main():
     options.add_argument("--seeds", type=int, default=5)
     options.add_argument("--fits", type=int, default=200)
     options.add_argument("--recall-fits", type=int, default=50)
-    given = arguments(options)
-    print(hardware())
-    for name in given.parts or parts:
-        print("", parts[name](given), sep="\n", flush=True)
+    run_parts(parts, arguments(options))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import arguments, hardware, markdown, parser, spread, timed
+from benchmarks.common import arguments, markdown, parser, run_parts, spread, timed
 from benchmarks.peers.tracer import tracer_answers
 from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.encoders.encoder_choice import REVISIONS, pick_encoder
@@ -306,10 +306,7 @@ def main():
     options.add_argument("--model", default="google/flan-t5-large")
     options.add_argument("--rows", type=int, default=1200, help="to fit on, in `local`")
     options.add_argument("--unseen", type=int, default=1500, help="to run, in `local`")
-    given = arguments(options)
-    print(hardware())
-    for name in given.parts or parts:
-        print("", parts[name](given), sep="\n", flush=True)
+    run_parts(parts, arguments(options))
 
 
 if __name__ == "__main__":

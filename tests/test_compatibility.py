@@ -1,4 +1,4 @@
-"""What release 1 documented. Later releases may add to each list here, and may not remove, rename or reorder."""
+"""The names that the manual shows. To remove, rename or reorder one takes an upgrade step in the changelog."""
 
 import inspect
 import json
@@ -23,21 +23,37 @@ CALLS = {
     "record": lambda data, models, out, *, task=None, template=None, reference=None, metric=None, shots=None,
     choices=None, limit=None, max_new_tokens=None, beams=1, precision=None, language=None, embeddings=False,
     teacher_force=False, ensemble=(), max_spend=None, ray=False, config=None, device=None, batch_size=None, seed=0,
-    group=None, encoding=None: None,
-    "import_": lambda file, out, *, metric=None, costs=None, config=None, group=None, encoding=None: None,
+    group=None, encoding=None, samples=None, verifier=None, segment=False, timestamps=False: None,
+    "answer": lambda data, models, out=None, *, template=None, choices=None, keep=0.95, confidence=0.9, min_recall=None,
+    max_spend=None, dry_run=False, student="auto", max_new_tokens=None, config=None, device=None, batch_size=None,
+    seed=0, encoding=None, header=None, ray=False: None,
+    "show": lambda path: None,
+    "import_": lambda file, out, *, metric=None, costs=None, config=None, group=None, encoding=None, answer=(),
+    template=None, reference=None, task=None, model=None, since=None: None,
     "export": lambda recording, out, *, inputs=True: None,
     "compare": lambda recording, *, models=None, rules=None, runs=5, recipe="fast", proxy=None, report=None, seed=0,
     group=None: None,
     "fit": lambda recording, *, keep=None, max_drop=None, budget=None, defer=None, confidence=0.9, rule="auto",
-    recipe="fast", proxy=None, proxy_cost=None, models=None, seed=0, group=None: None,
+    recipe="fast", proxy=None, proxy_cost=None, models=None, seed=0, group=None, distinct=False, student=None,
+    tune=False, student_price=None, since=None, min_recall=None, min_precision=None, review=None, volume=None,
+    report=None: None,
     "check": lambda cascade, recording, *, split=None, rules=(): None,
     "run": lambda cascade, data, out, *, carry=False, ray=False, config=None, device=None, batch_size=None,
-    encoding=None, rules=(): None,
+    encoding=None, header=None, rules=(), models=(): None,
     "serve": lambda cascade=None, *, models=None, host="127.0.0.1", port=8000, audit=None, record_to=None, metric=None,
-    timeout=30, max_requests=512, max_new_tokens=None, config=None, device=None, batch_size=None, rules=(): None,
+    timeout=30, max_requests=512, max_new_tokens=None, config=None, device=None, batch_size=None, rules=(), allow=(),
+    pass_through=(), home=None, database=None, auto=False, keep=None, confidence=None, student=None, retain=None,
+    redact=None, webhook=None: None,
+    "Home": lambda path, database=None: None,
+    "Home.status": lambda self: None,
+    "Home.promote": lambda self, task, cascade, *, rules=(): None,
+    **dict.fromkeys(("Home.rollback", "Home.pause", "Home.resume"), lambda self, task: None),
+    "register_engine": lambda name, engine: None,
+    "Cascade.acall": lambda self, input: None,
+    "Cascade.abatch": lambda self, inputs: None,
     "demo": lambda out="smallfirst-demo", *, device=None, say=print: None,
     "Recording": lambda path: None,
-    "Answer": lambda text, model, deferred, score, cost, error=None: None,
+    "Answer": lambda text, model, deferred, score, cost, error=None, tool_calls=None, probability=None, cues=None: None,
     "Cascade.load": lambda path, *, config=None, device=None, batch_size=None, rules=(): None,
     "Cascade.save": lambda self, path: None,
     "Cascade.__call__": lambda self, input: None,
@@ -71,7 +87,18 @@ COMMANDS = {
     "run C DATA -o OUT": f"-o/--out= --carry --ray -c/--config= {HARDWARE} --encoding= --rule=...",
     "serve C": "-m/--model=... --host=127.0.0.1 --port=8000 --audit= --record-to= --metric= --timeout=30 "
     f"--max-requests=512 --max-new-tokens= -c/--config= {HARDWARE} --rule=...",
-    "serve -m M": "-m/--model=...",
+    "serve -m M": "-m/--model=... --home= --database= --auto --keep= --confidence= --student= --retain= --redact= "
+    "--webhook= --pass-through=... --allow=...",
+    "answer DATA -m M": "-m/--model=... -o/--out= --template= --choices= --keep=0.95 --confidence=0.9 --min-recall=... "
+    "--max-spend= --dry-run --student=auto --header= --ray --json",
+    "fit R -o C --tune": "--student= --tune --student-price= --since= --distinct --min-recall=... --min-precision=... "
+    "--review= --volume= --report=",
+    "import FILE -o R": "--answer=... --template= --task=... -m/--model= --since=",
+    "record R": "--samples= --verifier= --segment --timestamps",
+    "show R": "--json",
+    "gateway status --home H": "--home= --database= --json",
+    "gateway promote T C --home H": "--home=",
+    **{f"gateway {command} T --home H": "--home=" for command in ("rollback", "pause", "resume")},
     "proxy fit R -m M --target T -o P": "-m/--model=... --target=... -o/--out= --encoder= --pooling=mean --loss= "
     f"--activation=softmax --precision=float32 --json {HARDWARE} --seed=0 --group=",
     "proxy score P DATA -o OUT": f"-o/--out= --ray {HARDWARE} --encoding=",
@@ -80,12 +107,12 @@ COMMANDS = {
 }
 
 MEASURED = (
-    "quality cost deferral_rate large_model large_quality large_cost rows cost_unit metric agreement_with "
-    "missing_signals proxy stages.{model,sees,answers,cost_share}"
+    "quality cost deferral_rate large_quality large_cost rows cost_unit metric agreement_with "
+    "missing_signals proxy stages.{model,sees,answers}"
 )
 FIT_KEYS = (
     "stages.{model,rule,threshold,tie} verdict target.{kind,value,confidence} rows learning_rows rows_needed settings "
-    "alternatives.{keep,models,relative_cost}"
+    "alternatives.{keep,models}"
 )
 MODEL_KEYS = "quality cost value"
 RULE_KEYS = (
@@ -95,7 +122,7 @@ RULE_KEYS = (
 COMPARE_KEYS = "small large rows judged metric agreement_with cost_unit measure models rules left_out"
 STATUS_KEYS = (
     "answers.{small,large} deferred unfitted recorded dropped faults.{model,fault,count} "
-    "saving.{unit,spent,audits,large_alone,share,estimated_from,answers_without_a_cost} "
+    "saving.{unit,spent,audits,large_alone,share} "
     "drift.{scores,distance,drifted} agreement.{metric,audits,mean,low,high,confidence,promised,promise}"
 )
 METERS = (

@@ -1,7 +1,9 @@
 import re
 import subprocess
 import sys
+from collections import Counter
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +27,12 @@ def test_replaying_needs_no_extra_and_gives_the_same_result(tmp_path):
     recording = sf.import_(write_lines(tmp_path / "in.jsonl", simulated(600)), tmp_path / "r").path
     for command in (["compare", recording, "--runs", "1"], ["fit", recording, "-o", tmp_path / "c", "--json"]):
         assert python("-c", WITHOUT_EXTRAS, *command).stdout == cli(*command).out != ""
+
+
+def test_no_name_of_a_file_or_a_class_is_used_twice():
+    files = [path for path in Path(sf.__file__).parent.rglob("*.py") if path.stem != "__init__"]
+    classes = [name for path in files for name in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.MULTILINE)]
+    assert [name for name, times in Counter([*classes, *(path.name for path in files)]).items() if times > 1] == []
 
 
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import torch
 from benchmarks.common import timed
 from benchmarks.speed.engines import job_of
 from benchmarks.tasks import BASE, MNLI, WMT
-from smallfirst.core.signature import Decoding
+from smallfirst.core.model_signature import Decoding
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware, in_order
 from smallfirst.models.local.torch_weights import PackedLinear

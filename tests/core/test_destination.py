@@ -10,7 +10,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.api.demo import _write_tables
-from smallfirst.core.output_file import OutputFile
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.recording.writer import RecordingWriter
 from tests.support.fake_engine import sums
 from tests.support.helpers import cli, imported, read_lines, simulated, write_lines
@@ -41,12 +41,12 @@ def cascade(tmp_path, fake):
 
 
 def test_only_an_unedited_output_of_the_same_kind_is_replaced(tmp_path):
-    report = OutputFile(tmp_path / "out", "report")
+    report = DestinationFile(tmp_path / "out", "report")
     report.path.touch()
     write(report, b"first")
     write(report, b"second")
     with pytest.raises(sf.SmallfirstError, match="is no export that smallfirst wrote"):
-        OutputFile(report.path, "export").check()
+        DestinationFile(report.path, "export").check()
     with pytest.raises(sf.SmallfirstError, match="has been edited"), report.check().replacing():
         report.path.write_text("mine")  # during the work
     assert intact([report.path])
@@ -55,7 +55,7 @@ def test_only_an_unedited_output_of_the_same_kind_is_replaced(tmp_path):
 
 @pytest.mark.parametrize("step", [1, 2, 3])
 def test_a_stop_at_any_step_leaves_a_file_that_may_be_replaced(tmp_path, monkeypatch, step):
-    report = OutputFile(tmp_path / "out", "report")
+    report = DestinationFile(tmp_path / "out", "report")
     write(report, b"first")
     steps = iter(range(1, 4))
     rename = Path.replace
@@ -75,8 +75,8 @@ def test_a_stop_at_any_step_leaves_a_file_that_may_be_replaced(tmp_path, monkeyp
 
 def test_a_link_stays_and_stands_for_its_file(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "file")
-    write(OutputFile(tmp_path / "link", "report"), b"first")
-    write(OutputFile(tmp_path / "file", "report"), b"second")
+    write(DestinationFile(tmp_path / "link", "report"), b"first")
+    write(DestinationFile(tmp_path / "file", "report"), b"second")
     assert ((tmp_path / "link").is_symlink(), (tmp_path / "link").read_bytes()) == (True, b"second")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from smallfirst.core.money import format_money
+from smallfirst.core.money_formatting import format_money
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.core.messages import Message
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.gateway.home import sqlite_host_lock, task_discovery
 from smallfirst.gateway.home.database import HOUR
 from smallfirst.gateway.home.home_store import HomeConfig, HomeModel, HomeStore

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import smallfirst as sf
+from smallfirst.core.model_signature import Decoding
 from smallfirst.core.request import Request, read_input
-from smallfirst.core.signature import Decoding
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware, Needs, in_order
 from smallfirst.models.local import ct2_engine

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
-from smallfirst.core.signature import Decoding
+from smallfirst.core.model_signature import Decoding
 from smallfirst.models import engine_registry, python_functions
 from smallfirst.models.engine import Hardware, in_order
 from smallfirst.recording.replay import load_replay

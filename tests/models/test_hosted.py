@@ -7,10 +7,10 @@ import genai_prices
 import pytest
 
 import smallfirst as sf
+from smallfirst.core.model_signature import Decoding, Server, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.prices import Prices, output_costs
-from smallfirst.core.signature import Decoding, Server, Signature
 from smallfirst.core.spending import Account, Spending
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware, in_order

@@ -14,8 +14,8 @@ from smallfirst.cascade.output_policy import Policy
 from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.cascade.stage import Stage, Threshold
 from smallfirst.cascade.target import Target
+from smallfirst.core.model_signature import Decoding
 from smallfirst.core.request import Request, read_input
-from smallfirst.core.signature import Decoding
 from smallfirst.data.template import Template
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware, in_order

@@ -6,8 +6,8 @@ import time
 import pytest
 
 import smallfirst as sf
+from smallfirst.core.model_signature import Decoding, Server
 from smallfirst.core.request import read_input
-from smallfirst.core.signature import Decoding, Server
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware, Needs, in_order
 from smallfirst.models.remote.thought_signatures import ThoughtSignatures

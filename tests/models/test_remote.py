@@ -9,10 +9,10 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.core.messages import ResponseFormat
-from smallfirst.core.money import format_money
+from smallfirst.core.model_signature import Decoding
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware, in_order
 from smallfirst.protocols.openai.chat_replies import output_of

@@ -7,9 +7,9 @@ import torch
 import transformers
 
 import smallfirst as sf
+from smallfirst.core.model_signature import Decoding
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding
 from smallfirst.data import audio
 from smallfirst.metrics.metric_registry import make_metric
 from smallfirst.models import engine_registry

@@ -6,8 +6,8 @@ import time
 
 import smallfirst as sf
 from smallfirst.core.hashing import unit_interval
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
-from smallfirst.core.signature import Signature
 
 BATCH = 8
 

@@ -2,8 +2,8 @@
 
 import smallfirst as sf
 from smallfirst.cli.main import main
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
-from smallfirst.core.signature import Signature
 from tests.support.upstream import answer, doubt
 
 

@@ -4,8 +4,8 @@ import pytest
 
 from smallfirst.core.messages import Message, ResponseFormat, Tool
 from smallfirst.core.request import Request
-from smallfirst.task import task_recognition
-from smallfirst.task.task_recognition import TaskRecogniser
+from smallfirst.task import task_clustering
+from smallfirst.task.task_clustering import TaskRecogniser
 from tests.support.logs import GUIDANCE
 
 
@@ -87,5 +87,5 @@ def test_templates_in_prompts_are_tasks_but_greetings_and_frequent_inputs_are_no
 def test_names_do_not_depend_on_the_order_and_memory_is_bounded(monkeypatch):
     requests = [chat(passage(seed)) for seed in range(9)]
     assert tasks(requests) == tasks(requests[::-1])[::-1]
-    monkeypatch.setattr(task_recognition, "MAX_FAMILIES", 4)
+    monkeypatch.setattr(task_clustering, "MAX_FAMILIES", 4)
     assert tasks(requests)[4:] == ["other"] * 5

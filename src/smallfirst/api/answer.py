@@ -6,9 +6,9 @@ from typing import Any
 
 from smallfirst.cascade.target import Floors, Target, floors_of
 from smallfirst.core.dataframes import is_frame, with_columns
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed, unknown
 from smallfirst.core.files import StrPath
-from smallfirst.core.output_file import OutputFile
 from smallfirst.core.progress import log
 from smallfirst.core.spending import Spending
 from smallfirst.data.data_sources import Data
@@ -18,8 +18,8 @@ from smallfirst.jobs.answer.input_table import InputTable
 from smallfirst.jobs.answer.labelled_table import require_room
 from smallfirst.jobs.record.record_options import RecordOptions, decoding_of
 from smallfirst.models.engine import Hardware
+from smallfirst.models.model_arguments import Models, model_names
 from smallfirst.models.model_config import Pool, read_config
-from smallfirst.models.model_names import Models, model_names
 from smallfirst.models.person import PERSON
 from smallfirst.task.answer_types import label_key
 
@@ -84,7 +84,7 @@ def answer(
             raise unknown("label", floor.label, decoding.choices or ())
     hardware = Hardware(device, batch_size, Pool() if ray else None)
     job = RecordOptions(read_config(config), decoding, None, False, hardware, spending=Spending(max_spend))
-    destination = None if out is None else OutputFile(Path(out), "labelled table").check([data])
+    destination = None if out is None else DestinationFile(Path(out), "labelled table").check([data])
     table = InputTable.read(data, template, encoding, header)
     if destination:
         require_room(table, destination)

@@ -7,8 +7,8 @@ from smallfirst.api.fit_check_compare import check, fit
 from smallfirst.api.record import record
 from smallfirst.api.run import run
 from smallfirst.cascade.cascade import Cascade
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.files import StrPath, require_own_folder
-from smallfirst.core.output_file import OutputFile
 from smallfirst.data.demo_messages import as_csv, messages
 from smallfirst.report.html_page import report_at
 
@@ -50,7 +50,7 @@ def demo(out: StrPath = "smallfirst-demo", *, device: str | None = None, say: Ca
     return cascade
 
 
-def _write_tables(folder: Path) -> tuple[Path, Path, OutputFile]:
+def _write_tables(folder: Path) -> tuple[Path, Path, DestinationFile]:
     """Only once it is clear that no file of the demo would replace one of the user's. The answers come later."""
     rows = [[f"t{number:04d}", text] for number, text in enumerate(messages(TRAIN_ROWS + TEST_ROWS), 1)]
     split = [[*row, "train" if number < TRAIN_ROWS else "test"] for number, row in enumerate(rows)]
@@ -60,8 +60,8 @@ def _write_tables(folder: Path) -> tuple[Path, Path, OutputFile]:
     }
     if not (folder / "tickets.csv").is_file():
         require_own_folder(folder, "tickets.csv", "demo folder")
-    tables = [OutputFile(path, "file of the demo") for path in contents]
-    answers = OutputFile(folder / "answers.jsonl", "file of the demo")
+    tables = [DestinationFile(path, "file of the demo") for path in contents]
+    answers = DestinationFile(folder / "answers.jsonl", "file of the demo")
     for destination in (*tables, answers, report_at(folder / "report.html")):
         destination.check()
     require_own_folder(folder / "cascade", "cascade.json", "cascade")

@@ -9,7 +9,7 @@ from pathlib import Path
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.core.files import StrPath
 from smallfirst.core.formatting import count, shown, table
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.messages import Json
 from smallfirst.core.tabular import Tables, Tabular
 

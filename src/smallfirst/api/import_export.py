@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.core.dataframes import items_of
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
-from smallfirst.core.output_file import OutputFile
 from smallfirst.core.timestamps import When, parse_when
 from smallfirst.data.template import Template
 from smallfirst.jobs.importing.import_sources import ImportOptions, Source
 from smallfirst.jobs.importing.importer import import_sources
 from smallfirst.logs.answer_tables import answer_columns
-from smallfirst.logs.entry import CallFilter
+from smallfirst.logs.import_types import CallFilter
 from smallfirst.logs.log_files import files_at
 from smallfirst.metrics.metric_registry import make_metric
 from smallfirst.models.model_config import read_config
@@ -100,6 +100,6 @@ def export(recording: StrPath, out: StrPath, *, inputs: bool = True) -> None:
     reader = RecordingReader(recording)
     if Path(out).resolve().is_relative_to(reader.path.resolve()):
         raise SmallfirstError(f"{out} lies within the recording. Choose an -o outside it.")
-    destination = OutputFile(Path(out), "export")
+    destination = DestinationFile(Path(out), "export")
     with destination.check().replacing() as file:
         file.writelines(exported(reader, inputs))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data.data_sources import Data, Item, item_row
 from smallfirst.data.presets import Preset

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath, is_own_marker
-from smallfirst.core.money import format_money
+from smallfirst.core.model_signature import Decoding
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.progress import log
-from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.data import audio
 from smallfirst.data.data_sources import Data, describe, places_in
@@ -39,8 +39,8 @@ from smallfirst.jobs.record.record_outputs import force_model, run_models
 from smallfirst.jobs.record.record_signals import add_extras, check_extras
 from smallfirst.metrics.metric_registry import make_metric, runs_unasked
 from smallfirst.models.engine import Hardware
+from smallfirst.models.model_arguments import Models, listed, model_names
 from smallfirst.models.model_config import Pool, read_config
-from smallfirst.models.model_names import Models, listed, model_names
 from smallfirst.models.person import is_person
 from smallfirst.models.ray_cluster import connected
 from smallfirst.recording.manifest import MANIFEST, Manifest, RecordedModel, Scoring

@@ -14,7 +14,7 @@ from smallfirst.jobs.run.output_formats import is_pipe, require_another_file
 from smallfirst.jobs.run.parquet_folders import run_folder
 from smallfirst.jobs.run.run_inputs import read_inputs
 from smallfirst.jobs.run.run_job import COLUMNS, run_cascade
-from smallfirst.models.model_names import Models, allow
+from smallfirst.models.model_arguments import Models, allow
 from smallfirst.models.ray_cluster import connected
 
 

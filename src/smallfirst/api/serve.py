@@ -10,12 +10,12 @@ from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError, require_positive
 from smallfirst.core.files import StrPath
-from smallfirst.core.imports import import_named, is_import_path, require_extra
+from smallfirst.core.lazy_imports import import_named, is_import_path, require_extra
+from smallfirst.core.model_signature import Decoding
 from smallfirst.core.progress import log
-from smallfirst.core.signature import Decoding
 from smallfirst.core.timestamps import seconds_in
 from smallfirst.data.audio import MAX_NEW_TOKENS
-from smallfirst.models import engine_registry, model_names
+from smallfirst.models import engine_registry, model_arguments
 from smallfirst.models.engine import Hardware
 from smallfirst.models.list_prices import list_prices
 from smallfirst.models.model_config import Config, read_config
@@ -44,7 +44,7 @@ def serve(
     device: str | None = None,
     batch_size: int | None = None,
     rules: Collection[str] = (),
-    allow: model_names.Models = (),
+    allow: model_arguments.Models = (),
     pass_through: Sequence[str] = (),
     home: StrPath | None = None,
     database: str | None = None,
@@ -127,7 +127,7 @@ def serve(
             Path(home), url, goal, _age(retain), _function(redact), _address(webhook), student or "auto", rules
         )
     auth.check_host(host)
-    model_names.allow(allow)
+    model_arguments.allow(allow)
     named = read_config(config)
     hardware = Hardware(device, batch_size)
 
@@ -142,7 +142,7 @@ def serve(
 
     other = None
     if models:
-        names = model_names.model_names(models)
+        names = model_arguments.model_names(models)
         stages = [_stage(name, name == names[-1], max_new_tokens, named, hardware) for name in names]
         _refuse_a_person(stages)
         if not record_to and not home and (len(names) > 1 or not by_task):

@@ -14,8 +14,9 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath, read_json
 from smallfirst.core.formatting import count, shown, table
 from smallfirst.core.messages import Json
+from smallfirst.core.money_formatting import format_cost
 from smallfirst.core.output_table import COSTED, Outputs
-from smallfirst.core.prices import CostUnit, format_cost
+from smallfirst.core.prices import CostUnit
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data import failed_rows
 from smallfirst.models.python_functions import PYTHON

@@ -22,7 +22,7 @@ from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.core.temp_storage import chunks
 from smallfirst.data.data_sources import Item, item_row, read_rows
 from smallfirst.data.row_to_example import BadRow, example_or_error, to_example
-from smallfirst.models.model_names import Models, allow
+from smallfirst.models.model_arguments import Models, allow
 
 WINDOW = 1024  # inputs that pass through the stages together
 

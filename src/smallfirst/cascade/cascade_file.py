@@ -14,8 +14,9 @@ from smallfirst.cascade.stage import Skip, Stage, Threshold
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import Stored, only_writer, read_json, require_own_folder, write_json
 from smallfirst.core.hashing import digest
-from smallfirst.core.imports import is_import_path
+from smallfirst.core.lazy_imports import is_import_path
 from smallfirst.core.messages import Json
+from smallfirst.core.model_signature import Server, Signature
 from smallfirst.core.prices import Price, Prices
 from smallfirst.core.progress import log
 from smallfirst.core.saved_state import (
@@ -28,7 +29,6 @@ from smallfirst.core.saved_state import (
     split_state,
     write_arrays,
 )
-from smallfirst.core.signature import Server, Signature
 from smallfirst.data.template import Template
 from smallfirst.migrations import cascade_formats
 from smallfirst.models.model_config import Config

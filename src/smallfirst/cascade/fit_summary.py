@@ -12,8 +12,9 @@ from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.target import Floor, Target
 from smallfirst.core.files import Stored
 from smallfirst.core.formatting import count, percent, rounded_share, shown, table
-from smallfirst.core.prices import CostUnit, Prices, format_cost, format_total
-from smallfirst.core.signature import Signature
+from smallfirst.core.model_signature import Signature
+from smallfirst.core.money_formatting import format_cost, format_total
+from smallfirst.core.prices import CostUnit, Prices
 from smallfirst.core.tabular import Tables
 from smallfirst.metrics.label_answers import labelled
 from smallfirst.recording.replay import Replay

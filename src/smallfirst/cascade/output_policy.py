@@ -12,7 +12,7 @@ from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.decoding_settings import LABEL_TOKENS
 from smallfirst.core.files import Stored
 from smallfirst.core.output_table import Outputs
-from smallfirst.models.faults import UNANSWERED
+from smallfirst.models.output_faults import UNANSWERED
 from smallfirst.recording.replay import Replay
 from smallfirst.task.schema_validation import allows
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.formatting import count
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.prices import Prices
-from smallfirst.core.signature import Signature
 from smallfirst.recording.manifest import Verifier
 from smallfirst.rules.consistency import Consistency
 from smallfirst.rules.proxy_router import RouteOnly, Router

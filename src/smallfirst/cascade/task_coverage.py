@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from smallfirst.core.arrays import Mask
 from smallfirst.core.messages import Json
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.request import INPUT_KEYS
-from smallfirst.core.signature import Signature
 from smallfirst.recording.parquet_parts import examples_of
 from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.files import Stored
-from smallfirst.core.money import format_money
 from smallfirst.core.output import Output
 
 CostUnit = Literal["money", "seconds"]
@@ -127,19 +126,3 @@ def output_costs(outputs: Sequence[Output], unit: CostUnit, prices: Prices | Non
 
     failed = np.array([output.error is not None for output in outputs], dtype=bool)
     return costs_of(numbers, failed, unit, prices, [output.service_tier for output in outputs])
-
-
-def format_cost(cost: float, unit: CostUnit) -> str:
-    """The mean cost of one example, in a unit that people can read."""
-    if unit == "seconds":
-        return f"{cost:.3g} s" if cost >= 0.9995 else f"{cost * 1000:.3g} ms"
-    return f"{format_money(cost * 1000)} per 1,000"
-
-
-def format_total(cost: float, unit: CostUnit | None) -> str:
-    """The cost of many examples."""
-    return f"{format_amount(cost / 3600)} hours" if unit == "seconds" else format_money(cost)
-
-
-def format_amount(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"

@@ -10,11 +10,11 @@ import numpy as np
 from smallfirst.core.audio_spans import file_and_span
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
-from smallfirst.core.money import format_money
+from smallfirst.core.model_signature import Signature
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 
 TEMPLATE_TOKENS = 64  # what a chat template may add, beyond the keys and quotes of the messages
 ATTACHMENT_TOKENS = 50_000  # more than any provider bills for an image

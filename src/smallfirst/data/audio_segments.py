@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from smallfirst.core.audio_spans import Span, file_and_span
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.request import Request
 from smallfirst.data.audio import decode
 from smallfirst.data.voice_activity import spoken_spans

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from smallfirst.core.dataframes import items_of
 from smallfirst.core.errors import SmallfirstError, first_line, require_positive
 from smallfirst.core.files import StrPath
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.progress import log
 from smallfirst.data import audio, json_files, text_files
 from smallfirst.data.csv_files import read_delimited

@@ -5,7 +5,8 @@ from typing import Any
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.formatting import count, shown, table
-from smallfirst.core.prices import CostUnit, format_cost
+from smallfirst.core.money_formatting import format_cost
+from smallfirst.core.prices import CostUnit
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.recording.replay import Replay
 from smallfirst.task.answer_types import measure_in_words, measure_name

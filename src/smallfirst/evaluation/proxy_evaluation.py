@@ -11,7 +11,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.formatting import count, shown, table
-from smallfirst.core.prices import format_cost
+from smallfirst.core.money_formatting import format_cost
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.evaluation.compare_rules import RATES
 from smallfirst.evaluation.proxy_rivals import RIVALS, ProxyScores, observe, observe_foreign, proxy_label

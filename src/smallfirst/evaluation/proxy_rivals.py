@@ -7,10 +7,10 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.example import Example
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.progress import progress
-from smallfirst.core.signature import Signature
 from smallfirst.metrics.metric_registry import make_metric, runs_unasked
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware

@@ -15,8 +15,8 @@ from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices
 from smallfirst.fitting import split as cutting
 from smallfirst.metrics.rescoring import targets
-from smallfirst.models.faults import OTHER_TASK
 from smallfirst.models.local.devices import CORE_HOUR
+from smallfirst.models.output_faults import OTHER_TASK
 from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.proxy_router import Router

@@ -11,7 +11,7 @@ from smallfirst.cascade.runtime.loaded_model import LoadedModel
 from smallfirst.cascade.runtime.runner import CascadeRun, needs_of
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
-from smallfirst.gateway.task_monitor import TaskMonitor
+from smallfirst.gateway.cost_and_drift import TaskMonitor
 from smallfirst.gateway.traffic_recorder import TrafficRow
 from smallfirst.metrics.metric import Metric
 from smallfirst.metrics.structured import measure

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from smallfirst.core.output import Failure
-from smallfirst.models.faults import cure_for
+from smallfirst.models.output_faults import cure_for
 from smallfirst.protocols.protocol import ApiError
 
 OVERLOADED = 529

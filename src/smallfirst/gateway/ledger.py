@@ -22,7 +22,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from smallfirst.core.messages import Json
-from smallfirst.core.money import currency_of
+from smallfirst.core.money_formatting import currency_of
 from smallfirst.core.output import Output
 from smallfirst.core.prices import CostUnit, Prices, output_costs
 from smallfirst.stats.confidence_sequence import ConfidenceSequence

@@ -17,8 +17,8 @@ from smallfirst.gateway.home.database_tables import EVENTS, INBOX
 from smallfirst.gateway.home.home_status import overview
 from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.home.task_state import TaskState
+from smallfirst.gateway.loaded_tasks import LoadedTasks
 from smallfirst.gateway.status import counts_of, merged
-from smallfirst.gateway.task_table import TaskTable
 
 PAUSE = 0.5
 STATUS_SECONDS = 2  # after which older figures are given
@@ -28,7 +28,7 @@ ALARMS = ("fallen-back", "not-loaded", "switched-off")
 
 
 class Replica:
-    def __init__(self, home: HomeStore, tasks: TaskTable, controller: ControllerProcess | ControllerThread) -> None:
+    def __init__(self, home: HomeStore, tasks: LoadedTasks, controller: ControllerProcess | ControllerThread) -> None:
         self.home = home
         self.tasks = tasks
         self._outbox = tasks.outbox

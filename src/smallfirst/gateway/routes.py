@@ -20,6 +20,7 @@ from smallfirst.gateway.client_errors import ClientError
 from smallfirst.gateway.connection import CancellableResponse, Connection, RequestQueue, Work, encoded, refused
 from smallfirst.gateway.home.status_page import page_of
 from smallfirst.gateway.home.task_state import Phase
+from smallfirst.gateway.loaded_tasks import LoadedTasks
 from smallfirst.gateway.passthrough import (
     METHODS,
     AllowedRoute,
@@ -43,7 +44,6 @@ from smallfirst.gateway.request_parsing import (
     within_limit,
 )
 from smallfirst.gateway.response_store import PREVIOUS, ResponseStore, as_follow_up, is_ours
-from smallfirst.gateway.task_table import TaskTable
 from smallfirst.models.model_config import Config
 from smallfirst.protocols.anthropic.messages_api import Messages
 from smallfirst.protocols.openai.chat_requests import CHAT, TRANSCRIPTIONS
@@ -76,7 +76,7 @@ class Gateway:
     _unknown: set[str] = field(default_factory=set)  # the fields that the log has named
 
     @property
-    def tasks(self) -> TaskTable:
+    def tasks(self) -> LoadedTasks:
         return self.replica.tasks
 
     async def text(self, request: Request, _: ExitStack) -> Work:

@@ -20,12 +20,12 @@ from smallfirst.gateway.home.home_store import OTHER, HomeConfig, HomeModel, Hom
 from smallfirst.gateway.home.operator_commands import promote
 from smallfirst.gateway.home.task_recordings import GivenRecording
 from smallfirst.gateway.home.task_state import AutoConfig, TaskState
+from smallfirst.gateway.loaded_tasks import LoadedTasks
 from smallfirst.gateway.prometheus import PrometheusMetrics
 from smallfirst.gateway.redaction import Redaction
 from smallfirst.gateway.replica import Replica
 from smallfirst.gateway.task_loading import TaskConfig, for_any_request
 from smallfirst.gateway.task_serving import ServedTask
-from smallfirst.gateway.task_table import TaskTable
 from smallfirst.gateway.traffic_recorder import Recorder, prepare
 from smallfirst.jobs.record.quality_scoring import MetricContext
 from smallfirst.models.engine_registry import public_name
@@ -61,7 +61,9 @@ def start_replica(
             assert isinstance(plan.served, FittedCascade)
             promote(home, name, plan.served, unless_known=True)
         redaction = Redaction(settings.redact) if settings.redact else None
-        tasks = TaskTable(home, partial(_stored_plan, home, base, settings.rules), [OTHER], meters, timeout, redaction)
+        tasks = LoadedTasks(
+            home, partial(_stored_plan, home, base, settings.rules), [OTHER], meters, timeout, redaction
+        )
         tasks.follow(OTHER, TaskState())
         tasks.load(OTHER, base)  # so that a cheaper model which cannot load says so now
         controller = ControllerProcess(home, orders)
@@ -69,7 +71,7 @@ def start_replica(
         others = {OTHER if named else "default": other} if other else _plans_of_last_models(named)
         plans = {name: _with_recorded_models(plan) for name, plan in {**named, **others}.items()}
         home = HomeStore(None, HomeConfig(models=(), unit="seconds", goal=settings.goal, metric=first.metric))
-        tasks = TaskTable(home, partial(_given_plan, plans), list(others), meters, timeout)
+        tasks = LoadedTasks(home, partial(_given_plan, plans), list(others), meters, timeout)
         _add_given_tasks(home, tasks, plans)
         recordings = {
             task.name: _open(task, plans[task.name], stack) for task in tasks.all if plans[task.name].record_to
@@ -168,7 +170,7 @@ def _given_plan(plans: Mapping[str, TaskConfig], name: str, _: TaskState, before
     return replace(plan, template=before.template, prompt=before.prompt, unit=before.runner.unit)
 
 
-def _add_given_tasks(home: HomeStore, tasks: TaskTable, plans: Mapping[str, TaskConfig]) -> None:
+def _add_given_tasks(home: HomeStore, tasks: LoadedTasks, plans: Mapping[str, TaskConfig]) -> None:
     for name, plan in plans.items():
         state = TaskState(
             serving=serving_of(plan.served, by_operator=True) if isinstance(plan.served, FittedCascade) else None

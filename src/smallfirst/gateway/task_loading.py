@@ -11,13 +11,13 @@ from smallfirst.cascade.runtime.model_resolution import cost_unit, resolved, war
 from smallfirst.cascade.runtime.runner import Runner
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Decoding
 from smallfirst.core.prices import CostUnit
-from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Spending
 from smallfirst.data.template import Template
 from smallfirst.gateway.audits import Auditor, PendingAudits
+from smallfirst.gateway.cost_and_drift import TaskMonitor
 from smallfirst.gateway.prometheus import TaskCounters
-from smallfirst.gateway.task_monitor import TaskMonitor
 from smallfirst.gateway.task_serving import ServedTask
 from smallfirst.metrics.metric_registry import is_custom, make_metric
 from smallfirst.models import engine_registry

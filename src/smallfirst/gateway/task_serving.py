@@ -18,8 +18,8 @@ from smallfirst.core.request import Request
 from smallfirst.data.audio_segments import segments_of
 from smallfirst.data.template import Template
 from smallfirst.gateway.audits import Auditor
+from smallfirst.gateway.cost_and_drift import TaskMonitor
 from smallfirst.gateway.redaction import Redaction
-from smallfirst.gateway.task_monitor import TaskMonitor
 from smallfirst.models.engine import Stream
 from smallfirst.protocols.protocol import without_input
 from smallfirst.task.prompt import Prompt

@@ -13,7 +13,7 @@ from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, as_text, is_blank, plain
 from smallfirst.data.row_to_example import BadRow, RowIds, to_example
 from smallfirst.data.template import Template
-from smallfirst.logs.entry import Entry, Skips
+from smallfirst.logs.import_types import Entry, Skips
 from smallfirst.logs.logged_call import UNANSWERED, add_usage
 
 TIMES = ("time", "timestamp", "created_at", "date")

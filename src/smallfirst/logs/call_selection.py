@@ -8,14 +8,14 @@ from operator import eq
 
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.formatting import count, table
-from smallfirst.core.money import format_money
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.output import Output
 from smallfirst.core.progress import log
 from smallfirst.core.temp_storage import Spool
 from smallfirst.core.timestamps import format_moment
-from smallfirst.logs.entry import CallFilter, Entry, Skips
+from smallfirst.logs.import_types import CallFilter, Entry, Skips
 from smallfirst.logs.logged_models import common_name, undated
-from smallfirst.task.task_recognition import TaskRecogniser, Wording
+from smallfirst.task.task_clustering import TaskRecogniser, Wording
 
 ALL = "all"
 DOMINANT = 0.9  # of the calls; a task with as many is taken unasked

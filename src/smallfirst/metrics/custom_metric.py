@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.core.imports import import_named
+from smallfirst.core.lazy_imports import import_named
 from smallfirst.metrics.metric import Metric, References
 
 

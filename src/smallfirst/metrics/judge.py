@@ -12,9 +12,9 @@ from functools import cached_property
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import cache_folder
 from smallfirst.core.hashing import digest
+from smallfirst.core.model_signature import Decoding
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding
 from smallfirst.core.spending import Account, Spending
 from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.metric import Metric, References

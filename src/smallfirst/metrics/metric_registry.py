@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 from smallfirst.core.errors import unknown
-from smallfirst.core.imports import is_import_path, require_extra
+from smallfirst.core.lazy_imports import is_import_path, require_extra
 from smallfirst.core.spending import Spending
 from smallfirst.metrics.custom_metric import CustomMetric
 from smallfirst.metrics.exact_and_f1 import plain_digits, split
@@ -17,7 +17,7 @@ from smallfirst.task.answer_types import SAME, AnswerType, ToolCallsAnswer, pars
 
 # Name: (module, class, extra). `judge` and each metric with an extra take an argument, as `name:ARGUMENT`.
 METRICS: dict[str, tuple[str, str, str | None]] = {
-    SAME: ("same", "Same", None),
+    SAME: ("same_answer", "Same", None),
     "exact": ("exact_and_f1", "Exact", None),
     "f1": ("exact_and_f1", "F1", None),
     "choice": ("choice", "Choice", None),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from smallfirst.core.request import Request
 from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.metric import Metric, PairMetric, References
-from smallfirst.metrics.same import Same
+from smallfirst.metrics.same_answer import Same
 from smallfirst.task.answer_types import INVALID, ToolCallsAnswer, parsed
 
 

@@ -13,7 +13,7 @@ from smallfirst.task.prompt import Prompt, TurnTemplate, Variant
 from smallfirst.task.request_form import RequestForm
 from smallfirst.task.slots import Slot
 from smallfirst.task.task import Task
-from smallfirst.task.task_recognition import wording_of
+from smallfirst.task.task_clustering import wording_of
 from smallfirst.task.tokens import is_code, words
 from smallfirst.task.turns import USER, turns_of
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.data.row import as_text
 from smallfirst.models.engine import Engine
 from smallfirst.models.model_config import ModelSpec

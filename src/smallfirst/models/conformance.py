@@ -7,9 +7,9 @@ from dataclasses import replace
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.core.messages import Message
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import PER_TOKEN, ROUNDING, Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models import engine_registry, generate
 from smallfirst.models.engine import Engine, Hardware, Needs
 from smallfirst.models.model_config import read_config

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 from smallfirst.core import event_loop
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Delta, Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models.batching import SharedClock
 from smallfirst.models.model_config import Config, ModelSpec, Pool
 

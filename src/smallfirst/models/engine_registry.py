@@ -10,9 +10,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from smallfirst.core.errors import SmallfirstError, unknown
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.progress import log
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models import python_functions
 from smallfirst.models.engine import Engine, Hardware, Unsupported
 from smallfirst.models.model_config import Config, ModelSpec

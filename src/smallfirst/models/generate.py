@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from smallfirst.core.decoding_settings import changes
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import PER_TOKEN, Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.core.spending import Account
 from smallfirst.models.batching import share_seconds
 from smallfirst.models.engine import Engine, Finished, Needs, Watch

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.prices import LongInput, OffPeak, Prices, Rates, TokenPrices
 from smallfirst.core.progress import log
-from smallfirst.core.signature import Signature
 from smallfirst.core.spending import TIER_FIELDS
 
 # Only their makers run these, so the name tells the price at any address. An open model may be the user's own.

@@ -9,8 +9,8 @@ from pydantic import Field, JsonValue, ValidationError, field_validator
 
 from smallfirst.core.errors import SmallfirstError, first_problem
 from smallfirst.core.files import Stored, StrPath
+from smallfirst.core.model_signature import Server
 from smallfirst.core.prices import Prices
-from smallfirst.core.signature import Server
 
 
 class Pool(Stored):

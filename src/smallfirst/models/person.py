@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from smallfirst.core.example import Example
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs
 from smallfirst.models.model_config import ModelSpec
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.hashing import digest
-from smallfirst.core.imports import import_named, is_import_path
+from smallfirst.core.lazy_imports import import_named, is_import_path
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.core.temp_storage import chunks
 from smallfirst.models.classifier import Classifier
 from smallfirst.models.engine import Finished, Hardware, Needs

@@ -18,7 +18,7 @@ from typing import Any
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.files import cache_folder
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.request import Request
 from smallfirst.models.engine import Hardware
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.models import generate as asking
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs, Start, in_order
 from smallfirst.models.ray_cluster import spread, window_on

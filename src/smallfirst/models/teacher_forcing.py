@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.models import engine_registry
 from smallfirst.models.batching import by_tokens
 from smallfirst.models.engine import Hardware

@@ -2,8 +2,8 @@
 
 from urllib.parse import urlsplit
 
+from smallfirst.core.model_signature import AZURE_HOSTS, OPENAI_HOST, Signature
 from smallfirst.core.request import Request
-from smallfirst.core.signature import AZURE_HOSTS, OPENAI_HOST, Signature
 from smallfirst.protocols.anthropic.messages_api import Messages
 from smallfirst.protocols.openai.chat_api import Chat
 from smallfirst.protocols.openai.chat_requests import CHAT, COMPLETIONS, TRANSCRIPTIONS, route_of

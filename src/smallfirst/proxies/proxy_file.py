@@ -7,8 +7,8 @@ from pydantic import Field
 
 from smallfirst.core.files import Stored
 from smallfirst.core.formatting import count, shown, table
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.saved_state import ARRAYS_FILE
-from smallfirst.core.signature import Signature
 from smallfirst.data.template import Template
 
 FILE = "proxy.json"

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from smallfirst.core.files import Stored, read_json
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.prices import Prices
-from smallfirst.core.signature import Signature
 from smallfirst.data.template import Template
 from smallfirst.migrations import recording_formats
 from smallfirst.task.answer_types import AnswerType

@@ -105,7 +105,7 @@ def examples_table(
     if any(columns[name].count(None) < len(examples) for name in STRUCTURED):
         inputs = [example.stored_input() for example in examples]
         columns |= {name: _texts([stored.get(name) for stored in inputs], json.dumps) for name in STRUCTURED}
-    # Traffic that had no settings says so, since rows of format 1 do not know theirs.
+    # Traffic that had no settings says so, since an empty value means that they are unknown.
     settings = [dict(example.settings) if example.settings or example.time else None for example in examples]
     columns |= {"settings": _texts(settings, json.dumps), "columns": _texts(columns["columns"], dumped)}
     columns |= {

@@ -9,7 +9,7 @@ from smallfirst.cascade.fit_summary import FitSummary, MonthlyCost
 from smallfirst.cascade.label_metrics import label_table
 from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.core.formatting import count, percent, rounded_share, shown
-from smallfirst.core.prices import format_cost, format_total
+from smallfirst.core.money_formatting import format_cost, format_total
 from smallfirst.fitting.fit_cascade import FitResult
 from smallfirst.report.report_examples import Worse, worse_answers
 

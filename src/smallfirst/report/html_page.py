@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from smallfirst.core.output_file import OutputFile
+from smallfirst.core.destination_file import DestinationFile
 
 
-def report_at(path: Path) -> OutputFile:
-    return OutputFile(path, "report", "--report")
+def report_at(path: Path) -> DestinationFile:
+    return DestinationFile(path, "report", "--report")
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

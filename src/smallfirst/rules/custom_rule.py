@@ -8,7 +8,7 @@ import numpy as np
 
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError, first_line, unknown
-from smallfirst.core.imports import import_named
+from smallfirst.core.lazy_imports import import_named
 from smallfirst.core.output_table import Outputs
 from smallfirst.rules.rule import LearningRows, Rule
 from smallfirst.rules.signals import SIGNALS

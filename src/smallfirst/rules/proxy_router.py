@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log

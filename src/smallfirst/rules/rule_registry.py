@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from smallfirst.core.errors import SmallfirstError, unknown
-from smallfirst.core.imports import is_import_path
+from smallfirst.core.lazy_imports import is_import_path
 from smallfirst.core.output_table import Outputs
 from smallfirst.rules import chow_rules
 from smallfirst.rules.agreement import Agreement, SecondOpinion

@@ -9,13 +9,13 @@ import numpy as np
 
 from smallfirst.core.files import Stored
 from smallfirst.core.formatting import count
-from smallfirst.core.money import format_money
+from smallfirst.core.model_signature import Decoding, Signature
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.saved_state import Arrays
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs
-from smallfirst.models.faults import NOVEL, OTHER_TASK, RARE
+from smallfirst.models.output_faults import NOVEL, OTHER_TASK, RARE
 from smallfirst.models.ray_engine import PooledEngine
 from smallfirst.students.label_encoding import answer_in
 from smallfirst.students.predictions import Predictions

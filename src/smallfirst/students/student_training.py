@@ -7,7 +7,7 @@ import numpy as np
 
 from smallfirst.core.arrays import Ints, Mask
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.progress import log, progress
 from smallfirst.encoders.encoder_choice import REVISIONS, pick_encoder
 from smallfirst.encoders.ngrams import MAX_FEATURES, Ngrams

@@ -10,7 +10,7 @@ from smallfirst.core.request import Request
 from smallfirst.task.alignment import fixed_parts, values_in
 from smallfirst.task.prompt import Prompt, TurnTemplate, Variant
 from smallfirst.task.slots import MOST, Slot
-from smallfirst.task.task_recognition import FREQUENT_SHARE, MANY_WORDINGS, TEMPLATED_SHARE, TaskRecogniser
+from smallfirst.task.task_clustering import FREQUENT_SHARE, MANY_WORDINGS, TEMPLATED_SHARE, TaskRecogniser
 from smallfirst.task.tokens import has_letters
 from smallfirst.task.turns import SYSTEM, TOOLS, USER, Turn, asking_turn, turns_of
 

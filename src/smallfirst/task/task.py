@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from smallfirst.core.decoding_settings import kind_of
 from smallfirst.core.files import Stored
 from smallfirst.core.messages import Json
-from smallfirst.core.signature import Signature
+from smallfirst.core.model_signature import Signature
 from smallfirst.task.answer_types import AnswerType
 from smallfirst.task.prompt import Prompt
 from smallfirst.task.request_form import RequestForm

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from smallfirst.cascade.runtime.batcher import MAX_BATCH, Batcher
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Delta, Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.models import generate
 from smallfirst.models.engine import AsyncEngine, Engine, Finished, Needs, Start, Stream, Unsupported
 

@@ -14,7 +14,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.request import Request
 from smallfirst.models.engine import Hardware
-from smallfirst.models.faults import CUT_OFF
+from smallfirst.models.output_faults import CUT_OFF
 from smallfirst.rules.custom_rule import CustomRule
 from smallfirst.rules.proxy_router import Router
 from smallfirst.rules.rule import Rule, scores, voted

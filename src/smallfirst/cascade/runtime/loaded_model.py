@@ -20,7 +20,7 @@ from smallfirst.core.request import Request
 from smallfirst.core.spending import charge_timeouts
 from smallfirst.models import engine_registry, generate
 from smallfirst.models.engine import Hardware, Needs, Start
-from smallfirst.models.faults import (
+from smallfirst.models.output_faults import (
     FAULTS,
     NOVEL,
     OF_THE_SERVER,

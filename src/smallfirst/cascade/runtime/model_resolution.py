@@ -6,9 +6,9 @@ from itertools import pairwise
 
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware
 from smallfirst.models.list_prices import list_prices

@@ -12,15 +12,15 @@ from dataclasses import replace
 import numpy as np
 
 from smallfirst.core.decoding_settings import LABEL_TOKENS
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.core.thinking import without_thinking
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware
-from smallfirst.models.faults import UNANSWERED
 from smallfirst.models.model_config import ModelSpec
+from smallfirst.models.output_faults import UNANSWERED
 from smallfirst.task.answer_types import answer_of
 from smallfirst.task.schema_validation import allows, constraint_of
 

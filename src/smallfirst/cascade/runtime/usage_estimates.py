@@ -5,9 +5,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.core.spending import TIER_FIELDS, most_tokens
 
 REMEMBERED = 256  # calls

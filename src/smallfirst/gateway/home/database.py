@@ -15,7 +15,7 @@ from alembic.util import CommandError
 from sqlalchemy.dialects import postgresql, sqlite
 
 from smallfirst.core.errors import SmallfirstError, first_line
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.gateway.home.database_tables import EVENTS, LEDGER, METADATA, TASKS
 from smallfirst.gateway.home.task_state import TaskState
 

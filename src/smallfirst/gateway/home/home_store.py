@@ -10,8 +10,8 @@ from smallfirst.cascade import cascade_file
 from smallfirst.cascade.fitted_cascade import FittedCascade
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import Stored, read_json, write_json
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.prices import CostUnit, Prices
-from smallfirst.core.signature import Signature
 from smallfirst.gateway.home import sqlite_host_lock
 from smallfirst.gateway.home.database import Database, parse_url, without_secrets
 from smallfirst.gateway.home.task_state import ActiveCascade, AutoConfig

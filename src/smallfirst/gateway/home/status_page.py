@@ -6,8 +6,7 @@ from functools import cache
 import jinja2
 
 from smallfirst.core.messages import Json
-from smallfirst.core.money import format_money
-from smallfirst.core.prices import format_amount
+from smallfirst.core.money_formatting import format_amount, format_money
 from smallfirst.core.timestamps import format_moment
 
 WIDTH, HEIGHT = 320, 110  # of a plot

@@ -10,10 +10,10 @@ from smallfirst.gateway.home.database import HOUR, Database, Transaction
 from smallfirst.gateway.home.database_tables import INBOX
 from smallfirst.gateway.home.home_store import MAX_TASKS, OTHER, task_name
 from smallfirst.gateway.home.inbox_rows import unpacked
-from smallfirst.gateway.home.request_patterns import Pattern, best_match
+from smallfirst.gateway.home.known_task_matching import Pattern, best_match
 from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.gateway.traffic_recorder import TrafficRow
-from smallfirst.task.task_recognition import FREQUENT_CALLS, tasks_among
+from smallfirst.task.task_clustering import FREQUENT_CALLS, tasks_among
 
 MAX_WAITING = 2000  # rows, of which the oldest are dropped
 MAX_WAITING_BYTES = 64 * 2**20

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from smallfirst.core.files import Stored
-from smallfirst.gateway.home.request_patterns import Pattern
+from smallfirst.gateway.home.known_task_matching import Pattern
 from smallfirst.stats import change_detection
 
 Phase = Literal["collecting", "testing", "serving", "fallen-back", "paused", "does-not-pay"]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from smallfirst.cascade.target import Target
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.files import cache_folder
-from smallfirst.core.output_file import OutputFile
 from smallfirst.core.prices import CostUnit
 from smallfirst.jobs.answer.active_learning import ActiveLearner
 from smallfirst.jobs.answer.answer_summary import AnswerSummary, added_columns, summed_up
@@ -35,7 +35,7 @@ class AnswerOptions:
 
 
 def label_table(
-    table: InputTable, options: AnswerOptions, job: RecordOptions, out: OutputFile | None
+    table: InputTable, options: AnswerOptions, job: RecordOptions, out: DestinationFile | None
 ) -> tuple[AnswerSummary, dict[str, list[Any]]]:
     """The summary, and the columns that it adds."""
     models = _models(table, options, job)

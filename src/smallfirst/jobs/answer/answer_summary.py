@@ -14,7 +14,7 @@ from smallfirst.cascade.label_metrics import SHOWN
 from smallfirst.cascade.target import Target
 from smallfirst.core.formatting import count, percent, table
 from smallfirst.core.messages import Json
-from smallfirst.core.money import format_money
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data.row_to_example import BadRow

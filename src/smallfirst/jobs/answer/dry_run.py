@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from smallfirst.core.model_signature import Decoding, Server, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.prices import output_costs
-from smallfirst.core.signature import Decoding, Server, Signature
 from smallfirst.jobs.answer.answer_summary import AnswerSummary
 from smallfirst.jobs.answer.input_table import InputTable
 from smallfirst.models import engine_registry

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from smallfirst.core.dataframes import arrow_of, is_frame
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.output_file import OutputFile
 from smallfirst.data.data_sources import describe
 from smallfirst.data.row import WrittenFloat, as_text, is_blank
 from smallfirst.data.table_writers import SHEET_ROWS, TABLES
@@ -24,14 +24,14 @@ EXACT_IN_A_SHEET = 10**15
 Added = Mapping[str, Sequence[Any]]  # by the names that they have beside the table's own
 
 
-def require_room(table: InputTable, out: OutputFile) -> None:
+def require_room(table: InputTable, out: DestinationFile) -> None:
     if out.path.suffix.lower() not in SUFFIXES:
         raise SmallfirstError(f"-o is {out.path}. Name a file that ends in {', '.join(SUFFIXES)}.")
     if out.path.suffix.lower() == ".xlsx" and len(table.rows) >= SHEET_ROWS:
         raise SmallfirstError(f"A sheet holds {SHEET_ROWS - 1:,} rows, and there are more. Write a .csv.")
 
 
-def write_table(out: OutputFile, table: InputTable, added: Added) -> int:
+def write_table(out: DestinationFile, table: InputTable, added: Added) -> int:
     """Gives the number of cells that were guarded against running as formulas."""
     added = table.renamed(added)
     suffix = out.path.suffix.lower()

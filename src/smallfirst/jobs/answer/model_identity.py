@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from smallfirst.core.hashing import digest
-from smallfirst.core.signature import Signature
+from smallfirst.core.model_signature import Signature
 from smallfirst.models import python_functions
 
 DEPTH = 8

@@ -10,11 +10,11 @@ from smallfirst.core.decoding_settings import LABEL_TOKENS
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.hashing import digest
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.prices import CostUnit, output_costs
 from smallfirst.core.progress import progress
-from smallfirst.core.signature import Signature
 from smallfirst.core.spending import Account
 from smallfirst.jobs.answer.label_parsing import LabelParser, declines
 from smallfirst.jobs.answer.model_identity import origin_of
@@ -22,8 +22,8 @@ from smallfirst.jobs.record.record_options import RecordOptions
 from smallfirst.jobs.record.record_outputs import FAILURES_IN_A_ROW
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Engine, Needs
-from smallfirst.models.faults import FAULTS, SERVER_DOWN, TIMEOUT
 from smallfirst.models.generate import within_budget
+from smallfirst.models.output_faults import FAULTS, SERVER_DOWN, TIMEOUT
 from smallfirst.models.python_functions import PYTHON
 from smallfirst.recording.manifest import RecordedModel
 from smallfirst.recording.parquet_parts import examples_table, outputs_table

@@ -22,8 +22,8 @@ from smallfirst.data.template import Template
 from smallfirst.jobs.importing.openai_batch import is_batch_line, joined
 from smallfirst.logs.answer_tables import AnswerTable
 from smallfirst.logs.call_selection import CallSelector, since
-from smallfirst.logs.entry import CallFilter, Entry, Scores, Skips
-from smallfirst.logs.log_entries import log_entries
+from smallfirst.logs.calls_to_entries import log_entries
+from smallfirst.logs.import_types import CallFilter, Entry, Scores, Skips
 from smallfirst.logs.log_files import read_records
 from smallfirst.logs.log_registry import is_log
 from smallfirst.logs.logged_models import common_name

@@ -16,7 +16,7 @@ from smallfirst.data.failed_rows import FILE as ERRORS
 from smallfirst.data.failed_rows import FailedRows, require_own_list
 from smallfirst.jobs.importing.import_sources import ImportOptions, ImportSources, Source
 from smallfirst.jobs.record.quality_scoring import MetricContext, score_recording
-from smallfirst.logs.entry import Entry
+from smallfirst.logs.import_types import Entry
 from smallfirst.logs.logged_models import undated
 from smallfirst.models.list_prices import list_prices_of
 from smallfirst.recording.manifest import Manifest, RecordedModel, Scoring

@@ -14,7 +14,7 @@ from smallfirst.logs.logged_call import FAILED, Skipped
 from smallfirst.logs.logged_models import common_name, undated
 from smallfirst.logs.logged_reply import answer_in, is_reply
 from smallfirst.logs.logged_request import request_of
-from smallfirst.models.faults import Faults
+from smallfirst.models.output_faults import Faults
 from smallfirst.recording.exchange_reader import OUTPUT_KEYS
 
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow.compute as pc
 
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.signature import Decoding
+from smallfirst.core.model_signature import Decoding
 from smallfirst.data.audio import MAX_NEW_TOKENS
 from smallfirst.jobs.record.record_options import RecordOptions, plan_models, priced
 from smallfirst.models import engine_registry

@@ -13,10 +13,10 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.formatting import count
 from smallfirst.core.hashing import digest
-from smallfirst.core.money import format_money
+from smallfirst.core.model_signature import Decoding, Signature
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.prices import Prices
 from smallfirst.core.progress import log
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.core.spending import Spending
 from smallfirst.core.temp_storage import DiskDict, DiskSet, chunks
 from smallfirst.data.failed_rows import FailedRows

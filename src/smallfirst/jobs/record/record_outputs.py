@@ -11,15 +11,15 @@ import pyarrow as pa
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.formatting import count
+from smallfirst.core.model_signature import THINKING_TOKENS
 from smallfirst.core.output import PER_TOKEN, Output
 from smallfirst.core.progress import log, progress
-from smallfirst.core.signature import THINKING_TOKENS
 from smallfirst.core.spending import Account
 from smallfirst.jobs.record.record_options import RecordOptions, unreached
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Engine, Hardware, Needs
-from smallfirst.models.faults import FAULTS, OF_THE_SERVER, SERVER_DOWN, TIMEOUT, Faults
 from smallfirst.models.generate import within_budget
+from smallfirst.models.output_faults import FAULTS, OF_THE_SERVER, SERVER_DOWN, TIMEOUT, Faults
 from smallfirst.recording.aligned_tables import AlignedTable
 from smallfirst.recording.manifest import RecordedModel
 from smallfirst.recording.missing_outputs import MissingOutputs

@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from smallfirst.core.destination_file import DestinationFile, require_not_an_input
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import only_writer
 from smallfirst.core.json_writer import encoded
-from smallfirst.core.output_file import OutputFile, require_not_an_input
 from smallfirst.data.data_sources import PIPE, Data
 from smallfirst.data.row import as_text
 from smallfirst.data.table_writers import SHEET_ROWS, TABLES, Columns
@@ -61,7 +61,7 @@ def _deliver_table(
 ) -> None:
     out = tally.path
     lines = hidden(out, "jsonl")
-    table = OutputFile(out, "table of answers")
+    table = DestinationFile(out, "table of answers")
     if out.exists() and out.stat().st_size and not lines.exists():
         raise SmallfirstError(f"{out} exists, and no earlier run made it. Delete it, or choose another -o.")
     table.check()
@@ -75,7 +75,7 @@ def _deliver_table(
     try:
         tally.guarded_cells = _tabulate(lines, columns, table)
     except OverflowError as error:
-        overflow = OutputFile(_overflow_of(out), "table of answers that no sheet holds")
+        overflow = DestinationFile(_overflow_of(out), "table of answers that no sheet holds")
         try:
             _tabulate(lines, columns, overflow)
         except SmallfirstError:
@@ -90,7 +90,7 @@ def _overflow_of(out: Path) -> Path:
     return out.with_name(f"{out.name}.csv")
 
 
-def _tabulate(lines: Path, columns: Columns, table: OutputFile) -> int:
+def _tabulate(lines: Path, columns: Columns, table: DestinationFile) -> int:
     names = {"id": pa.string(), **columns, "error": pa.string()}
     for line in read_lines(lines):
         names |= {name: pa.string() for name in line if name not in names}

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.example import Example
 from smallfirst.core.files import only_writer
 from smallfirst.core.formatting import count
-from smallfirst.core.output_file import OutputFile
 from smallfirst.core.temp_storage import TempDatabase
 from smallfirst.data.data_sources import Data, folder_of, is_piped, read_rows
 from smallfirst.data.table_writers import TABLES
@@ -97,7 +97,7 @@ def filter_rows(
     summary = ProxySummary(out, kept=0)
     scores = hidden(out, "scores")
     lock = hidden(out, "lock")
-    destination = OutputFile(out, "file of kept rows").check()
+    destination = DestinationFile(out, "file of kept rows").check()
     with only_writer(lock, out):
         write_lines(_work(proxy, lengths=True), *read_inputs(data, template, encoding), scores, summary)
         _require_a_score(summary)

@@ -14,7 +14,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
 from smallfirst.core.formatting import count
 from smallfirst.core.hashing import digest
-from smallfirst.core.money import format_money
+from smallfirst.core.money_formatting import format_money
 from smallfirst.core.prices import CostUnit
 from smallfirst.data.table_writers import guarded_note
 from smallfirst.jobs.run.output_formats import deliver, is_pipe

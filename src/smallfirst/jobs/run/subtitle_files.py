@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from smallfirst.cascade.fitted_cascade import FittedCascade
+from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import only_writer
 from smallfirst.core.hashing import digest
-from smallfirst.core.output_file import OutputFile
 from smallfirst.data.audio import SUFFIXES
 from smallfirst.jobs.run.output_formats import hidden, read_lines
 from smallfirst.jobs.run.resumable_output import Input, JobSummary, LineJob, write_lines
@@ -30,7 +30,7 @@ class Subtitles:
         if not timed and not fitted.template.segment:
             raise SmallfirstError("Subtitles need times. Record with --timestamps or --segment, and fit again.")
         if lone_file:
-            OutputFile(out, "subtitles").check()
+            DestinationFile(out, "subtitles").check()
         elif out.with_suffix("").is_file():
             raise SmallfirstError(f"The subtitles would go into a folder {out.with_suffix('')}. Choose another -o.")
         return cls(out, lone_file)
@@ -46,7 +46,7 @@ class Subtitles:
                     name = _name(line["id"])
                     name += f"-{digest(line['id'])[:8]}" if taken[name.casefold()] > 1 else ""
                     path = self.out if self.lone_file else tally.path / f"{name}{self.out.suffix}"
-                    with OutputFile(path, "subtitles").check().replacing() as file:
+                    with DestinationFile(path, "subtitles").check().replacing() as file:
                         file.write(WRITERS[self.out.suffix.lower()](line.get("cues") or ()).encode(errors="replace"))
 
 

@@ -1,14 +1,13 @@
 """CTranslate2: the tuned engine."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ctranslate2
 
 from smallfirst.core.cpu_cores import cores
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models.batching import SharedClock, evenly, share_seconds, side_by_side
 from smallfirst.models.checkpoints import Checkpoint, fetch, loading
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs, Unsupported
@@ -104,9 +103,7 @@ class CTranslate2Engine(Engine):
         self.clock, self.room, self.prefixes = SharedClock(), BatchLimit(), PrefixCache()
 
     def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
-        began = time.perf_counter()
-        inputs, refused = self.vocabulary.encode(requests)
-        encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
+        inputs, refused, encoding_seconds = self.vocabulary.timed_encode(requests)
         if refused:
             yield refused
         # Scoring a given answer cannot start from a shared state.

@@ -6,9 +6,9 @@ from typing import Any
 import ctranslate2
 import numpy as np
 
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.models.batching import SharedClock
 from smallfirst.models.checkpoints import fetch
 from smallfirst.models.engine import Finished, Hardware, Needs

@@ -8,8 +8,8 @@ from jinja2 import TemplateError
 from pydantic import JsonValue
 
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Decoding, Generation, Signature
 from smallfirst.core.progress import log
-from smallfirst.core.signature import Decoding, Generation, Signature
 from smallfirst.data.audio import MAX_NEW_TOKENS
 from smallfirst.models.checkpoints import Checkpoint, loading
 from smallfirst.models.local.whisper_features import is_whisper

@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models.batching import by_tokens
 from smallfirst.models.checkpoints import fetch, loading
 from smallfirst.models.classifier import Classifier

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +11,9 @@ from jinja2 import TemplateError
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.messages import Message
+from smallfirst.core.model_signature import Generation, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Generation, Signature
 from smallfirst.models.checkpoints import Checkpoint
 from smallfirst.models.engine import Watch
 from smallfirst.models.local.generation_config import language_named, language_tokens, template_fields, text_files
@@ -79,6 +80,12 @@ class Vocabulary:
                 errors[position] = self._too_long(f"{len(ids):,} tokens", limit)
         model = self.signature.model
         return inputs, [(position, Output(error=f"{model} {why}.", seconds=0.0)) for position, why in errors.items()]
+
+    def timed_encode(self, requests: Sequence[Request]) -> tuple[dict[int, list[int]], list[tuple[int, Output]], float]:
+        """With the seconds for each input, which are part of its cost."""
+        began = time.perf_counter()
+        inputs, refused = self.encode(requests)
+        return inputs, refused, (time.perf_counter() - began) / max(len(inputs), 1)
 
     def _too_long(self, size: str, limit: int) -> str:
         cure = "Shorten it" if self.encoder_decoder else "Shorten it, or lower --max-new-tokens"

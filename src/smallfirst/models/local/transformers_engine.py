@@ -8,9 +8,9 @@ import torch
 import transformers
 
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Signature
 from smallfirst.models.batching import by_tokens, share_seconds
 from smallfirst.models.checkpoints import Checkpoint, fetch
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs, Start, Unsupported
@@ -76,9 +76,7 @@ class TransformersEngine(Engine):
         self.max_rows = hardware.batch_size or max(1, MAX_ROWS[self.device] // copies)
 
     def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:
-        began = time.perf_counter()
-        inputs, refused = self.vocabulary.encode(requests)
-        encoding_seconds = (time.perf_counter() - began) / max(len(inputs), 1)
+        inputs, refused, encoding_seconds = self.vocabulary.timed_encode(requests)
         if refused:
             yield refused
 

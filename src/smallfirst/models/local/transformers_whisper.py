@@ -8,9 +8,9 @@ import torch
 import transformers
 from torch import Tensor
 
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.models.checkpoints import fetch
 from smallfirst.models.engine import Finished, Hardware, Needs, Start
 from smallfirst.models.local.out_of_memory import BatchLimit

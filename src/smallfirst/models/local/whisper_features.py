@@ -14,9 +14,9 @@ import transformers
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.output import PER_TOKEN, Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Signature
 from smallfirst.data import audio, voice_activity
 from smallfirst.models.checkpoints import Checkpoint, loading
 

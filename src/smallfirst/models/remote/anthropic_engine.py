@@ -8,8 +8,8 @@ import anthropic
 import httpx2
 
 from smallfirst.core.messages import Json
+from smallfirst.core.model_signature import Decoding, Server, Signature
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Server, Signature
 from smallfirst.models.engine import Hardware
 from smallfirst.models.model_config import ModelSpec
 from smallfirst.models.remote.http_client import Client, SentRequest, key_in

@@ -19,9 +19,9 @@ import openai
 
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.messages import Json
+from smallfirst.core.model_signature import AZURE_HOSTS, OPENAI_HOST, Server, Signature
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
-from smallfirst.core.signature import AZURE_HOSTS, OPENAI_HOST, Server, Signature
 from smallfirst.data.audio import as_upload
 from smallfirst.models.remote.http_errors import RequestFailed, cap_reply, failing, refusal
 from smallfirst.models.remote.thought_signatures import ThoughtSignatures

@@ -1,4 +1,4 @@
-"""The `openai:` engine."""
+"""Asking a server, with retries. This is the `openai:` engine, and the base of `anthropic:`."""
 
 import asyncio
 import random
@@ -12,14 +12,14 @@ from pydantic import ValidationError
 
 from smallfirst.core.errors import SmallfirstError, first_problem
 from smallfirst.core.messages import Json
+from smallfirst.core.model_signature import Decoding, Server, Signature
 from smallfirst.core.output import Failure, Output
 from smallfirst.core.request import Request
-from smallfirst.core.signature import Decoding, Server, Signature
 from smallfirst.core.thinking import without_thinking
 from smallfirst.models.engine import AsyncEngine, Hardware, Needs, Stream, Unsupported
-from smallfirst.models.faults import failed_output
 from smallfirst.models.generate import before_stops
 from smallfirst.models.model_config import ModelSpec
+from smallfirst.models.output_faults import failed_output
 from smallfirst.models.remote.http_client import Client, SentRequest
 from smallfirst.models.remote.http_errors import TIMED_OUT, RequestFailed, request_id_of
 from smallfirst.protocols.openai.chat_replies import output_of

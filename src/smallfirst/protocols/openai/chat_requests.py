@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from smallfirst.core import decoding_settings
 from smallfirst.core.messages import Json
+from smallfirst.core.model_signature import Signature
 from smallfirst.core.request import OriginalRequest, Request, read_input
-from smallfirst.core.signature import Signature
 from smallfirst.protocols.known_fields import OF_CHAT, UNKNOWN, unknown_in
 
 Route = Literal["/chat/completions", "/completions", "/audio/transcriptions"]

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from smallfirst.core.arrays import Floats
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.output_table import Outputs
 from smallfirst.rules.output_features import probabilities, quantile_features, spread
 from smallfirst.rules.post_hoc import fast_recipe

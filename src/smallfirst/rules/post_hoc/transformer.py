@@ -3,7 +3,7 @@
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Mask
-from smallfirst.core.imports import require_extra
+from smallfirst.core.lazy_imports import require_extra
 from smallfirst.core.output_table import Outputs
 from smallfirst.rules.post_hoc.network import TrainingSet, Weights
 from smallfirst.rules.post_hoc.sequences import HEADS, NORM_EPSILON, WIDTH, Sequences

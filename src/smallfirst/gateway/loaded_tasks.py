@@ -8,8 +8,8 @@ from smallfirst.core.request import Request
 from smallfirst.gateway.audits import PendingAudits
 from smallfirst.gateway.client_errors import ClientError
 from smallfirst.gateway.home.home_store import MAX_TASKS, OTHER, HomeStore, task_name
+from smallfirst.gateway.home.known_task_matching import Pattern, best_match
 from smallfirst.gateway.home.outbox import Outbox, TaskSink
-from smallfirst.gateway.home.request_patterns import Pattern, best_match
 from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.gateway.prometheus import PrometheusMetrics, TaskCounters
 from smallfirst.gateway.redaction import Redaction
@@ -21,7 +21,7 @@ from smallfirst.gateway.task_serving import ServedTask
 Planner = Callable[[str, TaskState, ServedTask | None], TaskConfig]
 
 
-class TaskTable:
+class LoadedTasks:
     """The `others` take what belongs to no `named` task. Requests under way keep a task as they found it."""
 
     def __init__(

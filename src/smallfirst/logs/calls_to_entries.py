@@ -11,7 +11,7 @@ from smallfirst.core.temp_storage import DiskSet
 from smallfirst.data.presets import Preset
 from smallfirst.data.row import Row, listed
 from smallfirst.data.row_to_example import BadRow, split_of
-from smallfirst.logs.entry import Entry, Skips
+from smallfirst.logs.import_types import Entry, Skips
 from smallfirst.logs.log_registry import read_call
 from smallfirst.logs.logged_call import REPEATED, WRAPPER, LoggedCall, Skipped
 from smallfirst.task.answer_types import answer_of

@@ -8,7 +8,7 @@ from itertools import pairwise
 from smallfirst.core.files import Stored
 from smallfirst.core.hashing import digest
 from smallfirst.core.request import Request
-from smallfirst.task.task_recognition import frame_of, instructions_of, wording_of
+from smallfirst.task.task_clustering import frame_of, instructions_of, wording_of
 
 SHARED = 0.95  # of a task's requests
 MIN_REQUESTS = 10  # distinct ones, to tell what they share from chance

@@ -26,14 +26,14 @@ def require_not_an_input(out: Path, inputs: Iterable[object], flag: str = "-o") 
 
 
 @dataclass(frozen=True)
-class OutputFile:
+class DestinationFile:
     """`kind` names the content, such as "report". One kind never replaces another."""
 
     path: Path
     kind: str
     flag: str = "-o"
 
-    def check(self, inputs: Iterable[object] = ()) -> "OutputFile":
+    def check(self, inputs: Iterable[object] = ()) -> "DestinationFile":
         """Refuse before the work starts."""
         if self.path.exists() and not self.path.is_file():
             what = "a folder" if self.path.is_dir() else "not a regular file"
