@@ -21,7 +21,7 @@ from smallfirst.encoders.encoder_choice import REVISIONS, pick_encoder
 from smallfirst.encoders.sentence_encoder import Encoded, SentenceEncoder
 from smallfirst.encoders.token_windows import padded
 from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
-from smallfirst.fitting.safeguards import Safeguards
+from smallfirst.fitting.rare_labels_and_bursts import Safeguards
 from smallfirst.fitting.student_stage import StudentOptions
 from smallfirst.recording.replay import load_replay
 from smallfirst.students.student_replay import student_outputs, with_student

@@ -8,7 +8,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
-from smallfirst.fitting.fit_procedure import FitProcedure
+from smallfirst.fitting.search_and_certify import FitProcedure
 from smallfirst.fitting.split import fitting_rows
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.rule_registry import make_rule

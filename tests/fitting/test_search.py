@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from smallfirst.cascade.replay_runner import ReplayRunner
-from smallfirst.fitting.fit_procedure import Candidates
+from smallfirst.fitting.search_and_certify import Candidates
 from smallfirst.recording.replay import load_replay
 from smallfirst.rules.rule_registry import make_rule
 from tests.support.helpers import imported, simulated

@@ -1,4 +1,4 @@
-"""Long audio, cut at its pauses, and subtitles."""
+"""Long audio, cut at its pauses, and subtitle_formats."""
 
 import av
 import numpy as np
@@ -6,7 +6,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.data import audio, voice_activity
-from smallfirst.protocols import subtitles
+from smallfirst.protocols import subtitle_formats
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import SHARED, cli, needs_shared_data, read_lines, write_lines
 from tests.support.serving import serving
@@ -112,6 +112,6 @@ def main():
 @pytest.mark.parametrize("suffix", [".srt", ".vtt"])
 def test_a_cues_text_stays_text(tmp_path, suffix):
     cues = [{"start": 3661.5, "end": 3661.5, "text": "a <i>\n\n2\n00:00:01,000 --> 00:00:02,000\n{\\an8}b"}]
-    (path := tmp_path / f"a{suffix}").write_text(subtitles.WRITERS[suffix](cues))
+    (path := tmp_path / f"a{suffix}").write_text(subtitle_formats.WRITERS[suffix](cues))
     [(start, text)] = cues_in(path)
     assert (start, "<i>" in text, "-->" in text) == (3661.5, False, False)

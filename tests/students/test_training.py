@@ -154,11 +154,11 @@ def test_without_the_hub_only_auto_falls_back_on_ngrams(monkeypatch, caplog):
 
 @pytest.mark.slow
 def test_a_tuned_student_is_judged_on_rows_its_encoder_never_saw_and_runs_without_torch(monkeypatch):
-    from smallfirst.students import student_tuning
+    from smallfirst.students import encoder_tuning
 
     seen = []
-    tuned_graph = student_tuning.tuned_graph
-    monkeypatch.setattr(student_tuning, "tuned_graph", lambda *given: seen.extend(given[1]) or tuned_graph(*given))
+    tuned_graph = encoder_tuning.tuned_graph
+    monkeypatch.setattr(encoder_tuning, "tuned_graph", lambda *given: seen.extend(given[1]) or tuned_graph(*given))
     texts, answers = tickets(300)
     texts = [f"{text} {row}" for row, text in enumerate(texts)]
     result = train_student(texts, answers, encoder=tiny_encoder(), tune=True)

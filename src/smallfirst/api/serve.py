@@ -86,7 +86,7 @@ def serve(
         webhook: An address that is told of each change of a task's state.
     """
     require_extra("serve", "The gateway")
-    from smallfirst.gateway import auth, server, task_loading
+    from smallfirst.gateway import auth, server, task_model_loading
     from smallfirst.gateway.home.home_store import OTHER
     from smallfirst.gateway.home.task_state import AutoConfig
     from smallfirst.gateway.startup import HomeSettings
@@ -134,11 +134,13 @@ def serve(
     def folder(task: str) -> Path | None:
         return (Path(record_to, task) if by_task else Path(record_to)) if record_to else None
 
-    def planned(task: str, given: Cascade | StrPath) -> task_loading.TaskConfig:
+    def planned(task: str, given: Cascade | StrPath) -> task_model_loading.TaskConfig:
         loaded = given if isinstance(given, Cascade) else Cascade.load(given, rules=rules)
         _refuse_a_person(loaded.fitted.stages)
         on = hardware if device or batch_size else loaded.loader.hardware
-        return task_loading.TaskConfig(loaded.fitted, share, folder(task), metric, named or loaded.loader.config, on)
+        return task_model_loading.TaskConfig(
+            loaded.fitted, share, folder(task), metric, named or loaded.loader.config, on
+        )
 
     other = None
     if models:
@@ -147,7 +149,7 @@ def serve(
         _refuse_a_person(stages)
         if not record_to and not home and (len(names) > 1 or not by_task):
             log.warning("Without --record-to, only the last model runs.")
-        other = task_loading.TaskConfig(
+        other = task_model_loading.TaskConfig(
             stages, (audit or 1) if record_to else 0, folder(OTHER), metric, named, hardware
         )
     elif cascade is not None and not isinstance(cascade, Mapping):

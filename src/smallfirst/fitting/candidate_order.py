@@ -7,7 +7,7 @@ from smallfirst.core.arrays import Floats, Ints
 from smallfirst.fitting.candidate_chains import Chain, Gate, spaced
 from smallfirst.fitting.certification import MIN_SAVING
 from smallfirst.fitting.chain_trials import Trials
-from smallfirst.fitting.margins import Margins, baseline
+from smallfirst.fitting.promise_margins import Margins, baseline
 from smallfirst.recording.replay import Replay
 
 THRESHOLDS = 200

@@ -13,7 +13,7 @@ from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Ints
 from smallfirst.fitting.candidate_chains import Chain
-from smallfirst.fitting.margins import Margins, floor_margins
+from smallfirst.fitting.promise_margins import Margins, floor_margins
 from smallfirst.metrics.label_answers import Labelled, labelled
 from smallfirst.stats.betting_test import above_zero
 

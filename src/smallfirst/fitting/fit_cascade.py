@@ -18,12 +18,12 @@ from smallfirst.core.progress import log
 from smallfirst.fitting import forecast
 from smallfirst.fitting.baseline_checks import hint_at_order, require_real_baseline
 from smallfirst.fitting.candidate_chains import Chain
-from smallfirst.fitting.fit_procedure import Candidates, FitProcedure
 from smallfirst.fitting.label_reporting import warn_of_labels, without_personal_labels
 from smallfirst.fitting.label_targets import last_model_misses, named_floors
-from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.promise_margins import Margins
 from smallfirst.fitting.recording_task import learn_task
 from smallfirst.fitting.review import require_reviewable, reviewed_chain
+from smallfirst.fitting.search_and_certify import Candidates, FitProcedure
 from smallfirst.fitting.split import fitting_rows, why_proxy_is_untestable
 from smallfirst.fitting.student_stage import StudentFit, StudentOptions, teach
 from smallfirst.recording.replay import Replay

@@ -11,7 +11,7 @@ from smallfirst.fitting.candidate_chains import Chain, spaced
 from smallfirst.fitting.candidate_order import moments
 from smallfirst.fitting.certification import margins_by_draw
 from smallfirst.fitting.chain_trials import Trials
-from smallfirst.fitting.margins import Margins, baseline
+from smallfirst.fitting.promise_margins import Margins, baseline
 from smallfirst.stats.betting_test import rows_to_pass
 
 WORTH_MORE_ROWS = 0.05  # a saving

@@ -12,7 +12,7 @@ from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.fitting.candidate_chains import Chain, Gate, spaced
 from smallfirst.fitting.chain_search import can_end_chain
-from smallfirst.fitting.margins import Margins, floor_margins
+from smallfirst.fitting.promise_margins import Margins, floor_margins
 from smallfirst.fitting.rule_fitting import Gates
 from smallfirst.metrics.label_answers import UNKNOWN, labelled
 from smallfirst.recording.replay import Replay

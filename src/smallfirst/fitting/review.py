@@ -17,8 +17,8 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.fitting.baseline_checks import ROUNDING
 from smallfirst.fitting.candidate_chains import Chain
 from smallfirst.fitting.certification import passing_chains
-from smallfirst.fitting.fit_procedure import FitProcedure
 from smallfirst.fitting.review_sheet import Question, ReviewSheet
+from smallfirst.fitting.search_and_certify import FitProcedure
 from smallfirst.metrics.label_answers import labelled
 from smallfirst.recording.replay import Replay
 from smallfirst.task.answer_types import answer_of

@@ -13,7 +13,7 @@ import numpy as np
 from smallfirst.cascade.replay_runner import kept_quality, learning_rows, seen_by, signal_costs
 from smallfirst.core.arrays import Floats
 from smallfirst.fitting.candidate_chains import Chain, Gate, RouteGate, ScoreRanking
-from smallfirst.fitting.margins import baseline
+from smallfirst.fitting.promise_margins import baseline
 from smallfirst.recording.replay import Replay
 from smallfirst.rules import risk
 from smallfirst.rules.agreement import Agreement, SecondOpinion

@@ -14,7 +14,7 @@ from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.core.timestamps import When, format_moment, parse_when
-from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.promise_margins import Margins
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.auto import Auto
 from smallfirst.rules.paid_rules import paid_forms

@@ -20,9 +20,9 @@ from smallfirst.models.output_faults import OTHER_TASK
 from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.proxy_router import Router
-from smallfirst.students.distillation import teach_student
 from smallfirst.students.learnable_labels import NothingToLearn
 from smallfirst.students.student_engine import STUDENT, StudentModel, outputs_of
+from smallfirst.students.student_from_requests import teach_student
 from smallfirst.students.student_replay import answers_repeat, student_outputs, with_student
 from smallfirst.task.task import Task
 

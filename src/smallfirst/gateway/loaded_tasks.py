@@ -14,7 +14,7 @@ from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.gateway.prometheus import PrometheusMetrics, TaskCounters
 from smallfirst.gateway.redaction import Redaction
 from smallfirst.gateway.request_parsing import ClientCall
-from smallfirst.gateway.task_loading import TaskConfig, load_task
+from smallfirst.gateway.task_model_loading import TaskConfig, load_task
 from smallfirst.gateway.task_serving import ServedTask
 
 # What a task in this state is to run, given what it runs now.

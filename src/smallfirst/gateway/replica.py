@@ -18,7 +18,7 @@ from smallfirst.gateway.home.home_status import overview
 from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.gateway.loaded_tasks import LoadedTasks
-from smallfirst.gateway.status import counts_of, merged
+from smallfirst.gateway.process_status import counts_of, merged
 
 PAUSE = 0.5
 STATUS_SECONDS = 2  # after which older figures are given

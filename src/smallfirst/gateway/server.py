@@ -16,7 +16,7 @@ from smallfirst.gateway.connection import RequestQueue
 from smallfirst.gateway.passthrough import INFERENCE, AllowedRoute
 from smallfirst.gateway.routes import Gateway, make_app
 from smallfirst.gateway.startup import HomeSettings, start_replica
-from smallfirst.gateway.task_loading import TaskConfig
+from smallfirst.gateway.task_model_loading import TaskConfig
 from smallfirst.gateway.task_serving import ServedTask
 
 DRAIN_SECONDS = 120

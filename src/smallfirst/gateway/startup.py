@@ -24,7 +24,7 @@ from smallfirst.gateway.loaded_tasks import LoadedTasks
 from smallfirst.gateway.prometheus import PrometheusMetrics
 from smallfirst.gateway.redaction import Redaction
 from smallfirst.gateway.replica import Replica
-from smallfirst.gateway.task_loading import TaskConfig, for_any_request
+from smallfirst.gateway.task_model_loading import TaskConfig, for_any_request
 from smallfirst.gateway.task_serving import ServedTask
 from smallfirst.gateway.traffic_recorder import Recorder, prepare
 from smallfirst.jobs.record.quality_scoring import MetricContext

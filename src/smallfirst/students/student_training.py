@@ -79,7 +79,7 @@ def train_student(
     if frozen is None or not tune:
         return _fit_head(sample, frozen, None, np.ones(len(sample.texts), dtype=bool), seed)
 
-    from smallfirst.students.student_tuning import tuned_graph
+    from smallfirst.students.encoder_tuning import tuned_graph
 
     # A tuned encoder remembers its rows' answers, so only rows kept from it can be predicted out of fold.
     untuned = portion(sample.groups, UNTUNED_SHARE, seed)

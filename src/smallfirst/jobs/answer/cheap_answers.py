@@ -21,12 +21,12 @@ from smallfirst.models.engine import Hardware
 from smallfirst.models.ray_cluster import each, shape_of
 from smallfirst.stats.calibration import Calibration
 from smallfirst.stats.logistic import logistic
-from smallfirst.students.distillation import teach_student
 from smallfirst.students.label_encoding import answer_in
 from smallfirst.students.learnable_labels import NothingToLearn
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.slot_reading import SlotReader
 from smallfirst.students.student_engine import STUDENT, StudentModel
+from smallfirst.students.student_from_requests import teach_student
 from smallfirst.students.student_training import load_encoder
 from smallfirst.task.answer_types import AnswerType
 from smallfirst.task.prompt import Prompt

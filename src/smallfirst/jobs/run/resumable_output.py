@@ -25,7 +25,7 @@ from smallfirst.core.temp_storage import Spool, chunks
 from smallfirst.data.data_sources import read_rows
 from smallfirst.data.row_to_example import BadRow
 from smallfirst.data.table_writers import TABLES
-from smallfirst.protocols.subtitles import WRITERS
+from smallfirst.protocols.subtitle_formats import WRITERS
 
 OutputLine = dict[str, Any]
 Input = tuple[Example | BadRow, OutputLine]  # with the columns that its line carries along

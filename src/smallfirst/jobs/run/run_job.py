@@ -21,7 +21,7 @@ from smallfirst.jobs.run.output_formats import deliver, is_pipe
 from smallfirst.jobs.run.resumable_output import FIRST_WINDOW, Input, JobSummary, LineJob, OutputLine
 from smallfirst.jobs.run.subtitle_files import Subtitles
 from smallfirst.models.person import PERSON
-from smallfirst.protocols.subtitles import WRITERS
+from smallfirst.protocols.subtitle_formats import WRITERS
 from smallfirst.students.student_engine import STUDENT
 
 FAILURES_IN_A_ROW = 256

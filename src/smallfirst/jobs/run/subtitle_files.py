@@ -14,7 +14,7 @@ from smallfirst.core.hashing import digest
 from smallfirst.data.audio import SUFFIXES
 from smallfirst.jobs.run.output_formats import hidden, read_lines
 from smallfirst.jobs.run.resumable_output import Input, JobSummary, LineJob, write_lines
-from smallfirst.protocols.subtitles import WRITERS
+from smallfirst.protocols.subtitle_formats import WRITERS
 
 LONGEST_NAME = 60  # characters, of up to four bytes each
 

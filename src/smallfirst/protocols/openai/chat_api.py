@@ -13,7 +13,7 @@ from smallfirst.protocols.openai.chat_requests import CHAT, Route, read_request,
 from smallfirst.protocols.openai.chat_streams import ChatStreamReader
 from smallfirst.protocols.openai.dialects import straightened
 from smallfirst.protocols.protocol import ApiError, Protocol, StreamReader, StreamWriter
-from smallfirst.protocols.subtitles import WRITERS
+from smallfirst.protocols.subtitle_formats import WRITERS
 
 KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 

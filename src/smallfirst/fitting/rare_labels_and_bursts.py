@@ -15,7 +15,7 @@ from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Ints, Mask
 from smallfirst.fitting.candidate_chains import Chain
-from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.promise_margins import Margins
 from smallfirst.metrics.label_answers import PROTECTED_ROWS, Labelled, labelled
 from smallfirst.recording.replay import Replay
 from smallfirst.stats.folds import portion

@@ -15,9 +15,9 @@ from smallfirst.fitting.certification import passing_chains
 from smallfirst.fitting.chain_search import Search, can_end_chain
 from smallfirst.fitting.chain_trials import Trials
 from smallfirst.fitting.label_targets import LabelTargetSearch
-from smallfirst.fitting.margins import Margins
+from smallfirst.fitting.promise_margins import Margins
+from smallfirst.fitting.rare_labels_and_bursts import Safeguards
 from smallfirst.fitting.rule_fitting import Gates, fit_route, unlearned
-from smallfirst.fitting.safeguards import Safeguards
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.proxy_router import Router
 from smallfirst.rules.rule import Rule
