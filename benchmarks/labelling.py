@@ -21,7 +21,7 @@ from tests.support.topics import tickets
 
 
 def agreement(answers, truth):
-    return np.mean([label_key(ours) == label_key(theirs) for ours, theirs in zip(answers, truth, strict=True)])
+    return np.mean([label_key(ours or "") == label_key(theirs) for ours, theirs in zip(answers, truth, strict=True)])
 
 
 def ours(given, texts, truth, seed):

@@ -60,7 +60,8 @@ def stream_json(path: Path, encoding: str | None) -> Iterator[Row]:
                 yield Row(where, {}, _TOO_DEEP) if is_deep else json_row(where, _with_floats(value), "")
         except ijson.JSONError as error:
             raise SmallfirstError(
-                f"{path} is not valid JSON at item {number + 1}: {first_line(error)}. Mend it."
+                f"{path} is not valid JSON at item {number + 1}: {first_line(error)}. "
+                "Mend it, or save it with an object on each line, which may hold NaN too."
             ) from None
 
 
