@@ -95,9 +95,7 @@ def watching(given, folder):
     population = load_replay(imported(folder, simulated(20_000, large=1)))
     states = [simulated_life(population, AutoConfig(auto=True), 4, seed) for seed in range(200)]
     missed = sum(min(truths, default=1) < 0.95 for truths in states)
-    print(
-        f"{missed} of {len(states)} states of 4 attempts ever served below 0.95, in {sum(map(len, states))} switches."
-    )
+    print(f"{missed} of {len(states)} tasks of 4 attempts ever served below 0.95, in {sum(map(len, states))} switches.")
 
 
 def kills(given, folder):

@@ -26,7 +26,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         recording_seconds, recording = timed(sf.record, recorded, MODELS, folder / "fit", task="mnli", shots=0)
-        cascade = sf.fit(recording, keep=0.95)
+        cascade = sf.fit(recording, keep=0.95, student="none")
         print(f"{hardware()}\nRecording took {recording_seconds:.0f} s.\n\n{cascade}\n", flush=True)
 
         cascade_seconds, summary = timed(sf.run, cascade, others, folder / "answers.jsonl")

@@ -1,12 +1,9 @@
-"""Time and memory at 100,000 and 1,000,000 rows beside release 1, kills, and Ray. Run it on an idle machine."""
+"""Time and memory at 100,000 and 1,000,000 rows, kills, and Ray. Run it on an idle machine."""
 
-import io
 import json
-import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections import defaultdict
 from functools import partial
@@ -16,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import ROOT, arguments, hardware, markdown, parser, spread, timed
+from benchmarks.common import arguments, hardware, markdown, parser, timed
 from benchmarks.tasks import MNLI, MODELS
 from smallfirst.models.ray_cluster import connected
 from tests.support.clusters import two_nodes
@@ -24,7 +21,6 @@ from tests.support.jobs import INSTANT, PAIR, instant_cascade, killed_runs, writ
 
 SIZES = (100_000, 1_000_000)
 STREAMING = ("import", "export", "run", "record")
-RELEASE_1 = "80792b9"
 KILLS = 20
 # A process's peak starts at its parent's, so a small parent stands between.
 PEAK = """import resource, subprocess, sys
@@ -32,20 +28,11 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL, stderr=subpr
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
-def measured(*command, program=INSTANT, **options):
+def measured(*command):
     """Seconds and peak megabytes."""
-    whole = [sys.executable, "-c", PEAK, *program, *map(str, command)]
-    seconds, peak = timed(subprocess.check_output, whole, **options)
+    whole = [sys.executable, "-c", PEAK, *INSTANT, *map(str, command)]
+    seconds, peak = timed(subprocess.check_output, whole)
     return seconds, int(peak) / 1024
-
-
-def release_1(folder):
-    """`measured`, for that release's code."""
-    archive = subprocess.check_output(["git", "archive", RELEASE_1], cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    environment = os.environ | {"PYTHONPATH": str(folder / "src")}
-    return partial(measured, program=[sys.executable, "-m", "benchmarks.instant"], cwd=folder, env=environment)
 
 
 def write_outputs(path, rows):
@@ -86,21 +73,18 @@ def commands(measure, rows, here):
 
 
 def sizes(given, folder):
-    """A shared machine's speed drifts, so each command runs right beside release 1's, in several turns."""
-    old = commands(release_1(folder / "release-1"), SIZES[-1], folder / "old")
+    """A shared machine's speed drifts, so each command runs in several turns."""
     sides = {
         "small": commands(measured, SIZES[0], folder / "small"),
         "large": commands(measured, SIZES[-1], folder / "large"),
-        "old": {name: old[name] for name in STREAMING},
     }
     seconds, peaks = defaultdict(list), defaultdict(list)
     for _ in range(given.turns):
         for name, side in product(given.commands, sides):
-            if name in sides[side]:
-                taken, peak = sides[side][name]()
-                seconds[name, side].append(taken)
-                peaks[name, side].append(peak)
-                print(f"{name}, {side}: {taken:.1f} s, {peak:.0f} MB", file=sys.stderr, flush=True)
+            taken, peak = sides[side][name]()
+            seconds[name, side].append(taken)
+            peaks[name, side].append(peak)
+            print(f"{name}, {side}: {taken:.1f} s, {peak:.0f} MB", file=sys.stderr, flush=True)
         for side in sides:
             shutil.rmtree(folder / side / "out")
             (folder / side / "out").mkdir()
@@ -108,12 +92,11 @@ def sizes(given, folder):
         [
             f"`{name}`",
             *(f"{np.median(seconds[name, side]):.1f} s" for side in ("small", "large")),
-            spread(np.divide(seconds[name, "old"], seconds[name, "large"]), ".1f") if name in STREAMING else "",
             *(f"{max(peaks[name, side]):,.0f} MB" for side in ("small", "large")),
         ]
         for name in given.commands
     ]
-    return markdown(["", "100,000 rows", "1,000,000", "speed over release 1", "peak memory", "at 1,000,000"], table)
+    return markdown(["", "100,000 rows", "1,000,000", "peak memory", "at 1,000,000"], table)
 
 
 def start(given, folder):

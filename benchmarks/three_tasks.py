@@ -72,7 +72,7 @@ def main():
                 )
             )
             rows = write_lines(folder / "rows.jsonl", [{"messages": messages} for messages in requests[:fitted]])
-            sf.fit(sf.record(rows, names, folder / task, config=config, metric="exact")).save(
+            sf.fit(sf.record(rows, names, folder / task, config=config, metric="exact"), models=names).save(
                 folder / f"{task}.cascade"
             )
             served.append(folder / f"{task}.cascade")

@@ -29,7 +29,7 @@ def job_of(given, task, model, size, shots=0):
 def alone(job, folder):
     """A cascade of the job's model alone. CTranslate2 gives it log-probs, though no rule reads them."""
     recording = sf.record(job.rows[:2], [SMALL, job.model], folder / "r", max_new_tokens=job.max_new_tokens)
-    cascade = sf.fit(recording)
+    cascade = sf.fit(recording, student="none")
     cascade.fitted = replace(
         cascade.fitted, stages=(Stage(job.model, RecordingReader(recording).model(job.model).signature),)
     )

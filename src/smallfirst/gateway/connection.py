@@ -43,7 +43,7 @@ class Connection:
 
     def __init__(self, protocol: Protocol, send: Send, files: ExitStack) -> None:
         self.protocol = protocol
-        self.files = files  # an upload's file states as long as these
+        self.files = files  # an upload's file lives as long as these
         self.begun = False
         self.streaming: StreamWriter | None = None
         self._send = send
