@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import random
-import statistics
 import sys
 import tempfile
 import time
@@ -16,8 +15,7 @@ import aiohttp
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import arguments, hardware, markdown, parser, spread, timed
-from benchmarks.gateway import upstream
+from benchmarks.common import arguments, hardware, markdown, parser, timed
 from benchmarks.students import pairs_of, recording_of
 from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.home.task_state import AutoConfig
@@ -26,7 +24,7 @@ from smallfirst.task.answer_types import label_key
 from tests.support.helpers import chat, eventually, imported, simulated
 from tests.support.homes import Recorded, audits_until_an_alarm, controller_of, send, simulated_life
 from tests.support.postgres import Postgres
-from tests.support.serving import load, serving, sums_cascade, write_config
+from tests.support.serving import load, serving, write_config
 from tests.support.upstream import Upstream
 
 STEP = 50  # requests
@@ -187,36 +185,8 @@ def latency(given, folder):
     print(markdown(["answered by", "requests", "p50", "p99"], rows))
 
 
-def throughput(given, folder):
-    """Run it on an idle machine."""
-    with upstream(0) as url:
-        cascade = sums_cascade(folder, url)
-        collecting = ["-m", "large", "-c", folder / "models.toml"]
-        sides = {
-            "serving": ([cascade], [cascade, "--home", folder / "a"]),
-            "serving, beside `--audit 0.03`": ([cascade, "--audit", 0.03], [cascade, "--home", folder / "b"]),
-            "collecting": (collecting, [*collecting, "--home", folder / "c"]),
-            "collecting, beside `--record-to`": (
-                [*collecting, "--record-to", folder / "r"],
-                [*collecting, "--home", folder / "d"],
-            ),
-        }
-        rows = []
-        for name, (without, at_home) in sides.items():
-            with serving(*without) as plain, serving(*at_home) as housed:
-                rates = []
-                for _ in range(4):
-                    for gateway in (plain, housed):
-                        rates.append(3000 / timed(load, gateway.url, 3000, 32)[0])
-                        time.sleep(2)  # for what it has yet to write
-            plain_rates, home_rates = rates[2::2], rates[3::2]  # the first turn warms up
-            ratio = spread(np.divide(home_rates, plain_rates))
-            rows.append([name, *(f"{statistics.median(some):,.0f}" for some in (plain_rates, home_rates)), ratio])
-    print(markdown(["requests a second", "without a home", "with one", "ratio"], rows))
-
-
 def main():
-    parts = {part.__name__: part for part in (auto, watching, kills, latency, throughput)}
+    parts = {part.__name__: part for part in (auto, watching, kills, latency)}
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--rate", type=float, default=40, help="requests a second, at most, in `auto`")
