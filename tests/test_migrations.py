@@ -1,5 +1,6 @@
 """Cascades and recordings that an older version fitted unsafely. `formats/2/unsafe` is as that version wrote it."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -53,3 +54,12 @@ def test_an_edited_old_cascade_is_still_refused(version, tmp_path):
     file.write_text(file.read_text().replace('"tie": 0.0', '"tie": 0.5', 1))
     with pytest.raises(sf.SmallfirstError, match="edited"):
         sf.Cascade.load(tmp_path / "c")
+
+
+@pytest.mark.parametrize("metric", ["judge:large", "bertscore"])
+def test_outdated_scores_that_need_a_model_are_refused_with_the_cure(metric, tmp_path):
+    file = shutil.copytree(FORMAT_2.with_name("1") / "recording", tmp_path / "r") / "manifest.json"
+    manifest = json.loads(file.read_text())
+    file.write_text(json.dumps(manifest | {"scoring": manifest["scoring"] | {"metric": metric, "picked": False}}))
+    with pytest.raises(sf.SmallfirstError, match=f"smallfirst record .* --metric {metric}"):
+        sf.fit(file.parent)

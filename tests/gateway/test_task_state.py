@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 
 from smallfirst.cascade.runtime import circuit_breaker
+from smallfirst.core.output import Output
+from smallfirst.core.request import Request
 from smallfirst.fitting import certification
 from smallfirst.gateway.home.auto_training import certified
+from smallfirst.gateway.home.database import Database
+from smallfirst.gateway.home.promise_monitor import watch
 from smallfirst.gateway.home.task_state import ActiveCascade, AutoConfig, FitOutcome, TaskState
+from smallfirst.gateway.traffic_recorder import TrafficRow
 from smallfirst.recording.replay import load_replay
 from smallfirst.stats import change_detection
 from smallfirst.stats.betting_test import above_zero
@@ -184,3 +189,14 @@ def test_neither_a_promotion_is_overwritten_nor_a_crash_taken_for_a_verdict():
     state = TaskState(rows=20_000, fresh=20_000)
     attempted(state, FitOutcome(crashed=True))
     assert state.learns(GOAL)
+
+
+def test_an_audit_without_a_verdict_is_a_loss_and_one_that_was_not_measured_is_nothing():
+    def audit(**measured):
+        return TrafficRow(Request("a"), {"large": Output("b")}, 1.0, served_by=FIRST.cascade, **measured)
+
+    state = TaskState(serving=FIRST)
+    rows = [audit(agreement=1.0, measured_by="judge:j"), audit(measured_by="judge:j"), audit(fits=False)]
+    with Database(None).transaction() as transaction:
+        watch(transaction, "task", state, rows, GOAL)
+    assert (state.audits, state.agreed) == (2, 1)
