@@ -10,11 +10,13 @@ import pytest
 pytestmark = pytest.mark.slow
 
 SERVED, NAMED, BLOB = "a" * 40, "b" * 40, "c" * 40
-FILES = ("config.json", "tokenizer.json")
+FILES = ("config.json", "tokenizer.json", "model.onnx", "model.onnx_data")
 PROGRAM = """
 from smallfirst.encoders.encoder_files import fetch_encoder
 from smallfirst.models.checkpoints import fetch
-print(fetch_encoder("org/model", network=False).revision, fetch("org/model").revision)
+encoder = fetch_encoder("org/model")
+assert (encoder.folder / "model.onnx_data").is_file()
+print(encoder.revision, fetch("org/model").revision)
 """
 
 

@@ -53,8 +53,9 @@ def fetch(model: str, revision: str | None = None, layout: Layout | None = None,
     try:
         folder = _download(model, revision, layout.settings)
         for pattern in layout.weights(folder) if weights else ():
+            files = [CONFIG, pattern, f"{pattern}_data"]  # where a large ONNX model has its weights
             # The hub's cache names a snapshot's folder after its commit.
-            if any(_download(model, folder.name, [CONFIG, pattern], not any(folder.glob(pattern))).glob(pattern)):
+            if any(_download(model, folder.name, files, not any(folder.glob(pattern))).glob(pattern)):
                 break
     except Exception as error:
         raise NotOnTheHub(
