@@ -54,7 +54,7 @@ class LoadedTasks:
     def of(self, call: ClientCall) -> ServedTask:
         if call.task is None:
             return self._called(call.model or "") or self._recognised(call.request) or self.other(call.model)
-        if not self._home.is_temporary:  # there a name that is new makes a task, while there is room
+        if not self._home.is_temporary:  # under --home, a new name makes a task, while there is room
             name = task_name(call.task)
             if not name and call.task.strip().lower() != OTHER:
                 raise ClientError(
@@ -79,13 +79,8 @@ class LoadedTasks:
         if self._home.is_temporary or not isinstance(model, str) or self._called(model):
             return False
         last = self.other().last
-        return bool(last.signature.server) and model not in (
-            "",
-            "smallfirst",
-            last.name,
-            last.stage.model,
-            last.signature.model,
-        )
+        ours = ("", "smallfirst", last.name, last.stage.model, last.signature.model)
+        return bool(last.signature.server) and model not in ours
 
     def _recognised(self, request: Request) -> ServedTask | None:
         """A found task keeps the requests of an edited prompt, to learn them. Its cascade takes only those that fit."""

@@ -10,11 +10,11 @@ from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.models.batching import by_tokens
-from smallfirst.models.checkpoints import fetch, loading
+from smallfirst.models.checkpoints import fetch
 from smallfirst.models.classifier import Classifier
 from smallfirst.models.engine import Finished, Hardware, Needs, Unsupported
 from smallfirst.models.local.out_of_memory import BatchLimit
-from smallfirst.models.local.torch_weights import PRECISIONS, load_weights
+from smallfirst.models.local.torch_weights import PRECISIONS, load_tokenizer, load_weights
 from smallfirst.models.local.transformers_engine import START_TOKENS
 from smallfirst.models.model_config import ModelSpec
 
@@ -41,8 +41,7 @@ class HubClassifier(Classifier):
         config = self._model.config
         if missing or config.num_labels < 2 or config.problem_type == "multi_label_classification":
             raise SmallfirstError(f"{signature.model} does not pick one of several classes. Name another with -m.")
-        with loading(checkpoint):
-            self._tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder)
+        self._tokenizer = load_tokenizer(checkpoint)
         self._longest = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", 512))
         self._labels = [config.id2label[index] for index in range(config.num_labels)]
         entailing = [index for index, label in enumerate(self._labels) if label.casefold().startswith("entail")]
