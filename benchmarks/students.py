@@ -1,5 +1,6 @@
 """Students: how much they defer beside TRACER, whether the promise holds, and how fast they are."""
 
+import pickle
 import statistics
 import subprocess
 import sys
@@ -17,8 +18,9 @@ import smallfirst as sf
 from benchmarks.common import arguments, markdown, parser, run_parts, spread, timed
 from benchmarks.peers.tracer import tracer_answers
 from smallfirst.cascade.replay_runner import ReplayRunner
+from smallfirst.core.files import replacing
 from smallfirst.encoders.encoder_choice import REVISIONS, pick_encoder
-from smallfirst.encoders.sentence_encoder import Encoded, SentenceEncoder
+from smallfirst.encoders.sentence_encoder import SentenceEncoder
 from smallfirst.encoders.token_windows import padded
 from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
 from smallfirst.fitting.rare_labels_and_bursts import Safeguards
@@ -35,7 +37,7 @@ from tests.support.untidy import TRAFFIC, at_home, with_times
 MODELS = {"banking77_deepseek": "deepseek-v4.1-flash", "headlines": "gpt-4o"}
 SIZES = [("banking77_deepseek", 2000), ("banking77_deepseek", 8000), ("headlines", 2000), ("headlines", 7499)]
 UNSEEN = 2500
-COST = 0.0004
+COST = 0.001
 
 
 def pairs_of(given, name, seed=0):
@@ -56,23 +58,28 @@ def recording_of(pairs, folder, fitted_on=None):
 
 @contextmanager
 def remembering_vectors(given):
-    """The frozen encoder reads each text once, however many fits and runs see it. Nothing is timed meanwhile."""
+    """A published encoder reads each text once, however many fits and runs see it. Nothing is timed meanwhile."""
     given.out.mkdir(exist_ok=True)
-    kept = given.out / "student-vectors.npz"
-    known = {}
-    if kept.exists():
-        texts, *columns = np.load(kept).values()
-        known = dict(zip(texts.tolist(), zip(*columns, strict=True), strict=True))
-    encode = SentenceEncoder.encode
+    known, sizes = {}, {}
+    read = SentenceEncoder.rows
 
-    def remembered(encoder, texts, advance=None):
-        new = list(dict.fromkeys(text for text in texts if text not in known))
-        known.update(zip(new, zip(*vars(encode(encoder, new)).values(), strict=True), strict=True))
-        return Encoded(*map(np.array, zip(*(known[text] for text in texts), strict=True)))
+    def remembered(encoder, texts, advance, states):
+        if encoder.is_tuned:
+            return read(encoder, texts, advance, states)
+        file = given.out / f"{Path(encoder.files.model).name}-{encoder.form}{'-states' * states}.pickle"
+        if file not in known:
+            known[file] = pickle.loads(file.read_bytes()) if file.exists() else {}
+            sizes[file] = len(known[file])
+        new = [text for text in dict.fromkeys(texts) if text not in known[file]]
+        known[file].update(zip(new, read(encoder, new, None, states), strict=True))
+        return [known[file][text] for text in texts]
 
-    with patch.object(SentenceEncoder, "encode", remembered):
+    with patch.object(SentenceEncoder, "rows", remembered):
         yield
-    np.savez(kept, list(known), *zip(*known.values(), strict=True))
+    for file, rows in known.items():
+        if len(rows) > sizes[file]:
+            with replacing(file) as written:
+                pickle.dump(rows, written)
 
 
 def english_encoder(texts):
@@ -83,7 +90,9 @@ def english_encoder(texts):
 def ours(given, pairs, rows, seed, tune):
     with tempfile.TemporaryDirectory() as folder:
         recording = recording_of(pairs, Path(folder), rows)
-        checked = sf.check(sf.fit(recording, keep=0.95, seed=seed, tune=tune), recording)
+        cascade = sf.fit(recording, keep=0.95, seed=seed, tune=tune)
+        checked = sf.check(cascade, recording)
+    print(cascade.to_dict()["stages"][0].get("student"), file=sys.stderr)
     return checked.deferral_rate, checked.quality
 
 

@@ -5,7 +5,8 @@ import torch
 from smallfirst.encoders.encoder_files import fetch_encoder
 from smallfirst.encoders.sentence_encoder import SentenceEncoder
 from smallfirst.encoders.torch_encoder import TunableEncoder
-from smallfirst.encoders.training_loop import Schedule, fine_tune, shuffled_batches
+from smallfirst.encoders.training_batches import shuffled_batches
+from smallfirst.encoders.training_loop import Schedule, fine_tune
 from tests.support.tiny_encoder import tiny_encoder
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.cascade.target import Floors, Target, floors_of
-from smallfirst.core.dataframes import is_frame, with_columns
+from smallfirst.core.dataframes import first_rows, is_frame, with_columns
 from smallfirst.core.destination_file import DestinationFile
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed, unknown
 from smallfirst.core.files import StrPath
@@ -13,6 +13,7 @@ from smallfirst.core.progress import log
 from smallfirst.core.spending import Spending
 from smallfirst.data.data_sources import Data
 from smallfirst.jobs.answer.answer_job import AnswerOptions, label_table
+from smallfirst.jobs.answer.answer_schema import GivenSchema, response_format_of
 from smallfirst.jobs.answer.dry_run import estimate
 from smallfirst.jobs.answer.input_table import InputTable
 from smallfirst.jobs.answer.labelled_table import require_room
@@ -21,6 +22,7 @@ from smallfirst.models.engine import Hardware
 from smallfirst.models.model_arguments import Models, model_names
 from smallfirst.models.model_config import Pool, read_config
 from smallfirst.models.person import PERSON
+from smallfirst.task.answer_fields import JUDGE, GivenFieldRules, field_rules
 from smallfirst.task.answer_types import label_key
 
 
@@ -31,6 +33,11 @@ def answer(
     *,
     template: str | None = None,
     choices: Sequence[str | int] | None = None,
+    system: str | None = None,
+    schema: GivenSchema | None = None,
+    fields: GivenFieldRules = None,
+    limit: int | None = None,
+    recording: StrPath | None = None,
     keep: float = 0.95,
     confidence: float = 0.9,
     min_recall: Floors = None,
@@ -54,11 +61,16 @@ def answer(
         out: A .csv, .tsv, .xlsx, .parquet or .jsonl file, which gets the table's columns and the answers.
         template: The prompt, with columns in braces, such as "Which topic? {text}".
         choices: The labels to choose from. Numbers come back as text.
+        system: A system prompt for every row.
+        schema: A JSON schema, its file, or a pydantic model. Answers must fit it, and each field gets a column.
+        fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
+        limit: Take only the first rows, to try a prompt.
+        recording: A folder that keeps the paid answers. Those that it holds teach, and are not paid for again.
         keep: Promise that this share of the rows get the last model's answer.
         confidence: The chance that the promise is true.
         min_recall: Recalls to promise too, such as {"fraud": 0.9}.
         max_spend: Stop before the calls could cost more than this.
-        dry_run: Only estimate what the last model alone would cost.
+        dry_run: Only show a prompt, and estimate what the last model alone would cost.
         student: "auto", "none", "ngrams" or an encoder.
         max_new_tokens: The longest answer.
         config: A `models.toml`, with models' names, addresses and prices.
@@ -73,7 +85,13 @@ def answer(
         For a frame, that frame with `answer`, `model`, `probability` and `error`. Otherwise, and for a dry run, a
             summary with `rows`, `calls`, `new_calls`, `cost`, `large_cost`, `promise`, `labels` and `to_frame()`.
     """
-    require_positive(max_new_tokens=max_new_tokens, batch_size=batch_size)
+    require_positive(max_new_tokens=max_new_tokens, batch_size=batch_size, limit=limit)
+    rules = field_rules(fields)
+    if JUDGE in rules.values():
+        raise SmallfirstError("answer has no judge. Give the field exact, within:X or ignore.")
+    if schema is not None and choices:
+        raise SmallfirstError("--schema and --choices both say what an answer may be. Put the labels in an enum.")
+    response_format = None if schema is None else response_format_of(schema)
     target = Target.of(keep, None, None, None, confidence).with_floors(floors_of(min_recall, None))
     names = model_names(models)
     if PERSON in names:
@@ -85,16 +103,17 @@ def answer(
     hardware = Hardware(device, batch_size, Pool() if ray else None)
     job = RecordOptions(read_config(config), decoding, None, False, hardware, spending=Spending(max_spend))
     destination = None if out is None else DestinationFile(Path(out), "labelled table").check([data])
-    table = InputTable.read(data, template, encoding, header)
+    table = InputTable.read(data, template, encoding, header, system, response_format, limit)
     if destination:
         require_room(table, destination)
     if dry_run:
         return estimate(table, names, decoding, job.config)
-    options = AnswerOptions(names, target, student, require_seed(seed), max_new_tokens is not None)
+    kept = None if recording is None else Path(recording)
+    options = AnswerOptions(names, target, student, require_seed(seed), max_new_tokens is not None, rules, kept)
     result, added = label_table(table, options, job, destination)
     if not is_frame(data):
         return result
     (log.info if result.promise and not result.errors else log.warning)(str(result))
-    frame = with_columns(data, added)
+    frame = with_columns(first_rows(data, len(table.rows)) if limit else data, added)
     getattr(frame, "attrs", {})["smallfirst"] = result.to_dict()
     return frame

@@ -19,9 +19,10 @@ from smallfirst.evaluation.check_cascade import Check, check_cascade
 from smallfirst.evaluation.compare_rules import compare_rules, route
 from smallfirst.evaluation.comparison import Comparison
 from smallfirst.fitting import split as cut
+from smallfirst.fitting.baseline_checks import require_given
 from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
 from smallfirst.fitting.student_stage import StudentOptions, has_something_to_teach
-from smallfirst.metrics.rescoring import scored_replay
+from smallfirst.metrics.rescoring import scored_replay, with_field_rules
 from smallfirst.models.engine import Hardware
 from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay
@@ -29,6 +30,7 @@ from smallfirst.report.html_page import report_at
 from smallfirst.rules.proxy_router import Router
 from smallfirst.rules.rule_registry import make_rule
 from smallfirst.stats.folds import portion
+from smallfirst.task.answer_fields import GivenFieldRules, field_rules
 
 DEFAULT_TARGET = Target.of(None, None, None, None, 0.9)
 
@@ -101,11 +103,14 @@ def fit(
     group: str | None = None,
     distinct: bool = False,
     student: str | None = None,
-    tune: bool = False,
+    tune: bool | None = None,
     student_price: float | None = None,
+    student_latency: float | None = None,
     since: When | None = None,
     min_recall: Floors = None,
     min_precision: Floors = None,
+    fields: GivenFieldRules = None,
+    always_defer: Sequence[str] = (),
     review: StrPath | None = None,
     volume: int | None = None,
     report: StrPath | None = None,
@@ -130,11 +135,14 @@ def fit(
         group: A column. Rows that share its value stay on one side of the cut.
         distinct: Keep one row for each input, for files whose repeats are mere copies.
         student: "auto", "none", "ngrams" or an encoder. By default "auto", wherever the answers repeat.
-        tune: Fine-tune the student's encoder, which needs torch.
+        tune: Fine-tune the student's encoder, which needs torch. By default, where that is quick and pays.
         student_price: The price of an hour of this machine, where costs are money.
+        student_latency: The most milliseconds that its encoder may take for a usual input.
         since: Use only the rows from a date, or an age such as "14d", on.
         min_recall: Recalls to promise too, such as {"spam": 0.9}.
         min_precision: The same for precision.
+        fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
+        always_defer: Labels and tools that only the last model may give.
         review: With `max_drop`, a spreadsheet for the test rows on which the answers differ. Once it is filled in,
             the promise is against the truth.
         volume: Inputs a month, which turns costs into money a month.
@@ -153,13 +161,15 @@ def fit(
         make_rule(rule, recipe),
         require_seed(seed),
         None if proxy is None else _router(proxy, proxy_cost),
-        StudentOptions.of(student and os.fspath(student), tune, student_price),
+        StudentOptions.of(student and os.fspath(student), tune, student_price, student_latency),
         Path(review) if review else None,
+        (always_defer,) if isinstance(always_defer, str) else tuple(map(str, always_defer)),
     )
-    rows = scored_replay(recording, models, group=group)
+    rows = with_field_rules(scored_replay(recording, models, group=group), field_rules(fields))
+    require_given(rows, options.always_defer)
     rows = rows if since is None else cut.since(rows, since)
     rows = _routed(cut.distinct_inputs(rows) if distinct else rows, options)
-    if student is None and not tune and student_price is None:
+    if student is None and not tune and student_price is None and student_latency is None:
         options = _with_default_student(options, rows, bool(models or review))
     result = fit_cascade(rows, options)
     cascade = result.cascade
@@ -170,7 +180,8 @@ def fit(
         from smallfirst.report.approval import Approval
         from smallfirst.report.fit_report import write_report
 
-        taught = any(stage.student for stage in cascade.fitted.stages) and not tune and not review
+        encoders = [stage.student.saved.student.encoder for stage in cascade.fitted.stages if stage.student]
+        taught = encoders and not any(encoder and encoder.tuned_graph for encoder in encoders) and not review
         with_fewer = _on_a_quarter(rows, options) if taught else None
         write_report(Path(report), Approval(result, with_fewer), seed=seed)
     return cascade
@@ -184,7 +195,7 @@ def _routed(rows: Replay, options: FitOptions) -> Replay:
 def _with_default_student(options: FitOptions, rows: Replay, is_fixed: bool) -> FitOptions:
     """The models are fixed by -m, and for a review, which must find the same candidates when it is repeated."""
     is_tried = len(rows.models) == 1 or (not is_fixed and has_something_to_teach(rows))
-    return replace(options, student=StudentOptions() if is_tried else None)
+    return replace(options, student=(options.student or StudentOptions(tune=None)) if is_tried else None)
 
 
 def _on_a_quarter(rows: Replay, options: FitOptions) -> FitSummary | None:

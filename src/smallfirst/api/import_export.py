@@ -17,10 +17,11 @@ from smallfirst.jobs.importing.importer import import_sources
 from smallfirst.logs.answer_tables import answer_columns
 from smallfirst.logs.import_types import CallFilter
 from smallfirst.logs.log_files import files_at
-from smallfirst.metrics.metric_registry import make_metric
+from smallfirst.metrics.metric_registry import make_metric, metric_for_fields
 from smallfirst.models.model_config import read_config
 from smallfirst.recording.exchange_writer import exported
 from smallfirst.recording.reader import Recording, RecordingReader, finished_recording
+from smallfirst.task.answer_fields import GivenFieldRules, field_rules
 
 
 def import_(
@@ -34,6 +35,7 @@ def import_(
     model: str | None = None,
     since: When | None = None,
     metric: str | None = None,
+    fields: GivenFieldRules = None,
     costs: Mapping[str, float] | None = None,
     config: StrPath | None = None,
     group: str | None = None,
@@ -52,6 +54,7 @@ def import_(
         model: Take this model's calls. By default, those of the one that cost most.
         since: Take the calls from a date, or an age such as "14d", on.
         metric: Scores the outputs that have no quality.
+        fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
         costs: The price of one output by model, where the files give none.
         config: A `models.toml`, with models' names, addresses and prices.
         group: A column. Rows that share its value stay on one side of each cut.
@@ -63,6 +66,7 @@ def import_(
     tasks = [task] if isinstance(task, str) else task or ()
     options = ImportOptions(
         metric=metric,
+        fields=field_rules(fields),
         costs=costs or {},
         config=read_config(config),
         group=group,
@@ -72,7 +76,7 @@ def import_(
         reference=reference,
         choice=CallFilter(tuple(tasks), model, None if since is None else parse_when(since)),
     )
-    if metric:
+    if metric := metric_for_fields(metric, options.fields):
         make_metric(metric, config=options.config)
     failures = import_sources(_sources(file), Path(out), options)
     return finished_recording(out, failures)

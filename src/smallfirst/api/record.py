@@ -37,7 +37,7 @@ from smallfirst.jobs.record.record_options import (
 )
 from smallfirst.jobs.record.record_outputs import force_model, run_models
 from smallfirst.jobs.record.record_signals import add_extras, check_extras
-from smallfirst.metrics.metric_registry import make_metric, runs_unasked
+from smallfirst.metrics.metric_registry import make_metric, metric_for_fields, runs_unasked
 from smallfirst.models.engine import Hardware
 from smallfirst.models.model_arguments import Models, listed, model_names
 from smallfirst.models.model_config import Pool, read_config
@@ -46,6 +46,7 @@ from smallfirst.models.ray_cluster import connected
 from smallfirst.recording.manifest import MANIFEST, Manifest, RecordedModel, Scoring
 from smallfirst.recording.reader import Recording, finished_recording
 from smallfirst.recording.writer import RecordingWriter, existing_manifest, require_input_elsewhere, writing
+from smallfirst.task.answer_fields import GivenFieldRules, field_rules
 
 
 def record(
@@ -57,6 +58,7 @@ def record(
     template: str | None = None,
     reference: str | None = None,
     metric: str | None = None,
+    fields: GivenFieldRules = None,
     shots: int | None = None,
     choices: Sequence[str | int] | None = None,
     limit: int | None = None,
@@ -91,6 +93,7 @@ def record(
         template: The prompt, with columns in braces, such as "Which team? {ticket}".
         reference: The column of right answers. Without one, quality is agreement with the last model.
         metric: What scores an output. By default it is picked from the references.
+        fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
         shots: How many solved examples go before each prompt.
         choices: The only answers that a model may give.
         limit: Record a random sample of this many rows.
@@ -129,6 +132,7 @@ def record(
         Spending(max_spend),
         samples,
         verifier,
+        field_rules(fields),
     )
     if recording:
         flags = {"task": task, "template": template, "reference": reference, "shots": shots, "limit": limit}
@@ -209,13 +213,15 @@ def _score_again(folder: Path, job: RecordOptions, metric: str | None) -> Record
         before = writer.manifest
         if not before.models:
             raise SmallfirstError(f"{folder} has no outputs yet. Repeat the command that was to make it.")
-        if not metric and not before.scoring.metric:
+        if not metric and not before.scoring.metric and not job.fields:
             raise SmallfirstError(f"{folder} has no metric. Name a model to add with -m, or a --metric to score by.")
         metric = metric or _inherited_metric(before, folder)
         require_texts(writer)
         _check_metric_and_prices(metric, [], job)
         score_recording(
-            writer, metric, MetricContext(before.scoring.labels, job.hardware.device, job.config, job.spending)
+            writer,
+            metric,
+            MetricContext(before.scoring.labels, job.hardware.device, job.config, job.spending, job.fields),
         )
     return _finished(folder, job)
 
@@ -236,7 +242,7 @@ def _refuse_flags_for_data(flags: dict[str, object]) -> None:
 
 
 def _check_metric_and_prices(metric: str | None, models: Sequence[RecordedModel], job: RecordOptions) -> None:
-    if metric:
+    if metric := metric_for_fields(metric, job.fields):
         make_metric(metric, device=job.hardware.device, config=job.config, spending=job.spending)
     if job.spending.limit is not None:
         check_prices(models)
@@ -253,7 +259,9 @@ def _run_and_score(
     run_models(writer, names, job)
     if job.samples or job.verifier:
         add_extras(writer, names, job)
-    score_recording(writer, metric, MetricContext(labels, job.hardware.device, job.config, job.spending), imported)
+    score_recording(
+        writer, metric, MetricContext(labels, job.hardware.device, job.config, job.spending, job.fields), imported
+    )
     for model in map(writer.model, names):
         if model.forcing:
             force_model(writer, model, replace(job.hardware, pool=None))

@@ -151,6 +151,7 @@ class Cascade(Tabular):
         stages = [stage.to_dict() for stage in self.fitted.stages]
         task = self.fitted.task
         of_task = {"answer_type": task.answer_type.kind, "draw": task.draw, "settings": list(task.settings)}
+        of_task["fields"] = self.expected.model_dump(mode="json")["fields"]
         return {"stages": stages, **self.fitted.summary.model_dump(mode="json", exclude=internal), **of_task}
 
     def _caption(self) -> str:

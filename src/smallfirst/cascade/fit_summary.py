@@ -1,11 +1,13 @@
 """What `fit` found and what `check` measures, as JSON and in plain words."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
+from smallfirst.cascade.field_metrics import BlockingFields, FieldComparison, FieldFigures, field_text
 from smallfirst.cascade.label_metrics import LabelFigures, by_label, given_labels, label_text
 from smallfirst.cascade.replay_runner import Outcome
 from smallfirst.cascade.stage import Stage
@@ -22,6 +24,7 @@ from smallfirst.recording.unusable_rows import LeftOut
 from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.proxy_router import RouteOnly
 from smallfirst.students.student_engine import STUDENT
+from smallfirst.task.answer_fields import rules_in_words
 from smallfirst.task.answer_types import measure_name
 
 Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows", "needs-review", "out-of-reach"]
@@ -65,6 +68,8 @@ class Measurement(Stored):
     stages: tuple[StageShare, ...]
     proxy: ProxyShare | None = None
     labels: dict[str, LabelFigures] | None = None
+    fields: dict[str, FieldFigures] | None = None
+    field_rules: dict[str, str] = {}
     unfit: int = 0  # rows that do not fit the task, and went straight to the large model
 
     @property
@@ -75,6 +80,8 @@ class Measurement(Stored):
     def of(cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay, floors: bool = False) -> "Measurement":
         """The replay's last model is the large one. With `floors`, even rare answers are taken as labels."""
         labels = labelled(replay, required=floors)
+        by_field = FieldComparison.of(replay)
+        answer_type = replay.manifest.scoring.answer_type
         decisions = outcome.decisions
         cost = float(decisions.cost.mean()) if replay.unit else None
         shares = [
@@ -112,6 +119,8 @@ class Measurement(Stored):
             stages=tuple(shares),
             proxy=proxy,
             labels=by_label(labels, given_labels(labels, stages, outcome, replay)) if labels else None,
+            fields=by_field.figures(outcome) if by_field else None,
+            field_rules=answer_type.fields if answer_type else {},
         )
 
     @property
@@ -130,7 +139,8 @@ class Measurement(Stored):
             },
         ]
         labels = [{"label": name, **figures.model_dump()} for name, figures in (self.labels or {}).items()]
-        return {"means": means.copy, "labels": labels.copy}
+        fields = [{"field": name, **figures.model_dump()} for name, figures in (self.fields or {}).items()]
+        return {"means": means.copy, "labels": labels.copy} | ({"fields": fields.copy} if fields else {})
 
     def __str__(self) -> str:
         return self.text()
@@ -159,7 +169,9 @@ class Measurement(Stored):
         if self.proxy and self.proxy.cost_share is None:
             seconds = format_cost(self.proxy.seconds, "seconds")
             text += f"\nBeside that cost, the proxy takes {seconds} for each input. Price it with `fit --proxy-cost`."
-        if self.labels:
+        if self.fields and self.stages[0].model != self.large_model:
+            text += "\n\n" + field_text(self.fields)
+        elif self.labels:
             text += "\n\n" + label_text(self.labels, {floor.label for floor in floors})
         return text
 
@@ -186,6 +198,13 @@ class Review(Stored):
     rows: int
     unfilled: int
     drop: float | None = None
+
+
+class Repeatability(Stored):
+    """How often a second answer of the last model's to one request was the same as its first."""
+
+    rows: int
+    agreement: float
 
 
 class MonthlyCost(Stored):
@@ -227,6 +246,9 @@ class FitSummary(Stored):
     left_out: LeftOut = LeftOut()
     unfit_rows: int = 0  # that were left out, since their prompts do not fit the task
     held_back_by: Safeguard | None = None  # why a cheaper chain that kept the promise was not taken
+    blocking_fields: BlockingFields | None = None
+    repeatability: Repeatability | None = None
+    always_defer: tuple[str, ...] = ()
     more_rows: Forecast | None = None
     review: Review | None = None
     monthly: MonthlyCost | None = None
@@ -274,11 +296,28 @@ class FitSummary(Stored):
             )
         learned = f", apart from the {self.learning_rows:,} that it learned from" if self.learning_rows else ""
         measure = measure_name(expected.metric, agreement_with)
+        ruled = f" Here {words}." if (words := rules_in_words(expected.field_rules)) else ""
         spare = f" It does without {large}." if self.verdict == "cascade" and expected.stages[-1].model != large else ""
         return (
             f"{who} keeps {promise}, and {price} its cost. That {measure} is promised with {sure} confidence, "
-            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}{spare}"
+            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}{spare}{ruled}"
         )
+
+    def remarks(self) -> list[str]:
+        """What limits the saving."""
+        large = self.expected.large_model
+        said = [str(self.blocking_fields)] if self.blocking_fields else []
+        if (own := self.repeatability) and own.agreement < (self.promised_agreement or 0):
+            reachable = math.floor(own.agreement * 20) / 20
+            said.append(
+                f"{large} repeats its own answer on only {own.agreement:.0%} of {count(own.rows, 'row')} that it was "
+                f"asked again, so it would itself miss {percent(self.promised_agreement or 0)} on a second call. A "
+                f"cascade can keep that only by leaving it the inputs on which it wavers. --keep {reachable:g} asks "
+                "for about as much as it gives itself."
+            )
+        if self.always_defer:
+            said.append(f"Only {large} may answer {', '.join(self.always_defer)}.")
+        return said
 
     @property
     def harm(self) -> str:
@@ -332,6 +371,7 @@ class FitSummary(Stored):
             f"Verdict: {self.verdict}\n" + textwrap.fill(self.headline(), 100, break_on_hyphens=False),
             table(["model", "rule", "defers below", "sees", "answers", "share of cost"], rows, left=2),
             self.expected.text(self.target.floors),
+            *(textwrap.fill(remark, 100, break_on_hyphens=False) for remark in self.remarks()),
             *([self.monthly.sentence(self.expected.cost_unit)] if self.monthly else []),
         ]
         for stage in stages:

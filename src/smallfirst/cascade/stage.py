@@ -81,7 +81,8 @@ class Stage:
                 "revision": encoder and encoder.revision,
                 "tuned": bool(encoder and encoder.tuned_graph),
                 "ngrams": saved.kernel.ngram_share > 0,
-                "answers": len(saved.labels),
+                "kind": saved.kind,
+                "answers": len(saved.labels) if saved.kind == "classifier" else None,
                 "learned_rows": saved.learned_rows,
                 "price_per_hour": self.prices and self.prices.per_hour,
             }

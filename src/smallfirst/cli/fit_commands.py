@@ -47,11 +47,19 @@ def fit(
     student: Annotated[
         str | None, Option(help="auto, none, ngrams or an encoder. By default auto, where answers repeat.")
     ] = None,
-    tune: Annotated[bool, Option("--tune", help="Fine-tune the student's encoder. Needs torch.")] = False,
+    tune: Annotated[
+        bool | None,
+        Option(help="Fine-tune the student's encoder, with torch. By default where that is quick and pays."),
+    ] = None,
+    student_latency: Annotated[
+        float | None, Option(metavar="MS", help="The most that the student's encoder may take for a usual input.")
+    ] = None,
     student_price: Annotated[float | None, Option(help="An hour of this machine. Default: 0.05 a core.")] = None,
     since: Annotated[str | None, Option(metavar="WHEN", help="Only rows from a date, or an age such as 14d.")] = None,
     min_recall: o.MinRecall = None,
     min_precision: Annotated[list[str] | None, Option(metavar="LABEL=0.9", help="The same for precision.")] = None,
+    fields: o.Fields = None,
+    always_defer: o.AlwaysDefer = None,
     review: Annotated[
         Path | None, Option(metavar="FILE", help="With --max-drop: a sheet in which you judge the rows that differ.")
     ] = None,

@@ -20,11 +20,20 @@ def answer(
     ] = None,
     template: o.Template = None,
     choices: Annotated[str | None, Option(metavar="A,B,C", help="The labels to choose from.")] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt for every row.")] = None,
+    schema: Annotated[
+        Path | None, Option(metavar="FILE.json", help="A JSON schema for the answers. Each field gets a column.")
+    ] = None,
+    fields: o.Fields = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Only the first N rows, to try a prompt.")] = None,
+    recording: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep the paid answers here, and start from those that it holds.")
+    ] = None,
     keep: Annotated[float, Option(help="Promise that this share of the rows get the last model's answer.")] = 0.95,
     confidence: Annotated[float, Option(help="How sure the promise is.")] = 0.9,
     min_recall: o.MinRecall = None,
     max_spend: o.MaxSpend = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate what the last model alone would cost.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show a prompt, and what the last model would cost.")] = False,
     student: Annotated[str, Option(help="auto, none, ngrams or an encoder.")] = "auto",
     max_new_tokens: Annotated[int | None, Option(help="The longest answer. Locally 128 by default.")] = None,
     as_json: o.Json = False,
@@ -57,6 +66,7 @@ def record(
     template: o.Template = None,
     reference: Annotated[str | None, Option(metavar="COLUMN", help="The column of right answers.")] = None,
     metric: o.Metric = None,
+    fields: o.Fields = None,
     shots: Annotated[int | None, Option(help="Show this many solved rows before each prompt.")] = None,
     choices: Annotated[str | None, Option(metavar="A,B,C", help="Answer with the most probable of these.")] = None,
     limit: Annotated[int | None, Option(help="Record a seeded sample of this many rows.")] = None,
@@ -128,6 +138,7 @@ def import_(
     model: Annotated[str | None, Option("-m", "--model", help="The model to take, where a log mixes them.")] = None,
     since: Annotated[str | None, Option(metavar="WHEN", help="Take calls from a date, or an age such as 14d.")] = None,
     metric: o.Metric = None,
+    fields: o.Fields = None,
     cost: Annotated[list[str] | None, Option(metavar="MODEL=X", help="The cost of an output that has none.")] = None,
     config: o.Config = None,
     group: o.Group = None,

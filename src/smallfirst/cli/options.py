@@ -38,6 +38,13 @@ Metric = Annotated[
         "or package.module:function."
     ),
 ]
+Fields = Annotated[
+    list[str] | None,
+    Option("--field", metavar="NAME=RULE", help="When a field is the same: exact, within:X, judge or ignore."),
+]
+AlwaysDefer = Annotated[
+    list[str] | None, Option(metavar="ANSWER", help="A label or a tool that only the last model may give.")
+]
 Recipe = Annotated[str, Option(help="How post-hoc rules train: fast, or paper for the paper's own recipe.")]
 OwnRules = Annotated[
     list[str] | None, Option("--rule", metavar="package.module:Class", help="Allow the cascade to import this rule.")

@@ -46,7 +46,7 @@ def arrow_of(data: Any) -> Any:
 def free_name(name: str, taken: Collection[Any]) -> str:
     """For a column of ours beside the user's, which keep their names."""
     folded = {str(other).casefold() for other in taken}
-    while name in folded:
+    while name.casefold() in folded:
         name = f"smallfirst_{name}"
     return name
 
@@ -57,8 +57,19 @@ def with_columns(data: Any, added: Mapping[str, Sequence[Any]]) -> Any:
 
     frame = _frame(data)
     backend = frame.implementation
-    series = [nw.new_series(free_name(name, frame.columns), values, backend=backend) for name, values in added.items()]
-    return frame.with_columns(*series).to_native()
+    for name, values in added.items():
+        kinds = {type(value) for value in values if value is not None}
+        cells = (
+            [v if v is None else float(v) if kinds == {int, float} else str(v) for v in values]
+            if len(kinds) > 1
+            else values
+        )
+        frame = frame.with_columns(nw.new_series(free_name(name, frame.columns), cells, backend=backend))
+    return frame.to_native()
+
+
+def first_rows(data: Any, rows: int) -> Any:
+    return _frame(data).head(rows).to_native()
 
 
 def frame_of(records: Records, backend: str | None) -> Any:

@@ -93,6 +93,7 @@ class Output:
 
     # These are not stored.
     other_choices: "Sequence[Output]" = ()  # of a request for several
+    copied: Sequence[str] = ()  # the parts of the request that a student took its values from
     failure: Failure | None = None
     version: str | None = None  # the model's name, as its server gave it
     request_id: str | None = None  # the server's

@@ -66,6 +66,8 @@ def _cell(name: str, value: Any, row: _SheetRow) -> bytes:
     if value is None:
         return b""
     x = row.prefix
+    if isinstance(value, bool):
+        return f'<{x}c r="{name}" t="b"><{x}v>{int(value)}</{x}v></{x}c>'.encode()
     if not isinstance(value, str):
         return f'<{x}c r="{name}"><{x}v>{value}</{x}v></{x}c>'.encode()
     text = f'<{x}t xml:space="preserve">{escape(cell_text(value, row.number))}</{x}t>'

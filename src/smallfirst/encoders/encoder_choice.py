@@ -10,12 +10,18 @@ from smallfirst.encoders.token_windows import WindowTokenizer
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SEARCH = "intfloat/e5-small-v2"
+LARGE = "sentence-transformers/all-mpnet-base-v2"
 # Commits, so that the same rows give the same student next year.
 REVISIONS = {
     ENGLISH: "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     MULTILINGUAL: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    SEARCH: "ffb93f3bd4047442299a41ebb6fa998a38507c52",
+    LARGE: "e8c3b32edf5434bc2275fc9bab85f82640a19130",
 }
 
+# Of one AVX2 core at int8. They are fixed, and not timed, so that the same rows give the same student anywhere.
+SECONDS_PER_TOKEN = {ENGLISH: 2.1e-4, MULTILINGUAL: 4.4e-4, SEARCH: 4.4e-4, LARGE: 14.5e-4}
 SAMPLE = 1000
 SAMPLED_CHARACTERS = 500
 MIN_WORDS = 3

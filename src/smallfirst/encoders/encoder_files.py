@@ -12,7 +12,7 @@ POOLING = "1_Pooling/config.json"
 SENTENCE_CONFIG = "sentence_bert_config.json"
 WEIGHTS = "model.safetensors"
 GRAPHS = ("onnx/model.onnx", "model.onnx")  # never the int8 files, whose vectors depend on the batch
-BERT_TYPES = ("bert", "roberta", "xlm-roberta")
+BERT_TYPES = ("bert", "roberta", "xlm-roberta", "mpnet")
 
 
 class _SentenceLayout(Layout):

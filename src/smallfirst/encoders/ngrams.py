@@ -38,26 +38,26 @@ class NgramCounts:
 class Ngrams:
     hashes: Ints  # sorted; the lowest bit tells words from characters
     weights: Floats  # the inverse document frequency of each hash, and last that of an unknown one
+    window: int = WINDOW_CHARACTERS
 
     @classmethod
-    def fit(cls, texts: Sequence[str], max_features: int = MAX_FEATURES) -> Self:
+    def fit(cls, texts: Sequence[str], max_features: int = MAX_FEATURES, window: int = WINDOW_CHARACTERS) -> Self:
         """Keeps the commonest n-grams."""
-        chunks = [_count(texts[start : start + CHUNK_ROWS])[1] for start in range(0, len(texts), CHUNK_ROWS)]
+        chunks = [_count(some, window)[1] for some in _runs_of_texts(texts, window)]
         hashes, frequency = np.unique(np.concatenate(chunks), return_counts=True)
         kept = np.sort(np.argsort(-frequency, kind="stable")[:max_features])
         weights = 1 + np.log((1 + len(texts)) / (1 + np.append(frequency[kept], 1)))
-        return cls(hashes[kept], weights.astype(np.float32))
+        return cls(hashes[kept], weights.astype(np.float32), window)
 
     def encode(self, texts: Sequence[str]) -> NgramCounts:
-        if len(texts) > CHUNK_ROWS:
-            # Counting takes some hundred bytes for each character.
-            parts = [self.encode(texts[start : start + CHUNK_ROWS]) for start in range(0, len(texts), CHUNK_ROWS)]
+        if len(runs := _runs_of_texts(texts, self.window)) > 1:
+            parts = list(map(self.encode, runs))
             return NgramCounts(
                 features=vstack([part.features for part in parts], format="csr"),
                 words=np.concatenate([part.words for part in parts]),
                 overlong=np.concatenate([part.overlong for part in parts]),
             )
-        rows, hashes, counts, words = _count(texts)
+        rows, hashes, counts, words = _count(texts, self.window)
         columns = np.searchsorted(self.hashes, hashes)
         known = columns < len(self.hashes)
         known[known] = self.hashes[columns[known]] == hashes[known]
@@ -67,18 +67,26 @@ class Ngrams:
         values /= np.sqrt(2 * np.bincount(halves, values**2))[halves]
         starts = np.searchsorted(rows[known], np.arange(len(texts) + 1))
         entries = (values[known].astype(np.float32), columns[known].astype(np.int32), starts.astype(np.int32))
-        overlong = np.array([len(text) > WINDOW_CHARACTERS for text in texts], dtype=bool)
+        overlong = np.array([len(text) > self.window for text in texts], dtype=bool)
         return NgramCounts(csr_array(entries, shape=(len(texts), len(self.hashes))), words, overlong)
 
 
-def split_words(text: str) -> list[str]:
-    readable = without_surrogates(both_ends(text, WINDOW_CHARACTERS))
+def _runs_of_texts(texts: Sequence[str], window: int) -> list[Sequence[str]]:
+    """Counting takes some hundred bytes for each character."""
+    rows = max(
+        CHUNK_ROWS * WINDOW_CHARACTERS // max(min(max(map(len, texts), default=0), window), WINDOW_CHARACTERS), 1
+    )
+    return [texts[start : start + rows] for start in range(0, len(texts), rows)]
+
+
+def split_words(text: str, window: int = WINDOW_CHARACTERS) -> list[str]:
+    readable = without_surrogates(both_ends(text, window))
     return WORD.findall(unicodedata.normalize("NFKC", readable).casefold())
 
 
-def _count(texts: Sequence[str]) -> tuple[Ints, Ints, Ints, Ints]:
+def _count(texts: Sequence[str], window: int) -> tuple[Ints, Ints, Ints, Ints]:
     """The row, hash and count of each distinct n-gram of each text, in that order, and each text's number of words."""
-    words = [split_words(text) for text in texts]
+    words = [split_words(text, window) for text in texts]
     lines = [f" {' '.join(row)} " for row in words]
     word_counts = np.array([len(row) for row in words], dtype=np.int64)
     word_codes = np.array([zlib.crc32(word.encode()) for row in words for word in row], dtype=np.uint64)

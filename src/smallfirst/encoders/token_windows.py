@@ -56,6 +56,11 @@ class WindowTokenizer:
         cut = [ids[:head] + ids[head - self.window :] if len(ids) > self.window else ids or [0] for ids in whole]
         return Tokenized(cut, np.array(overlong, dtype=bool))
 
+    def token_ends(self, text: str) -> Ints:
+        """Where in the text each token ends. Special tokens end with the one before."""
+        offsets = self._tokenizer.encode(without_surrogates(text)).offsets
+        return np.maximum.accumulate(np.array([end for _, end in offsets] or [0], dtype=np.int64))
+
     def pieces(self, words: Sequence[str]) -> list[int]:
         """How many tokens each word takes."""
         return [len(encoding) for encoding in self._tokenizer.encode_batch_fast(list(words), add_special_tokens=False)]

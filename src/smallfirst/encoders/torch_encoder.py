@@ -42,7 +42,7 @@ class TunableEncoder(nn.Module):
         pooled = states[:, 0] if self._first_token else (states * mask[:, :, None]).sum(1)
         return nn.functional.normalize(pooled, dim=1)
 
-    def export(self) -> bytes:
+    def export(self, int8: bool = False) -> bytes:
         """An ONNX model, for `SentenceEncoder(files, graph)`."""
         weights = {name: value.float().cpu().numpy() for name, value in self.model.state_dict().items()}
-        return bert_graph(self.model.config.to_dict(), weights)
+        return bert_graph(self.model.config.to_dict(), weights, int8)

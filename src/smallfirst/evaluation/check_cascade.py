@@ -7,6 +7,7 @@ import numpy as np
 
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.decision import Bypass
+from smallfirst.cascade.field_metrics import FieldFigures
 from smallfirst.cascade.fit_summary import Measurement
 from smallfirst.cascade.label_metrics import LabelFigures
 from smallfirst.cascade.replay_runner import Outcome, ReplayRunner
@@ -15,7 +16,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.files import StrPath
 from smallfirst.core.progress import log
 from smallfirst.core.tabular import Tables, Tabular
-from smallfirst.metrics.rescoring import scored_replay
+from smallfirst.metrics.rescoring import scored_replay, with_field_rules
 from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay
 from smallfirst.students.student_replay import student_outputs, with_student
@@ -39,6 +40,11 @@ class Check(Tabular):
         """Each one's `rows`, `recall`, `precision`, `large_recall` and `large_precision`. Open text has none."""
         return self._measured.labels or {}
 
+    @property
+    def fields(self) -> dict[str, FieldFigures]:
+        """For structured answers, each one's `rows`, `agreement` and `examples`."""
+        return self._measured.fields or {}
+
     def to_dict(self) -> dict[str, Any]:
         """What `smallfirst check --json` prints."""
         return self._measured.model_dump(mode="json") | {"answer_type": self.answer_type}
@@ -57,6 +63,7 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
         fitted.large_model,
     ]
     replay = _rows(scored_replay(path, names, fitted.cost_unit), split, path)
+    replay = with_field_rules(replay, fitted.field_rules)
     _require_same_settings(cascade, replay)
     if np.isin(cascade.fitted.rows, replay.ties).any():
         log.warning("Some of these rows are ones that the cascade was fitted on, so this is no independent check.")

@@ -1,18 +1,26 @@
 """Whether the last model's recorded answers can stand for what it does."""
 
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
 import numpy as np
 
+from smallfirst.cascade.fit_summary import Repeatability
 from smallfirst.cascade.target import Target
 from smallfirst.core.decoding_settings import LABEL_TOKENS
-from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.progress import log
 from smallfirst.recording.replay import Replay
+from smallfirst.task.answer_types import label_key, labels_in, stored_answer
 
 MAX_CUT_OFF = 0.05
 SHORT_ANSWER_TOKENS = 24  # the limit of the tasks that ask for a phrase, where a longer reply is mostly a loop
 MAX_FAILED = 0.10
 MAX_SELF_DISAGREEMENT = 0.02
 MIN_CREDITED = 0.01  # the share of rows with any quality
+REPEATS_FROM = 20_000  # rows
+MIN_REPEATED = 30
 ROUNDING = 1e-3  # of a metric that compares embeddings
 
 
@@ -80,6 +88,35 @@ def _never_right(replay: Replay) -> str | None:
         + (f"It gives answers such as {answer!r:.60}. " if answer else "")
         + "Write the references as it answers, name the labels in the prompt, or choose another --metric."
     )
+
+
+def require_given(replay: Replay, answers: Sequence[str]) -> None:
+    """A misspelt name in --always-defer would forbid nothing."""
+    outputs = replay.outputs[-1]
+    given = set(map(stored_answer, outputs.values("text"), outputs.values("tool_calls"))) if answers else set()
+    known = Counter(label for answer in given if answer for label in labels_in(answer) if len(label) < 60)
+    offered = " ".join(set(filter(None, replay.constraints or ()))) if answers else ""
+    for answer in answers:
+        if label_key(answer) not in known and json.dumps(answer) not in offered:
+            raise unknown("label or tool in --always-defer:", answer, [label for label, _ in known.most_common(100)])
+
+
+def repeatability(replay: Replay) -> Repeatability | None:
+    """From the last model's samples, or else from requests that came twice and were answered each time."""
+    answer_type = replay.manifest.scoring.answer_type
+    if not answer_type or not replay.measures_agreement_with_last or answer_type.kind == "text":
+        return None
+    replay = replay.take(np.arange(len(replay)) < REPEATS_FROM)
+    outputs = replay.outputs[-1]
+    answers = map(stored_answer, outputs.values("text"), outputs.values("tool_calls"))
+    by_input = defaultdict[float, dict[str, list[str]]](dict)
+    for tie, key, answer, samples in zip(
+        replay.ties.tolist(), replay.examples["key"].to_pylist(), answers, outputs.values("samples"), strict=True
+    ):
+        by_input[tie][key] = [answer, *(samples or ())] if answer else []
+    given = ([answer for own in calls.values() for answer in own] for calls in by_input.values())
+    same = [np.mean([answer_type.same(own[0], other) for other in own[1:5]]) for own in given if len(own) > 1]
+    return Repeatability(rows=len(same), agreement=float(np.mean(same))) if len(same) >= MIN_REPEATED else None
 
 
 def hint_at_order(replay: Replay) -> None:

@@ -27,7 +27,7 @@ PRICES = np.geomspace(0.3, 30, 9)  # of the whole quality, in costs of the last 
 
 def can_end_chain(replay: Replay, model: int) -> bool:
     """A student needs a model behind it for unfamiliar inputs. So does any model whose answer may break a schema."""
-    if replay.constraints and model != len(replay.models) - 1:
+    if (replay.constraints or replay.needs_last) and model != len(replay.models) - 1:
         return False
     signature = replay.models[model].signature
     return not signature or signature.engine != STUDENT

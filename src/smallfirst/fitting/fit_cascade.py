@@ -6,17 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from smallfirst.cascade.cascade import Cascade
+from smallfirst.cascade.field_metrics import FieldComparison
 from smallfirst.cascade.fit_summary import Alternative, FitSummary, Forecast, Measurement, Review, Verdict
 from smallfirst.cascade.fitted_cascade import FittedCascade
 from smallfirst.cascade.output_policy import Policy
 from smallfirst.cascade.replay_runner import Outcome, seen_by
 from smallfirst.cascade.stage import Stage
-from smallfirst.cascade.target import Target
+from smallfirst.cascade.target import DEFAULT_KEEP, Target
 from smallfirst.core.arrays import Floats, Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.progress import log
 from smallfirst.fitting import forecast
-from smallfirst.fitting.baseline_checks import hint_at_order, require_real_baseline
+from smallfirst.fitting.baseline_checks import hint_at_order, repeatability, require_real_baseline
 from smallfirst.fitting.candidate_chains import Chain
 from smallfirst.fitting.label_reporting import warn_of_labels, without_personal_labels
 from smallfirst.fitting.label_targets import last_model_misses, named_floors
@@ -45,6 +46,7 @@ REMEMBERED_ROWS = 256
 REMEMBERED_SCORES = 4096
 MIN_CALIBRATED_ROWS = 30
 TRUNCATED_SHARE = 0.02
+BLOCKED_COST = 0.5  # of the last model's, above which a field that blocks more saving is named
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class FitOptions:
     router: Router | None = None  # whose scores the replay holds
     student: StudentOptions | None = None
     review_file: Path | None = None
+    always_defer: tuple[str, ...] = ()
 
 
 def fit_cascade(replay: Replay, options: FitOptions) -> FitResult:
@@ -75,13 +78,13 @@ def fit_cascade(replay: Replay, options: FitOptions) -> FitResult:
         require_reviewable(replay, target, review_file)
     target = named_floors(replay, target)
     task, replay, unfit = learn_task(replay)
-    policy = Policy.for_traffic(replay)
+    policy = Policy.for_traffic(replay, options.always_defer)
     rows, may_learn = fitting_rows(policy.applied(replay))
     hint_at_order(rows)
     if router and student and why_proxy_is_untestable(router, rows, target):
         log.warning(f"The proxy is left out. {why_proxy_is_untestable(router, rows, target)}")
         router = None
-    taught = _taught(rows, may_learn, student, task, policy, router, seed) if student else None
+    taught = _taught(rows, may_learn, replace(options, router=router), task, policy) if student else None
     procedure = FitProcedure(
         taught.rows if taught else rows, may_learn, rule, router, seed, taught.cut if taught else None
     )
@@ -97,7 +100,13 @@ def fit_cascade(replay: Replay, options: FitOptions) -> FitResult:
     outcome = source.outcome(stages)
     summary = _summary(procedure, chain, target, outcome, review)
     expected = without_personal_labels(summary.expected, source.replay, task, target, taught.personal if taught else ())
-    summary = summary.model_copy(update={"expected": expected, "unfit_rows": unfit})
+    by_field = FieldComparison.of(source.replay)
+    limits = {
+        "blocking_fields": by_field.blocking() if by_field and (expected.relative_cost or 0) > BLOCKED_COST else None,
+        "repeatability": repeatability(rows),
+        "always_defer": options.always_defer,
+    }
+    summary = summary.model_copy(update={"expected": expected, "unfit_rows": unfit, **limits})
     _hint_at_a_judge(summary, task)
     warn_of_labels(summary.expected, target)
     stages = [_calibrated(stage, outcome, index) for index, stage in enumerate(stages)]
@@ -125,11 +134,14 @@ def _calibrated(stage: Stage, outcome: Outcome, index: int) -> Stage:
     return replace(stage, calibration=Calibration.fit_ranks(outcome.decisions.score[kept], outcome.quality[kept]))
 
 
-def _taught(
-    rows: Replay, may_learn: Mask, student: StudentOptions, task: Task, policy: Policy, router: Router | None, seed: int
-) -> StudentFit | None:
+def _taught(rows: Replay, may_learn: Mask, options: FitOptions, task: Task, policy: Policy) -> StudentFit | None:
+    assert options.student
+    target = options.target
+    allowance = 1 - target.factor + target.allowance if target.confidence else 1 - DEFAULT_KEEP
+    # Against references, the last model's own errors are allowed too.
+    allowance += 0 if rows.measures_agreement_with_last else (1 - float(rows.quality[-1].mean())) / 2
     try:
-        return teach(rows, may_learn, student, task, policy, router, seed)
+        return teach(rows, may_learn, options.student, task, policy, options.router, options.seed, allowance)
     except NothingToLearn as reason:
         if len(rows.models) == 1:
             raise

@@ -21,9 +21,10 @@ from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.proxy_router import Router
 from smallfirst.students.learnable_labels import NothingToLearn
+from smallfirst.students.reader_choice import ReaderChooser, StudentBudget
 from smallfirst.students.student_engine import STUDENT, StudentModel, outputs_of
 from smallfirst.students.student_from_requests import teach_student
-from smallfirst.students.student_replay import answers_repeat, student_outputs, with_student
+from smallfirst.students.student_replay import may_be_learned, student_outputs, with_student
 from smallfirst.task.task import Task
 
 TESTED_PER_ROOT = 16  # rows that test, for the root of all rows: a test gains less from more than a student does
@@ -35,22 +36,27 @@ class StudentOptions:
     """`encoder` is `auto`, `ngrams`, a name on the hub or a folder. `price` is for an hour of this machine."""
 
     encoder: str = "auto"
-    tune: bool = False
+    tune: bool | None = False  # None where it pays
     price: float | None = None
+    latency: float | None = None  # seconds
 
     @classmethod
-    def of(cls, student: str | None, tune: bool, price: float | None) -> "StudentOptions | None":
+    def of(
+        cls, student: str | None, tune: bool | None, price: float | None, milliseconds: float | None
+    ) -> "StudentOptions | None":
+        if milliseconds is not None and not milliseconds > 0:
+            raise SmallfirstError(f"--student-latency is {milliseconds:g}. Give milliseconds above 0, such as 10.")
         if price is not None and not 0 <= price < math.inf:
             raise SmallfirstError(f"--student-price is {price:g}. Give the price of an hour, such as 0.1.")
         name = student.casefold() if student and student.casefold() in ("auto", "none", "ngrams") else student
         if name == "none" and (tune or price is not None):
             raise SmallfirstError("--student none leaves nothing to tune or to price. Drop one of the flags.")
-        return None if name == "none" else cls(name or "auto", tune, price)
+        return None if name == "none" else cls(name or "auto", tune, price, milliseconds and milliseconds / 1000)
 
 
 def has_something_to_teach(replay: Replay) -> bool:
     """Whether a student is worth trying beside the other models, where nobody asked for one."""
-    return all(model.name != STUDENT for model in replay.models) and _has_texts(replay) and answers_repeat(replay)
+    return all(model.name != STUDENT for model in replay.models) and _has_texts(replay) and may_be_learned(replay)
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,14 @@ def _has_texts(replay: Replay) -> bool:
 
 
 def teach(
-    rows: Replay, may_learn: Mask, options: StudentOptions, task: Task, policy: Policy, router: Router | None, seed: int
+    rows: Replay,
+    may_learn: Mask,
+    options: StudentOptions,
+    task: Task,
+    policy: Policy,
+    router: Router | None,
+    seed: int,
+    allowance: float = 0.05,
 ) -> StudentFit:
     """Raises `NothingToLearn` where no student can be trained."""
     if any(model.name == STUDENT for model in rows.models):
@@ -85,13 +98,17 @@ def teach(
     examples = used.whole_examples
     references, sound = targets(used, examples)
     learners = np.flatnonzero(~tested).tolist()
+    prices = Prices(per_hour=CORE_HOUR * cores() if options.price is None else options.price)
+    core_second = (prices.per_hour or 0.0) / cores() / 3600 if used.unit == "money" else 1 / cores()
+    call_seconds = float(used.cost[-1].mean()) / core_second if core_second else math.inf
+    budget = StudentBudget(allowance, call_seconds, len(used), options.latency)
     lesson = teach_student(
         [examples[row] for row in learners],
         [references[row][0] if sound[row] else None for row in learners],
         used.clusters[learners].tolist(),
         task.prompt,
         task.answer_type,
-        lambda: options.encoder,
+        ReaderChooser(options.encoder, budget),
         options.tune,
         seed,
     )
@@ -110,7 +127,6 @@ def teach(
 
     kept = np.isin(np.arange(len(used)), list(outputs))
     order = np.flatnonzero(kept).tolist()
-    prices = Prices(per_hour=CORE_HOUR * cores() if options.price is None else options.price)
     whole = with_student(
         used.take(kept), [examples[row] for row in order], [outputs[row] for row in order], model, prices
     )

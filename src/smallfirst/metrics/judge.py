@@ -23,6 +23,7 @@ from smallfirst.models.engine import Engine, Hardware, Needs
 from smallfirst.models.generate import within_budget
 from smallfirst.models.list_prices import list_prices
 from smallfirst.models.model_config import Config
+from smallfirst.task.answer_fields import IGNORE, JUDGE
 from smallfirst.task.answer_types import AnswerType
 
 VERDICTS = {"a": 1, "b": -1, "tie": 0}
@@ -66,6 +67,7 @@ class Judge(Metric):
             raise SmallfirstError("Name the judge, as in --metric judge:openai:gpt-6-sol.")
         self.name = name
         self.answer_type = answer_type or AnswerType(kind="text")
+        self.reads_fields = self.answer_type.needs_a_judge
         self.hardware = Hardware(device)
         self.spec = engine_registry.find_spec(name, config)
         remote = self.spec.engine in engine_registry.SERVERS
@@ -89,9 +91,14 @@ class Judge(Metric):
 
     def given(self, inputs: Sequence[str], texts: Sequence[str], references: Sequence[References]) -> list[float]:
         """The same answer needs no verdict, and nor does an empty one."""
-        key = self.answer_type.key
-        values = [float(key(text) in map(key, several)) for text, several in zip(texts, references, strict=True)]
-        if not (rows := [row for row, text in enumerate(texts) if text.strip() and not values[row]]):
+        same = self.answer_type.same
+        values = [float(any(same(text, one) for one in own)) for text, own in zip(texts, references, strict=True)]
+        if self.answer_type.needs_a_judge:  # which is then asked only where all other fields are the same
+            paired = zip(texts, references, strict=True)
+            references = [[one for one in own if same(text, one, (IGNORE, JUDGE))] for text, own in paired]
+        if not (
+            rows := [row for row, text in enumerate(texts) if text.strip() and references[row] and not values[row]]
+        ):
             return values
         inputs, texts = [inputs[row] for row in rows], [texts[row] for row in rows]
         references = [references[row] for row in rows]

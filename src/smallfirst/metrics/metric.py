@@ -16,6 +16,7 @@ class Metric(ABC):
     worst = 0.0
     best = 1.0
     reads_inputs = False
+    reads_fields = False  # and so is given tool calls too
     rewards_equality = True  # an output that equals its reference gets the best value, unasked
 
     @abstractmethod

@@ -5,7 +5,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from smallfirst.core.errors import unknown
+from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.lazy_imports import is_import_path, require_extra
 from smallfirst.core.spending import Spending
 from smallfirst.metrics.custom_metric import CustomMetric
@@ -13,6 +13,7 @@ from smallfirst.metrics.exact_and_f1 import plain_digits, split
 from smallfirst.metrics.metric import Metric, References
 from smallfirst.metrics.number import NUMBER
 from smallfirst.models.model_config import Config
+from smallfirst.task.answer_fields import JUDGE, FieldRules
 from smallfirst.task.answer_types import SAME, AnswerType, ToolCallsAnswer, parsed
 
 # Name: (module, class, extra). `judge` and each metric with an extra take an argument, as `name:ARGUMENT`.
@@ -68,6 +69,16 @@ def make_metric(
     }
     metric: Metric = found(*arguments.get(kind, (model or None, device) if extra else ()))
     return metric
+
+
+def metric_for_fields(metric: str | None, rules: FieldRules) -> str | None:
+    """Rules for fields change what the same answer is, so they go with `same`, or with the judge that they ask for."""
+    is_judge = bool(metric and metric.startswith("judge:"))
+    if JUDGE in rules.values() and not is_judge:
+        raise SmallfirstError("--field NAME=judge needs a judge. Name it too, as in --metric judge:openai:gpt-6-sol.")
+    if rules and not is_judge and metric not in (None, SAME, "json", "exact"):
+        raise SmallfirstError(f"--field says when two answers are the same, which {metric} does not ask. Drop one.")
+    return SAME if rules and not is_judge else metric
 
 
 def default_metric(references: Sequence[References], agreement_with: str | None) -> tuple[str, str]:

@@ -11,13 +11,14 @@ from smallfirst.core.example import Example
 from smallfirst.core.files import StrPath
 from smallfirst.core.prices import CostUnit
 from smallfirst.metrics.metric import References
-from smallfirst.metrics.metric_registry import CHEAP, default_metric, make_metric, runs_unasked
+from smallfirst.metrics.metric_registry import CHEAP, default_metric, make_metric, metric_for_fields, runs_unasked
 from smallfirst.metrics.structured import measure
 from smallfirst.models.person import is_person
 from smallfirst.recording.manifest import SCORING_VERSION
 from smallfirst.recording.parquet_parts import examples_of
 from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay, load_replay
+from smallfirst.task.answer_fields import JUDGE, FieldRules
 from smallfirst.task.answer_types import SAME, AnswerType, answer_of
 
 PICKED_FROM = 20_000  # references
@@ -56,13 +57,40 @@ def scored_replay(
     metric = default_metric(known[:PICKED_FROM], scoring.agreement_with)[0] if scoring.picked else scoring.metric
     labels = (scoring.labels or tuple(sorted({one for several in known for one in several}))) * (metric == "choice")
     answer_type = answer_type_of(RecordingReader(path), known) if metric == SAME else None
-    replay = _with_scoring(replay, metric=metric, labels=labels, answer_type=answer_type, version=SCORING_VERSION)
+    return _scored_again(
+        _with_scoring(replay, metric=metric, labels=labels, answer_type=answer_type, version=SCORING_VERSION)
+    )
+
+
+def _scored_again(replay: Replay) -> Replay:
+    examples = replay.whole_examples
     quality, value = replay.quality.copy(), replay.value.copy()
     for index, (model, outputs) in enumerate(zip(replay.models, replay.outputs, strict=True)):
         if not is_person(model.signature):
             quality[index], value[index] = scored(replay, examples, [answer_of(output) or "" for output in outputs])
             quality[index, outputs.has("error")] = 0
     return replace(replay, quality=quality, value=value)
+
+
+def with_field_rules(replay: Replay, rules: FieldRules) -> Replay:
+    """Scored again in memory, unless the recording has these rules already."""
+    scoring = replay.manifest.scoring
+    if rules.items() <= (scoring.answer_type.fields if scoring.answer_type else {}).items():
+        return replay
+    if JUDGE in rules.values() or not runs_unasked(scoring.metric or ""):
+        flags = " ".join(f"--field {name}={rule}" for name, rule in rules.items())
+        raise SmallfirstError(
+            f"Record the judge's verdicts first: smallfirst record {replay.path} {flags} --metric judge:MODEL"
+        )
+    assert replay.path
+    known = list(filter(None, targets(replay, replay.whole_examples)[0]))
+    answer_type = scoring.answer_type or answer_type_of(RecordingReader(replay.path), known)
+    answer_type = answer_type.with_fields(rules, [several[0] for several in known[:PICKED_FROM]])
+    agreement_with = scoring.agreement_with
+    if not agreement_with and not any(example.references for example in replay.whole_examples):
+        agreement_with = replay.models[-1].name
+    metric = metric_for_fields(None if scoring.picked else scoring.metric, rules)
+    return _scored_again(_with_scoring(replay, metric=metric, answer_type=answer_type, agreement_with=agreement_with))
 
 
 def _with_scoring(replay: Replay, **changes: object) -> Replay:
@@ -111,9 +139,13 @@ def _without_the_metric(
     That is the recorded quality of the same answer, or else 1 for the reference itself.
     """
     compared_with_model = bool(replay.manifest.scoring.agreement_with)
+    answer_type = replay.manifest.scoring.answer_type or AnswerType(kind="text")
     quality = np.array(
         [
-            float((compared_with_model or bool(example.references)) and answer in several)
+            float(
+                (compared_with_model or bool(example.references))
+                and any(answer_type.same(answer, one) for one in several)
+            )
             for example, answer, several in zip(examples, answers, references, strict=True)
         ]
     )

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from smallfirst.core.request import Request
 from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.metric import Metric, PairMetric, References
-from smallfirst.metrics.same_answer import Same
 from smallfirst.task.answer_types import INVALID, ToolCallsAnswer, parsed
 
 
@@ -48,7 +47,7 @@ def _answer_in(text: str) -> str:
 
 def _settled(metric: Metric, text: str, references: References) -> float | None:
     """A tool call that is nearly the reference's is still wrong, so those are held to `json`."""
-    if isinstance(metric, Same):
+    if metric.reads_fields:
         return None
     if isinstance(text, ToolCallsAnswer) or isinstance(references[0], ToolCallsAnswer):
         return metric.best if Json().score([text], [references]) == [1] else metric.worst

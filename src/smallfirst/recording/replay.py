@@ -49,6 +49,7 @@ class Replay:
     routing: Floats | None = None  # a proxy's scores and its seconds
     path: Path | None = None
     left_out: LeftOut = field(default_factory=LeftOut)  # of the whole recording
+    needs_last: bool = False  # since only the last model may give some answers
 
     def __len__(self) -> int:
         return int(self.examples.num_rows)

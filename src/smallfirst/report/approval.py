@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from smallfirst.cascade.field_metrics import field_table
 from smallfirst.cascade.fit_summary import FitSummary, MonthlyCost
 from smallfirst.cascade.label_metrics import label_table
 from smallfirst.cascade.replay_runner import ReplayRunner
@@ -113,7 +114,7 @@ class Approval:
 
     def labels(self) -> Table | None:
         labels = self.summary.expected.labels
-        if not labels or not self.pays:
+        if not labels or not self.pays or self.summary.expected.fields:
             return None
         _, rows = label_table(labels, {floor.label for floor in self.summary.target.floors})
         cells = [
@@ -121,6 +122,10 @@ class Approval:
             for name, size, recall, was, precision, before in rows
         ]
         return ["label", "rows", "recall", "precision"], cells
+
+    def fields(self) -> Table | None:
+        fields = self.summary.expected.fields
+        return field_table(fields) if fields and self.pays else None
 
     def latency(self) -> Table | None:
         """The cascade is replayed with seconds as its cost."""

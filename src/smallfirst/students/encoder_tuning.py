@@ -12,7 +12,7 @@ from smallfirst.encoders.torch_encoder import TunableEncoder
 from smallfirst.encoders.training_loop import Schedule, fine_tune
 from smallfirst.models.local.devices import fast_at_bfloat16, torch_device
 
-SCHEDULE = Schedule(epochs=3, batch_rows=32)
+FEW_ROWS = 2500  # which get a third epoch
 ENCODER_RATE = 1e-4  # at the width below; wider models take less
 RATE_WIDTH = 384
 CLASSIFIER_RATE = 2e-3
@@ -37,8 +37,9 @@ def tuned_graph(frozen: SentenceEncoder, texts: Sequence[str], classes: Ints, cl
         return nn.functional.cross_entropy(logits, targets[rows], label_smoothing=LABEL_SMOOTHING)
 
     rate = ENCODER_RATE * min(RATE_WIDTH / encoder.width, 1) ** 2
-    fine_tune([(encoder, rate), (classifier, CLASSIFIER_RATE)], batch_loss, tokenized.lengths, SCHEDULE, seed)
-    return encoder.export()
+    schedule = Schedule(epochs=3 if len(texts) < FEW_ROWS else 2)
+    fine_tune([(encoder, rate), (classifier, CLASSIFIER_RATE)], batch_loss, tokenized.lengths, schedule, seed)
+    return encoder.export(int8=True)
 
 
 def _nearest_mean_classifier(

@@ -1,5 +1,6 @@
 """Kernel ridge regression on one-hot classes, with exact out-of-fold scores, and the choice of its settings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,16 +52,16 @@ def one_hot(classes: Ints, count: int) -> Floats:
 
 
 def choose_settings(
-    features: Features, classes: Ints, class_count: int, groups: Ints, honest: Mask, seed: int
+    features: Features, targets: Floats, loss: Callable[[Floats, Floats], float], groups: Ints, honest: Mask, seed: int
 ) -> tuple[Kernel, float]:
     """By the out-of-fold scores of the `honest` rows, which are those that the encoder was not tuned on."""
     shuffled = np.random.default_rng(seed).permutation(len(features))
     honest_first = shuffled[np.argsort(~honest[shuffled], kind="stable")]
     # Where the encoder was tuned, half of the sample is left for the rows that it was tuned on, as in the full fit.
-    honest_count = min(int(honest.sum()), MAX_ROWS if honest.all() else MAX_ROWS // 2)
+    honest_count = min(int(honest.sum()), MAX_ROWS if honest.mean() > 0.5 else MAX_ROWS // 2)
     rows = np.concatenate([honest_first[:honest_count], honest_first[honest.sum() :]])[:MAX_ROWS]
     sample = features.take(rows)
-    targets = one_hot(classes[rows], class_count)
+    targets = targets[rows]
     sharpness = sharpness_for(features)
     trials = []
     for share in (1.0,) if features.vectors is None else NGRAM_SHARES:
@@ -68,13 +69,13 @@ def choose_settings(
         matrix = kernel.matrix(sample)
         for penalty in PENALTIES:
             scores = kernel_ridge(matrix.copy(), targets, groups[rows], penalty).out_of_fold
-            trials.append((_mean_loss(scores[:honest_count], classes[rows[:honest_count]]), kernel, penalty))
+            trials.append((loss(scores[:honest_count], targets[:honest_count]), kernel, penalty))
     _, kernel, penalty = min(trials, key=lambda trial: trial[0])
     return kernel, penalty
 
 
-def _mean_loss(scores: Floats, classes: Ints) -> float:
+def mean_loss(scores: Floats, targets: Floats) -> float:
     """The share of all rows that a cascade gets wrong, as a mean over every share that it might defer."""
     best, margins = best_and_margin(scores)
-    wrong = (best != classes)[np.argsort(-margins, kind="stable")]
+    wrong = (best != targets.argmax(axis=1))[np.argsort(-margins, kind="stable")]
     return float(wrong.cumsum().mean() / len(wrong))

@@ -27,6 +27,11 @@ def answer_in(label: str, input_hash: str) -> tuple[str, list[Any] | None]:
     return "", [_call(call, f"call_{input_hash[:20]}{number}") for number, call in enumerate(answer)]
 
 
+def answer_of_label(label: str) -> str:
+    """As `answer_of` gives it."""
+    return str(json.loads(label)) if label.startswith('"') else ToolCallsAnswer(label)
+
+
 def _call(call: Any, id: str) -> Any:
     if not isinstance(call, dict) or call.keys() != {"name", "arguments"}:
         return call

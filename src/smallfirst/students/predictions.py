@@ -1,12 +1,11 @@
 """What a student says of some texts."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
 import numpy as np
 
 from smallfirst.core.arrays import Floats, Ints, Mask
-from smallfirst.students.saved_student import SavedStudent
 
 DECIMALS = 6  # far above float64's rounding, which differs from one size of batch to another
 
@@ -32,21 +31,26 @@ class Predictions:
     overlong: Mask  # only the two ends of the text were read
     tokens: Ints
 
-    @classmethod
-    def from_scores(
-        cls, saved: SavedStudent, scores: Floats, familiarity: Floats, overlong: Mask, tokens: Ints
-    ) -> Self:
-        best, margin = best_and_margin(scores)
-        return cls(
-            labels=[saved.labels[place] for place in best],
-            margin=margin,
-            probability=saved.calibration.probability(margin),
-            familiarity=familiarity.astype(np.float64),
-            rare=margin < 0,
-            novel=familiarity < saved.novelty_floor,
-            overlong=overlong,
-            tokens=tokens,
-        )
+    # Of an answer that was filled field by field:
+    field_shares: list[list[float]] | None = None  # each one's share of the doubt
+    copied: list[list[str]] | None = None  # the parts of the text that it holds
+
+    def replaced(self, rows: Ints, others: "Predictions") -> "Predictions":
+        """With the labels of `others` in these rows."""
+        labels = np.array(self.labels, dtype=object)
+        labels[rows] = others.labels
+        arrays = {name: value.copy() for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        for name, array in arrays.items():
+            array[rows] = getattr(others, name)
+        return Predictions(labels.tolist(), **arrays)  # type: ignore[arg-type]
+
+    def take(self, rows: Ints) -> "Predictions":
+        columns: dict[str, Any] = {
+            name: value[rows] if isinstance(value, np.ndarray) else [value[row] for row in rows]
+            for name, value in vars(self).items()
+            if value is not None
+        }
+        return Predictions(**columns)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -55,3 +59,8 @@ class Predictions:
     def must_defer(self) -> Mask:
         """Whatever the threshold."""
         return self.rare | self.novel
+
+    @property
+    def chance(self) -> Floats:
+        """Nothing for an answer that is never given."""
+        return np.where(self.must_defer, 0.0, self.probability)

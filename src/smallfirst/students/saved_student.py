@@ -3,9 +3,10 @@
 import hashlib
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from smallfirst.core.files import Stored
+from smallfirst.encoders.sentence_encoder import Form
 from smallfirst.stats.calibration import Calibration
 from smallfirst.students.kernel import Kernel
 
@@ -15,18 +16,30 @@ class SavedEncoder(Stored):
     revision: str
     window: int  # tokens
     tuned_graph: str | None = None  # the SHA-256 of the ONNX model that runs in place of the published one
+    form: Form = "float32"
 
 
-class SavedStudent(Stored):
+class SavedHead(Stored):
+    """What every student has: how it reads a text, and the kernel by which it chooses."""
+
     format_version: Literal[1] = 1
-    kind: str = "classifier"
-    labels: tuple[str, ...] = Field(min_length=1)
     learned_rows: int
     encoder: SavedEncoder | None
     kernel: Kernel
     penalty: float
+    novelty_floor: FiniteFloat
+    in_windows: bool = False  # it reads all of a long text
+    compared: tuple[int, ...] = ()  # the slots that it compares with each other
+
+
+class SavedStudent(SavedHead):
+    kind: Literal["classifier"] = "classifier"
+    labels: tuple[str, ...] = Field(min_length=1)
     calibration: Calibration
-    novelty_floor: float = Field(allow_inf_nan=False)
+    name_weight: float = 0.0  # of a text's likeness to each label's own words
+    usual_unknown: float = 1.0  # the share of a text's words that may be new without casting doubt
+    quick: "SavedStudent | None" = None  # answers first, where its chance is at least `quick_from`
+    quick_from: float = 1.0
 
 
 def graph_hash(graph: bytes | None) -> str | None:

@@ -14,10 +14,13 @@ from scipy.special import bdtrc
 
 from smallfirst.core.arrays import Mask
 from smallfirst.core.files import Stored
-from smallfirst.task.prompt import Match
+from smallfirst.students.pair_features import SLOT_BREAK
+from smallfirst.task.prompt import WORDING, Match
 from smallfirst.task.slots import SlotValue, value_hash
+from smallfirst.task.turns import TOOLS
 
 READ_CHARACTERS = 100_000  # from each end of a slot
+BESIDE_CHARACTERS = 30
 MIN_DRAWS = 10  # of a choice or a shape of conversation, to say anything of it
 TELLING_DRAWS = 50  # to learn what a value that changes the answer does
 SURPRISE = 1e-3  # that any value seems telling by chance
@@ -29,6 +32,7 @@ class SlotReader(Stored):
 
     telling: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()  # too rare to learn, or learned badly
+    verbatim: bool = False  # a student that copies reads every slot, as it stands in the request
 
     @classmethod
     def of(cls, matches: Sequence[Match], labels: Sequence[str], draws: Sequence[int]) -> "SlotReader":
@@ -63,20 +67,44 @@ class SlotReader(Stored):
             is_worse = errors > max(HIGH_ERROR, 2 * elsewhere) * len(own)
             if is_worse and 2 * len(own) < len(wrong) and bdtrc(errors - 1, len(own), elsewhere) < SURPRISE:
                 bad.add(case)
-        return SlotReader(telling=self.telling, withheld=tuple(sorted({*self.withheld, *bad})))
+        return SlotReader(telling=self.telling, withheld=tuple(sorted({*self.withheld, *bad})), verbatim=self.verbatim)
 
     @cached_property
     def _telling(self) -> frozenset[str]:
         return frozenset(self.telling)
 
     def text(self, match: Match) -> str:
-        return " ".join(_ends(filled.value) for filled in match.slots if self._reads(filled))
+        if self.verbatim:
+            return _as_written(match)
+        read = (_ends(filled.value).replace(SLOT_BREAK, " ") for filled in match.slots if self._reads(filled))
+        return SLOT_BREAK.join(read)
 
     def _reads(self, filled: SlotValue) -> bool:
         return _is_always_read(filled) or (bool(self.telling) and not self._telling.isdisjoint(_of_slot(filled)))
 
     def withholds(self, match: Match) -> bool:
         return bool(self.withheld) and any(case in self.withheld for case, _ in _cases(match))
+
+
+def _as_written(match: Match) -> str:
+    """With the fixed words right beside each slot, which may name it or be a part of its value."""
+    values = (filled.value for filled in match.slots if filled.name != WORDING)
+    turns = []
+    for turn in (turn for turn in match.variant.turns if turn.slots):
+        parts = [_closing(turn.fixed[0])]
+        for place, fixed in enumerate(turn.fixed[1:], 1):
+            is_last = place == len(turn.slots)
+            following = "" if is_last else f"\n{_closing(fixed)}"
+            is_short = len(fixed) <= BESIDE_CHARACTERS and not is_last
+            parts += [next(values), fixed if is_short else _closing(fixed[::-1])[::-1] + following]
+        turns += ["".join(parts)] if turn.role != TOOLS else []
+    return "\n".join(turns).replace(SLOT_BREAK, " ")
+
+
+def _closing(fixed: str) -> str:
+    """Its last line where that is short, and otherwise what touches the slot."""
+    line = fixed.rpartition("\n")[2]
+    return line if len(line) <= BESIDE_CHARACTERS else line.rpartition(" ")[2][-BESIDE_CHARACTERS:]
 
 
 def _is_always_read(filled: SlotValue) -> bool:

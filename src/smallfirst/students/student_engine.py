@@ -17,12 +17,13 @@ from smallfirst.core.saved_state import Arrays
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs
 from smallfirst.models.output_faults import NOVEL, OTHER_TASK, RARE
 from smallfirst.models.ray_engine import PooledEngine
+from smallfirst.students.fields.field_student import FieldStudent
+from smallfirst.students.fields.saved_field_student import SavedFieldStudent
 from smallfirst.students.label_encoding import answer_in
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.saved_student import SavedStudent
 from smallfirst.students.slot_reading import SlotReader
 from smallfirst.students.student import Student
-from smallfirst.students.student_registry import restore_student
 from smallfirst.task.prompt import Match, Prompt
 from smallfirst.task.turns import ATTACHED
 
@@ -32,7 +33,7 @@ LEAST_PROBABILITY = 1e-12
 
 
 class SavedStudentModel(Stored):
-    student: SavedStudent
+    student: SavedStudent | SavedFieldStudent
     reading: SlotReader
 
 
@@ -45,7 +46,7 @@ class StudentModel:
     prompt: Prompt  # of the cascade's task
 
     @classmethod
-    def of(cls, student: Student, reading: SlotReader, prompt: Prompt) -> "StudentModel":
+    def of(cls, student: Student | FieldStudent, reading: SlotReader, prompt: Prompt) -> "StudentModel":
         graph = {GRAPH: np.frombuffer(student.graph, dtype=np.uint8)} if student.graph else {}
         model = cls(SavedStudentModel(student=student.saved, reading=reading), student.arrays() | graph, prompt)
         vars(model)["student"] = student
@@ -59,10 +60,13 @@ class StudentModel:
         return PooledEngine(self.signature, hardware, self.engine) if hardware.pool else StudentEngine(self)
 
     @cached_property
-    def student(self) -> Student:
+    def student(self) -> Student | FieldStudent:
         arrays = dict(self.arrays)
         graph = arrays.pop(GRAPH).tobytes() if GRAPH in arrays else None
-        return restore_student(self.saved.student, arrays, graph)
+        saved = self.saved.student
+        return (
+            Student.restore(saved, arrays, graph) if saved.kind == "classifier" else FieldStudent.restore(saved, arrays)
+        )
 
     @property
     def signature(self) -> Signature:
@@ -71,7 +75,7 @@ class StudentModel:
             model=encoder.name if encoder else "ngrams",
             revision=encoder.revision if encoder else "",
             engine=STUDENT,
-            precision="float32",
+            precision="int8" if encoder and encoder.form == "int8" else "float32",
             decoding=Decoding(max_new_tokens=0),
         )
 
@@ -84,11 +88,17 @@ class StudentModel:
         saved = self.saved.student
         means = [f"{saved.encoder.name}{', tuned,' if saved.encoder.tuned_graph else ''}"] if saved.encoder else []
         means += ["n-grams"] if saved.kernel.ngram_share else []
-        text = f"The student learned {count(len(saved.labels), 'answer')} from {count(saved.learned_rows, 'row')}"
+        learned = count(len(saved.labels), "answer") if saved.kind == "classifier" else "to fill each field"
+        text = f"The student learned {learned} from {count(saved.learned_rows, 'row')}"
+        ways = " It compares the slots of each request." if saved.compared else ""
+        ways += " It reads all of a long input." if saved.in_windows else ""
+        ways += (
+            " The encoder's first layer takes the plain inputs." if saved.kind == "classifier" and saved.quick else ""
+        )
         priced = ""
         if price_per_hour is not None:
             priced = f" Its time is priced at {format_money(price_per_hour)} an hour (--student-price)."
-        return f"{text}, with {' and '.join(means).rstrip(',')}.{priced}"
+        return f"{text}, with {' and '.join(means).rstrip(',') or 'no encoder'}.{ways}{priced}"
 
 
 class StudentEngine(Engine):
@@ -115,20 +125,23 @@ def match_for(prompt: Prompt, request: Request) -> Match | None:
 
 
 def outputs_of(predictions: Predictions, requests: Sequence[Request]) -> list[Output]:
-    """A label is one token, whose log-prob is that of the student's calibrated chance of being right."""
+    """The log-probs add up to that of the calibrated chance of being right. A label has one, and so has each field."""
     outputs = []
     for row, request in enumerate(requests):
         text, tool_calls = answer_in(predictions.labels[row], request.input_hash)
+        logprob = math.log(max(float(predictions.probability[row]), LEAST_PROBABILITY))
+        shares = predictions.field_shares[row] if predictions.field_shares else None
         output = Output(
             text,
-            [math.log(max(float(predictions.probability[row]), LEAST_PROBABILITY))],
-            [text],
+            [logprob * share for share in shares or [1]],
+            None if shares else [text],
             input_tokens=int(predictions.tokens[row]),
             output_tokens=1,
             finish_reason="tool_calls" if tool_calls else "stop",
             tool_calls=tool_calls,
             fault=NOVEL if predictions.novel[row] else RARE if predictions.rare[row] else None,
             overlong=bool(predictions.overlong[row]),
+            copied=predictions.copied[row] if predictions.copied else (),
         )
         outputs.append(output)
     return outputs

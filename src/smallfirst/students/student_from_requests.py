@@ -1,23 +1,31 @@
 """From a task's requests and the last model's answers to a student that is safe to ask."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.request import Request
-from smallfirst.encoders.sentence_encoder import SentenceEncoder
+from smallfirst.students.fields.answer_values import answer_values, fence_of
+from smallfirst.students.fields.field_training import FieldSample, train_field_student
+from smallfirst.students.head_fitting import MAX_LEARNED_ROWS, TrainedStudent
 from smallfirst.students.label_encoding import labels_of
 from smallfirst.students.learnable_labels import MIN_REPEATS, NothingToLearn, learnable_labels
 from smallfirst.students.predictions import Predictions
+from smallfirst.students.reader_choice import ReaderChooser
 from smallfirst.students.slot_reading import SlotReader
 from smallfirst.students.student_engine import StudentModel, match_for
-from smallfirst.students.student_registry import student_for
-from smallfirst.students.student_training import MAX_LEARNED_ROWS
-from smallfirst.task.answer_types import AnswerType
+from smallfirst.students.student_training import train_student
+from smallfirst.task.answer_types import AnswerType, ToolCallsAnswer, label_key
 from smallfirst.task.personal_answers import personal_answers
-from smallfirst.task.prompt import Prompt
+from smallfirst.task.prompt import Match, Prompt
+from smallfirst.task.slots import MAX_VALUE_CHARACTERS
+
+STRUCTURED = 0.05  # of the answers; the others may be replies in words
+MAX_LABEL_SHARE = 0.1  # distinct answers among all, up to which they are labels
 
 
 @dataclass(frozen=True)
@@ -38,48 +46,91 @@ def teach_student(
     draws: Sequence[int],
     prompt: Prompt,
     answer_type: AnswerType,
-    encoder: Callable[[], str | SentenceEncoder],
-    tune: bool = False,
+    chooser: ReaderChooser,
+    tune: bool | None = False,
     seed: int = 0,
 ) -> Distillation:
-    """An answer of None must not be learned. The `encoder` is fetched only once there is something to learn."""
+    """An answer of None must not be learned."""
     matched = {row: match for row, request in enumerate(requests) if (match := match_for(prompt, request))}
     rows = sorted(np.random.default_rng(seed).permutation(list(matched))[:MAX_LEARNED_ROWS].tolist())
-    matches = [matched[row] for row in rows]
-    own_draws = [draws[row] for row in rows]
-    sound = {row: answer for row in rows if (answer := answers[row]) is not None}
-    learnable_labels(labels_of([answers[row] for row in rows], answer_type))
-    personal = personal_answers(
-        [matched[row] for row in sound], [*sound.values()], [draws[row] for row in sound], answer_type
+    lesson = _Lesson(
+        [requests[row] for row in rows],
+        [matched[row] for row in rows],
+        [answers[row] for row in rows],
+        [draws[row] for row in rows],
+        answer_type,
     )
-    keys = {row: answer_type.key(answer) for row, answer in sound.items()}
-    givers = defaultdict[str, set[int]](set)
-    for row, key in keys.items():
-        givers[key].add(draws[row])
-    learned = {row for row, key in keys.items() if key not in personal and len(givers[key]) >= MIN_REPEATS}
-    labels = labels_of([answers[row] if row in learned else None for row in rows], answer_type)
-    try:
-        learnable_labels(labels)
-    except NothingToLearn:
-        if not personal:
-            raise
-        raise NothingToLearn(
-            "Nearly all answers hold a value of their own request, or depend on whose request it is. A student would "
-            "give them to someone else. Add a small language model with `smallfirst record RECORDING -m MODEL`."
-        ) from None
-    reading = SlotReader.of(matches, labels, own_draws)
-    texts = list(map(reading.text, matches))
-    train = student_for(answer_type).train
-    trained = train(texts, labels, np.array(own_draws), encoder=encoder(), tune=tune, seed=seed)
-    judged = trained.rows.tolist()
-    guessed = trained.out_of_fold
-    wrong = np.array([guess != labels[at] for guess, at in zip(guessed.labels, judged, strict=True)])
-    reading = reading.without_the_badly_learned([matches[at] for at in judged], wrong & ~guessed.must_defer)
+    trained: TrainedStudent[Any]
+    personal: set[str] = set()
+    if sample := lesson.by_field():
+        if tune:
+            raise SmallfirstError("--tune is for labels, and these answers are filled field by field. Drop it.")
+        reading = SlotReader.of(lesson.matches, [""] * len(rows), lesson.draws).model_copy(update={"verbatim": True})
+        trained = train_field_student(sample, chooser, seed)
+    else:
+        labels, personal = lesson.labels()
+        reading = SlotReader.of(lesson.matches, labels, lesson.draws)
+        texts = list(map(reading.text, lesson.matches))
+        trained = train_student(texts, labels, np.array(lesson.draws), chooser=chooser, tune=tune, seed=seed)
+    judged = [lesson.matches[at] for at in trained.rows.tolist()]
+    reading = reading.without_the_badly_learned(judged, trained.wrong & ~trained.out_of_fold.must_defer)
     return Distillation(
         StudentModel.of(trained.student, reading, prompt),
-        guessed,
-        [rows[at] for at in judged],
-        [reading.withholds(matches[at]) for at in judged],
+        trained.out_of_fold,
+        [rows[at] for at in trained.rows.tolist()],
+        list(map(reading.withholds, judged)),
         [row for row in range(len(requests)) if row not in matched],
         personal,
     )
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    requests: list[Request]
+    matches: list[Match]
+    answers: list[str | None]
+    draws: list[int]
+    answer_type: AnswerType
+
+    def by_field(self) -> FieldSample | None:
+        """For answers that have fields, or that are one value from the request."""
+        given = [answer for answer in self.answers if answer]
+        structured = sum(answer.lstrip().startswith(("{", "[", "```")) for answer in given)
+        has_fields = structured >= STRUCTURED * len(given) > 0 and (
+            self.answer_type.kind in ("object", "set", "tool calls")
+            or any(isinstance(one, ToolCallsAnswer) for one in given)
+        )
+        are_labels = len(set(map(label_key, given))) <= MAX_LABEL_SHARE * len(given)
+        is_short = sum(len(answer) <= MAX_VALUE_CHARACTERS for answer in given) > len(given) / 2
+        if not has_fields and (are_labels or not is_short):
+            return None
+        values = answer_values(self.requests, self.answers, self.answer_type)
+        texts = list(map(SlotReader(verbatim=True).text, self.matches))
+        sample = FieldSample(texts, self.matches, self.draws, self.answers, values, self.answer_type, fence_of(given))
+        return sample if has_fields or sample.learner.layout.root.copying else None
+
+    def labels(self) -> tuple[list[str], set[str]]:
+        """With the keys of the answers that are someone's own."""
+        answers, draws, answer_type = self.answers, self.draws, self.answer_type
+        sound = {row: answer for row, answer in enumerate(answers) if answer is not None}
+        learnable_labels(labels_of(answers, answer_type))
+        personal = personal_answers(
+            [self.matches[row] for row in sound], [*sound.values()], [draws[row] for row in sound], answer_type
+        )
+        keys = {row: answer_type.key(answer) for row, answer in sound.items()}
+        givers = defaultdict[str, set[int]](set)
+        for row, key in keys.items():
+            givers[key].add(draws[row])
+        learned = {row for row, key in keys.items() if key not in personal and len(givers[key]) >= MIN_REPEATS}
+        labels = labels_of([answer if row in learned else None for row, answer in enumerate(answers)], answer_type)
+        try:
+            learnable_labels(labels)
+        except NothingToLearn:
+            if not personal:
+                raise
+            raise NothingToLearn(
+                "Nearly all answers hold a value of their own request, or depend on whose request it is. A student "
+                "would give them to someone else. Add a small language model with "
+                "`smallfirst record RECORDING -m MODEL`."
+            ) from None
+        return labels, personal

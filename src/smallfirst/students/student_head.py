@@ -11,6 +11,8 @@ from smallfirst.students.familiarity import known_share
 from smallfirst.students.kernel import CONSTANT, Kernel
 from smallfirst.students.student_features import Features, cosines
 
+HEAD_ROWS = 128  # compared with every learned row at once
+
 
 @dataclass(frozen=True)
 class StudentHead:
@@ -54,6 +56,12 @@ class StudentHead:
         return arrays
 
     def scores_and_familiarity(self, features: Features) -> tuple[Floats, Floats]:
+        if len(features) > HEAD_ROWS:
+            blocks = np.split(np.arange(len(features)), range(HEAD_ROWS, len(features), HEAD_ROWS))
+            of_blocks, familiarity = zip(
+                *(self.scores_and_familiarity(features.take(rows)) for rows in blocks), strict=True
+            )
+            return np.concatenate(of_blocks), np.concatenate(familiarity)
         scores = np.tile(self.intercepts, (len(features), 1))
         if self.ngram_weights is not None and features.ngrams is not None:
             scores += features.ngrams @ self.ngram_weights

@@ -51,8 +51,9 @@ def with_student(
     )
 
 
-def answers_repeat(replay: Replay) -> bool:
+def may_be_learned(replay: Replay) -> bool:
     """Whether a student would have something to learn from the last model's answers."""
     texts = replay.outputs[-1].take(np.arange(min(len(replay), 5000)))
     meanings = [label_key(answer) for output in texts if (answer := answer_of(output))]
-    return len(meanings) >= 200 and 1 < len(set(meanings)) <= len(meanings) / 10
+    structured = sum(meaning.startswith(("json ", "calls ")) for meaning in meanings)
+    return len(meanings) >= 200 and (1 < len(set(meanings)) <= len(meanings) / 10 or 2 * structured > len(meanings))

@@ -12,11 +12,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.core.files import Stored
 from smallfirst.core.messages import parsed_arguments
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.core.thinking import without_thinking
+from smallfirst.task import answer_fields
+from smallfirst.task.answer_fields import EXACT, IGNORE, JUDGE, TOOL, FieldRules, rule_of
 from smallfirst.task.tokens import words
 from smallfirst.task.turns import turns_of
 
@@ -25,6 +28,7 @@ ALL_OR_NOTHING = (SAME, "exact", "choice", "number", "json")
 MOST = 0.5  # of the answers give the type
 LABEL_WORDS = 3
 MIN_SPELLINGS = 3
+SETS_FROM = 4000  # answers
 INVALID: Any = object()
 
 _FENCE = re.compile(r"```(?:\w{1,12}\n|json)?(.*?)```", re.DOTALL | re.IGNORECASE)
@@ -88,10 +92,15 @@ def _known(kind: str) -> str:
 
 
 class AnswerType(Stored):
-    """`cased` are the labels, in lower case, whose spellings the last model tells apart, as with mW and MW."""
+    """`cased` are the labels, in lower case, whose spellings the last model tells apart, as with mW and MW.
+
+    `sets` are the fields whose order says nothing, and `fields` the user's rules by name.
+    """
 
     kind: Annotated[str, AfterValidator(_known)] = "label"
     cased: tuple[str, ...] = ()
+    sets: tuple[str, ...] = ()
+    fields: dict[str, str] = {}
 
     @classmethod
     def of(cls, answers: Sequence[str], requests: Sequence[Request] = ()) -> "AnswerType":
@@ -99,18 +108,21 @@ class AnswerType(Stored):
         schemas = [request.response_format.schema for request in requests if request.response_format]
         schema = (schemas[0] if 2 * len(schemas) > len(requests) else None) or {}
         [(kind, times)] = Counter(map(_kind, answers)).most_common(1) or [("label", 0)]
+        sets = _sets(answers, requests, schema)
         if kind != "tool calls" and (schema.get("type") == "object" or schema.get("uniqueItems")):
-            return cls(kind="object" if schema.get("type") == "object" else "set")
-        if kind == "set" and _are_rankings(answers):
+            return cls(kind="object" if schema.get("type") == "object" else "set", sets=sets)
+        if kind == "set" and answer_fields.are_rankings(one for one in map(parsed, answers) if isinstance(one, list)):
             kind = "object"
         if kind == "label" or times <= MOST * len(answers):
             repeat = len(set(map(label_key, answers))) <= len(answers) / 3
             short = statistics.median([len(words(answer)) for answer in answers] or [0]) <= LABEL_WORDS
             kind = "label" if repeat or short else "text"
-        return cls(kind=kind, cased=_told_apart(answers, requests) if kind == "label" else ())
+        return cls(kind=kind, cased=_told_apart(answers, requests) if kind == "label" else (), sets=sets)
 
     def key(self, answer: str) -> str:
-        """Equal just for answers that are the same."""
+        """Equal just for answers that are the same, where no field has a tolerance."""
+        if (self.sets or self.fields) and (value := self.value(answer)) is not None:
+            return f"{'calls' if isinstance(answer, ToolCallsAnswer) else 'json'} {_canonical(value)}"
         for name in ("tool calls", self.kind, "object") if KINDS[self.kind].is_structured else _IN_ANY_TASK:
             if KINDS[name].recognises(answer):
                 return KINDS[name].key(answer)
@@ -118,6 +130,50 @@ class AnswerType(Stored):
             return KINDS["text"].key(answer)
         key = KINDS["label"].key(answer)
         return _unwrapped(answer.strip()) if key in self.cased else key
+
+    def value(self, answer: str, without: Sequence[str] = (IGNORE,)) -> Any:
+        """With its sets in order, and without the fields of these rules. None for an answer that has no fields."""
+        if (value := structure_of(answer)) is None:
+            return None
+
+        def change(name: str, item: Any) -> Any:
+            rule = None if name == TOOL and isinstance(answer, ToolCallsAnswer) else rule_of(name, self.fields)
+            if rule in without and not (isinstance(item, dict) and item):
+                return ...
+            is_set = name in self.sets and rule != EXACT and isinstance(item, list)
+            return sorted(item, key=_canonical) if is_set else item
+
+        return answer_fields.changed(value, change) if self.sets or self.fields else value
+
+    def same(self, first: str, second: str, without: Sequence[str] = (IGNORE,)) -> bool:
+        if self.key(first) == self.key(second):
+            return True
+        if not self.fields or isinstance(first, ToolCallsAnswer) != isinstance(second, ToolCallsAnswer):
+            return False
+        values = self.value(first, without), self.value(second, without)
+        return None not in values and answer_fields.are_alike(*values, self.fields)
+
+    def field_values(self, answer: str) -> dict[str, list[Any]]:
+        """Of the ignored fields too."""
+        values = defaultdict[str, list[Any]](list)
+        for name, value in answer_fields.leaves(self.value(answer, ())):
+            values[name].append(value)
+        return values
+
+    def with_fields(self, rules: FieldRules, answers: Sequence[str] | None = None) -> "AnswerType":
+        """Each rule must name a field of these `answers`, if they are given."""
+        names = {name for answer in answers or () for name in self.field_values(answer)}
+        around = {name.rsplit(".", parts)[0] for name in names for parts in range(name.count(".") + 1)}
+        for given in rules if answers is not None else ():
+            if not names:
+                raise SmallfirstError("--field is for answers that are JSON objects or tool calls, and these are not.")
+            if not any(answer_fields.is_named(name, given) for name in around):
+                raise unknown("field", given, sorted(names)[:100])
+        return self.model_copy(update={"fields": self.fields | dict(rules)})
+
+    @property
+    def needs_a_judge(self) -> bool:
+        return JUDGE in self.fields.values()
 
     def is_odd(self, answer: str) -> bool:
         """Whether it is a fault of the model's, such as a refusal, and so no label to protect."""
@@ -179,11 +235,52 @@ def _kind(answer: str) -> str:
     return next(name for name, kind in KINDS.items() if kind.recognises(answer))
 
 
-def _are_rankings(answers: Sequence[str]) -> bool:
-    """Lists of one length, as the best three, say something by their order."""
-    lengths = Counter(len(value) for answer in answers if isinstance(value := parsed(answer), list))
-    [(length, times)] = lengths.most_common(1)
-    return length > 1 and times >= 0.9 * lengths.total()
+def structure_of(answer: str) -> Any:
+    """Tool calls, an object or a list that holds one, and otherwise None."""
+    value = parsed(answer) if isinstance(answer, ToolCallsAnswer) else _json(answer)
+    has_keys = isinstance(value, dict) or (isinstance(value, list) and any(isinstance(one, dict) for one in value))
+    return value if has_keys else None
+
+
+def _sets(answers: Sequence[str], requests: Sequence[Request], schema: Any) -> tuple[str, ...]:
+    """A tool may read the order of its arguments' lists, so there only its schema can tell."""
+    texts = (answer for answer in answers[:SETS_FROM] if not isinstance(answer, ToolCallsAnswer))
+    sets = answer_fields.sets_among(map(structure_of, texts)) | answer_fields.sets_in_schema(schema)
+    for tool in (requests[0].tools or ()) if requests else ():
+        sets |= answer_fields.sets_in_schema(tool.parameters, "arguments")
+    return tuple(sorted(sets))
+
+
+def labels_in(answer: str) -> set[str]:
+    """The keys of all that may be a label: the answer itself, its tools' names, and its fields' values."""
+    value = parsed(answer) if isinstance(answer, ToolCallsAnswer) else _json(answer)
+    values = (
+        one for _, own in answer_fields.leaves(value, "answer") for one in (own if isinstance(own, list) else [own])
+    )
+    return {
+        label_key(answer),
+        *(
+            label_key(one if isinstance(one, str) else shown_value(one))
+            for one in values
+            if one is not None and one is not INVALID
+        ),
+    }
+
+
+def without_fence(answer: str) -> str:
+    fenced = _FENCE.fullmatch(answer.strip())
+    return fenced[1].strip() if fenced else answer
+
+
+def shown_value(value: Any) -> str:
+    """As JSON again."""
+    if isinstance(value, tuple):
+        return str(value[0])
+    if isinstance(value, list):
+        return f"[{', '.join(map(shown_value, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{shown_value(key)}: {shown_value(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _told_apart(answers: Sequence[str], requests: Sequence[Request]) -> tuple[str, ...]:

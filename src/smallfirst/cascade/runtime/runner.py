@@ -22,9 +22,11 @@ from smallfirst.core.output import Output
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.request import Request
 from smallfirst.models.engine import Hardware, Needs, Start, Stream
+from smallfirst.models.output_faults import OTHER_TASK
 from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.signals import Samples, StartOfNext
 from smallfirst.task.task import Task
+from smallfirst.task.turns import turns_of
 
 Misfit = Literal["pinned", "unfitted", "unlike"]  # by a client's other fields, by its settings, by its prompt
 
@@ -71,6 +73,11 @@ class Runner:
             await model.backend.close()
             if model.verifier:
                 await model.verifier.backend.close()
+
+
+def _holds(request: Request, parts: Sequence[str]) -> bool:
+    text = "\n".join(turn.text for turn in turns_of(request))
+    return all(part in text for part in parts)
 
 
 def needs_of(stage: Stage) -> Needs:
@@ -176,6 +183,13 @@ class CascadeRun:
         outputs = await model.generate(
             [requests[row] for row in listed], needs, not stage.rule, starts, self._abandoned
         )
+        for row, output in zip(listed, outputs, strict=True) if stage.student else ():
+            if (
+                output.copied
+                and requests[row] is not self.requests[row]
+                and not _holds(self.requests[row], output.copied)
+            ):
+                output.fault = OTHER_TASK  # it copied what a redaction put in place of the value
         self.outputs[stage.model].update(zip(listed, outputs, strict=True))
         return Done(model.costs(outputs))
 

@@ -15,9 +15,10 @@ from smallfirst.core.progress import log
 from smallfirst.jobs.answer.acceptance_plan import AcceptancePlan, Allowance, allowances
 from smallfirst.jobs.answer.cheap_answers import CheapAnswers, StudentTrainer, combined
 from smallfirst.jobs.answer.paid_calls import PaidModel
+from smallfirst.models.local.devices import CORE_HOUR
 from smallfirst.stats.spot_check import passing
+from smallfirst.students.head_fitting import MAX_LEARNED_ROWS
 from smallfirst.students.learnable_labels import MIN_REPEATS, OpenText
-from smallfirst.students.student_training import MAX_LEARNED_ROWS
 from smallfirst.task.answer_types import AnswerType, label_key
 
 FIRST_SHARE = 0.04  # of the inputs, which are drawn at random
@@ -26,6 +27,7 @@ POOL = 50_000  # inputs among which those to learn from are picked
 MANY_COPIES = 20  # an input with so many rows is worth its own call
 GROWTH = 0.5  # of the answers so far, in one round
 LAST_ROUND = 0.015  # of the pool: when fewer are left to ask, training again gains little
+UNPRICED_SECONDS = 2.0  # of a core, that a call without a price is taken to be worth
 STALLED = 0.1  # of the open inputs
 STUDENTS_GAIN = 2  # a student improves, so a cheaper model has to repay this many times its cost at the start
 
@@ -57,18 +59,31 @@ class ActiveLearner:
         self.answer_type = AnswerType()
         self.trials: list[tuple[str, str]] = []  # the keys of a guess and of the truth, where both are known
         self.surprise = 1.0  # the errors that the spot check found, over those that the chances foretold
+        self._inherited: set[int] = set()
         self._helpers: list[PaidModel] = []
         self._typical: dict[int, float] = {}  # rows of the first sample that no round would have picked, with chances
 
-    def run(self, seed: int) -> dict[int, CheapAnswer]:
-        """The guesses that passed, by input. Every other input has been put to the large model."""
+    def run(self, seed: int, inherited: Sequence[int] = ()) -> dict[int, CheapAnswer]:
+        """The guesses that passed, by input. Every other input has been put to the large model.
+
+        The `inherited` inputs were answered for earlier tables, and teach. Those that this one lacks come last.
+        """
         shuffled = np.random.default_rng([seed, 0]).permutation(len(self.copies)).tolist()
-        self.first = shuffled[: int(np.clip(FIRST_SHARE * len(shuffled), *FIRST_ROWS))]
-        self.large.ask([*self.first, *np.flatnonzero(self.copies >= MANY_COPIES).tolist()], "about a first sample")
+        self.copies = np.pad(self.copies, (0, max(max(inherited, default=0) + 1 - len(self.copies), 0)))
+        self.large.ask(inherited, "about earlier rows")
+        self._inherited = set(inherited)
+        unasked = self._open(shuffled) or shuffled
+        least = FIRST_ROWS[0] // 2 if len(inherited) >= FIRST_ROWS[0] else FIRST_ROWS[0]
+        self.first = unasked[: int(np.clip(FIRST_SHARE * len(unasked), least, FIRST_ROWS[1]))]
+        self.large.ask(self.first, "about a first sample", random=True)
+        self.large.ask(np.flatnonzero(self.copies >= MANY_COPIES).tolist(), "about the commonest inputs")
         self.large.learn_answer_type()
         self.large.ask_again(self.large.asked)
         if not self._taught and (self._open(shuffled) or not self.large.asked[self.first[0]].flaw):
             raise SmallfirstError(str(self.large.asked[self.first[0]].error))
+        cost = float(np.mean([self.large.asked[place].money for place in self.first]))
+        self.learner.weigh(self.target, cost / CORE_HOUR * 3600 if cost > 0 else UNPRICED_SECONDS)
+        self.learner.require_fields(list(self._taught.values()))
         self._typical = dict.fromkeys(self.first, 1.0)
         passed = {}
         if self._open(shuffled):
@@ -76,7 +91,8 @@ class ActiveLearner:
             rest, guesses, plan, allowed = self._learn(shuffled[:POOL])
             if len(shuffled) > POOL:
                 rest, guesses, plan, allowed = self._planned(shuffled, last_pass=True)
-            passed = self._spot_check(rest, guesses, plan, allowed, np.random.default_rng([seed, 1]))
+            random = np.random.default_rng([seed, 1 + len(inherited)])
+            passed = self._spot_check(rest, guesses, plan, allowed, random)
         self._ask([place for place in shuffled if place not in passed], "about the rest", last_pass=True)
         found = set(map(label_key, self._taught.values()))
         for floor in (floor for floor in self.target.floors if label_key(floor.label) not in found):
@@ -104,8 +120,9 @@ class ActiveLearner:
         if not self.cheaper:
             return
         taught = self._taught
-        places, truth = list(taught), list(taught.values())
-        student = self.learner.guesses(taught, [])
+        own = {row: place for row, place in enumerate(taught) if place not in self._inherited}
+        places, truth = list(own.values()), [taught[place] for place in own.values()]
+        student = self.learner.guesses(taught, []).take(list(own))
         copies = self.copies[places] * self.copies.sum() / self.copies[places].sum()
 
         def spared(helpers: list[PaidModel]) -> float:
@@ -134,6 +151,13 @@ class ActiveLearner:
         truth = list(taught.values())
         copies = self.copies.astype(np.float64)
         guesses = combined(self.learner.guesses(taught, rest, last_pass), self._helpers, [*taught, *rest], truth)
+        if self.large.schema:
+            guesses.chances[
+                [
+                    not chance or not self.large.allows(one)
+                    for one, chance in zip(guesses.answers, guesses.chances, strict=True)
+                ]
+            ] = 0
         tried, guesses = guesses.take(np.arange(len(taught))), guesses.take(np.arange(len(rest)) + len(taught))
         # The picked rows are harder than they look, so chances that were learned on them are too low for the rest.
         typical = {place: row for row, place in enumerate(taught) if place in self._typical}
@@ -184,11 +208,11 @@ class ActiveLearner:
         checked = {at: rows[at] for at in np.flatnonzero(drawn).tolist()}
         self._ask([rest[row] for row in checked.values()], "about random rows, as a test")
         replies = {at: self.large.asked[rest[row]] for at, row in checked.items()}
-        key = guesses.answer_type.key
-        pairs = {
-            at: (key(guesses.answers[rows[at]]), None if reply.error else key(reply.text))
-            for at, reply in replies.items()
-        }
+        key, same = guesses.answer_type.key, guesses.answer_type.same
+        pairs = {}
+        for at, reply in replies.items():
+            guess = guesses.answers[rows[at]]
+            pairs[at] = key(guess), None if reply.error else key(guess if same(guess, reply.text) else reply.text)
         reach = len(drawn)
         for allowance, stop in zip(allowed, plan.stops, strict=True):
             errors = np.zeros(len(drawn), dtype=np.int64)

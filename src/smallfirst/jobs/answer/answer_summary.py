@@ -12,6 +12,7 @@ import numpy as np
 
 from smallfirst.cascade.label_metrics import SHOWN
 from smallfirst.cascade.target import Target
+from smallfirst.core.dataframes import free_name
 from smallfirst.core.formatting import count, percent, table
 from smallfirst.core.messages import Json
 from smallfirst.core.money_formatting import format_money
@@ -20,8 +21,10 @@ from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data.row_to_example import BadRow
 from smallfirst.data.table_writers import guarded_note
 from smallfirst.jobs.answer.active_learning import ActiveLearner, CheapAnswer
+from smallfirst.jobs.answer.answer_schema import field_columns
 from smallfirst.jobs.answer.input_table import InputTable
 from smallfirst.metrics.label_answers import MAX_LABELS, ROWS_PER_LABEL
+from smallfirst.task.answer_fields import rules_in_words
 
 COLUMNS = ("answer", "model", "probability", "error")
 UNASKED = "Not answered: the command stopped at --max-spend. Repeat it to go on."
@@ -85,6 +88,8 @@ class AnswerSummary(Tabular):
     guarded_cells: int = 0
     first_error: str | None = None
     path: Path | None = None
+    prompt: str | None = None  # the first row's, after a dry run
+    field_rules: Mapping[str, str] = field(default_factory=dict)
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def to_dict(self) -> Json:
@@ -116,12 +121,13 @@ class AnswerSummary(Tabular):
         learning = f" Training and asking the student took {self.student_seconds:,.0f} s."
         floors = "".join(f", with {floor}" for floor in self.promise.floors)
         rows = f"{self.rows - self.unreadable:,} rows with an input" if self.unreadable else "rows"
+        ruled = f" Here {words}." if (words := rules_in_words(self.field_rules)) else ""
         short = (
             " The failed rows lower that figure, and no recall is promised." if self.errors > self.unreadable else ""
         )
         return (
             f"{failed}With {percent(self.promise.confidence or 0)} confidence, at least {percent(self.promise.value)} "
-            f"of the {rows} have the answer of {large}{floors}.{short} {self._costs()}"
+            f"of the {rows} have the answer of {large}{floors}.{ruled}{short} {self._costs()}"
             f"{learning if self.student_seconds >= 1 else ''}"
         )
 
@@ -141,7 +147,7 @@ class AnswerSummary(Tabular):
     def __repr__(self) -> str:
         text = textwrap.fill(self._caption(), 100, break_on_hyphens=False)
         if not self.columns:
-            return text
+            return f"The first row is asked like this:\n\n{textwrap.indent(self.prompt or '', '    ')}\n\n{text}"
         names = dict.fromkeys([*self.answered_by, *self.calls])
         figures = {"rows": self.answered_by, "calls": self.new_calls}
         figures |= {"with earlier runs": self.calls} if self.calls != self.new_calls else {}
@@ -175,7 +181,11 @@ def added_columns(
             return guess.answer, guess.source, guess.chance, None
         return None, None, None, large.asked[place].error if place in large.asked else UNASKED
 
-    return dict(zip(COLUMNS, map(list, zip(*map(cells, table.places), strict=True)), strict=True))
+    added: dict[str, list[Any]] = dict(
+        zip(COLUMNS, map(list, zip(*map(cells, table.places), strict=True)), strict=True)
+    )
+    fields = field_columns(large.schema, added["answer"]) if large.schema else {}
+    return {free_name(name, set(COLUMNS)): values for name, values in fields.items()} | added
 
 
 def _promise(table: InputTable, target: Target, added: Mapping[str, Sequence[Any]]) -> Target:
@@ -216,6 +226,7 @@ def summed_up(
         new_cost=None if np.isnan(new_cost) else new_cost,
         answered_by=dict(Counter(filter(None, added["model"]))),
         labels=label_figures(added["answer"], added["probability"], procedure) if finished else {},
+        field_rules=procedure.learner.field_rules,
         student_seconds=procedure.learner.seconds,
         errors=len(errors),
         unreadable=sum(isinstance(place, BadRow) for place in table.places),

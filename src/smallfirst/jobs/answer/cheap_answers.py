@@ -1,5 +1,6 @@
 """Cheap answers, each with its chance of being the large model's: a student's, and those of cheaper models."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,12 +10,12 @@ from itertools import compress
 import numpy as np
 from scipy.special import expit, logit
 
+from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Floats, Ints
 from smallfirst.core.example import Example
 from smallfirst.core.progress import progress
 from smallfirst.core.temp_storage import chunks
-from smallfirst.data.template import Template
-from smallfirst.encoders.sentence_encoder import CachingEncoder
+from smallfirst.jobs.answer.input_table import InputTable
 from smallfirst.jobs.answer.paid_calls import PaidModel
 from smallfirst.metrics.rescoring import TYPED_FROM
 from smallfirst.models.engine import Hardware
@@ -24,10 +25,10 @@ from smallfirst.stats.logistic import logistic
 from smallfirst.students.label_encoding import answer_in
 from smallfirst.students.learnable_labels import NothingToLearn
 from smallfirst.students.predictions import Predictions
-from smallfirst.students.slot_reading import SlotReader
+from smallfirst.students.reader_choice import ReaderChooser, StudentBudget
 from smallfirst.students.student_engine import STUDENT, StudentModel
 from smallfirst.students.student_from_requests import teach_student
-from smallfirst.students.student_training import load_encoder
+from smallfirst.task.answer_fields import FieldRules
 from smallfirst.task.answer_types import AnswerType
 from smallfirst.task.prompt import Prompt
 from smallfirst.task.prompt_learning import learn_prompt
@@ -69,21 +70,30 @@ class CheapAnswers:
         return replace(self, chances=curve.probability(logit(self.chances.clip(SURE, 1 - SURE))) * (self.chances > 0))
 
     def agree_with(self, answers: Sequence[str]) -> Floats:
-        return np.array([a == b for a, b in zip(self.as_keys(), self.as_keys(answers), strict=True)], dtype=float)
+        pairs = list(zip(self.answers, answers, strict=True))
+        same = {pair: self.answer_type.same(*pair) for pair in set(pairs)}
+        return np.array([same[pair] for pair in pairs], dtype=float)
 
 
 class StudentTrainer:
     """Trains a student anew as the large model's answers grow."""
 
     def __init__(
-        self, inputs: Sequence[Example], template: Template, encoder: str, seed: int, hardware: Hardware
+        self,
+        inputs: Sequence[Example],
+        table: InputTable,
+        encoder: str,
+        seed: int,
+        hardware: Hardware,
+        fields: FieldRules,
     ) -> None:
         self.seconds = 0.0
         self.hindrance: NothingToLearn | None = None
         self._inputs = inputs
-        self._sample = inputs[:: len(inputs) // READ_FROM + 1]
-        self._template = template
-        self._encoder_name = encoder
+        self._sample = table.inputs[:: len(table.inputs) // READ_FROM + 1]
+        self._template = table.template
+        self.field_rules = fields
+        self._chooser = ReaderChooser(encoder)
         self._seed = seed
         self._hardware = hardware
 
@@ -91,20 +101,25 @@ class StudentTrainer:
     def _prompt(self) -> Prompt:
         return learn_prompt(self._sample, template=self._template.given_parts)
 
-    @cached_property
-    def _encoder(self) -> CachingEncoder | str:
-        matches = filter(None, map(self._prompt.match, self._sample))
-        encoder = load_encoder(self._encoder_name, list(map(SlotReader().text, matches)), required=False)
-        return CachingEncoder(encoder) if encoder else "ngrams"
+    def weigh(self, target: Target, call_seconds: float) -> None:
+        """A call costs as much as `call_seconds` of one core."""
+        self._chooser.budget = StudentBudget(1 - target.value, call_seconds, len(self._inputs))
+
+    def require_fields(self, answers: Sequence[str]) -> None:
+        """So that a misspelt name shows after the first sample, unless the schema has it."""
+        wanted = self._sample[0].response_format
+        schema = json.dumps(wanted.schema) if wanted else ""
+        unlisted = {name: rule for name, rule in self.field_rules.items() if json.dumps(name) not in schema}
+        AnswerType().with_fields(unlisted, answers if unlisted else None)
 
     def guesses(self, taught: Mapping[int, str], others: Sequence[int], last_pass: bool = False) -> CheapAnswers:
         """For the taught inputs, each by a student that did not learn from it, and then for the others."""
         began = time.perf_counter()
-        answer_type = AnswerType.of(list(taught.values()), self._sample[:TYPED_FROM])
+        answer_type = AnswerType.of(list(taught.values()), self._sample[:TYPED_FROM]).with_fields(self.field_rules)
         guesses = CheapAnswers.none(len(taught) + len(others), answer_type)
         try:
             self.hindrance = None
-            if self._encoder_name != "none":
+            if self._chooser.asked != "none":
                 self._guess(guesses, taught, others, last_pass and bool(self._hardware.pool))
         except NothingToLearn as hindrance:
             self.hindrance = hindrance
@@ -116,7 +131,7 @@ class StudentTrainer:
         answers = list(taught.values())
         answer_type = guesses.answer_type
         lesson = teach_student(
-            requests, answers, range(len(taught)), self._prompt, answer_type, lambda: self._encoder, seed=self._seed
+            requests, answers, range(len(taught)), self._prompt, answer_type, self._chooser, seed=self._seed
         )
         _fill(guesses, lesson.rows, lesson.out_of_fold)
         guesses.chances[list(compress(lesson.rows, lesson.withheld))] = 0
@@ -139,7 +154,7 @@ def _predicting(model: StudentModel, _: Hardware) -> Callable[[Sequence[str]], P
 
 def _fill(guesses: CheapAnswers, rows: list[int], predictions: Predictions) -> None:
     texts = {label: answer_in(label, "")[0] for label in set(predictions.labels)}
-    guesses.chances[rows] = np.where(predictions.must_defer, 0.0, predictions.probability)
+    guesses.chances[rows] = predictions.chance
     for row, label in zip(rows, predictions.labels, strict=True):
         guesses.answers[row] = texts[label]
 

@@ -17,6 +17,7 @@ from smallfirst.models.model_config import Config
 CHARACTERS_PER_TOKEN = 4
 TOKENS_PER_TURN = 4
 SHORT_ANSWER = 8  # tokens
+TOKENS_PER_FIELD = 10
 
 
 def estimate(table: InputTable, names: Sequence[str], decoding: Decoding, config: Config) -> AnswerSummary:
@@ -32,10 +33,14 @@ def estimate(table: InputTable, names: Sequence[str], decoding: Decoding, config
         for example in table.inputs:
             turns = signature.chat_of(example)
             tools = json.dumps([tool.stored() for tool in example.tools]) if example.tools else ""
-            characters = sum(len(turn.text or "") for turn in turns) + len(tools)
+            schema = (example.response_format and example.response_format.schema) or {}
+            fields = len(schema.get("properties", ()))
+            characters = sum(len(turn.text or "") for turn in turns) + len(tools) + len(json.dumps(schema)) - 2
             read = characters // CHARACTERS_PER_TOKEN + TOKENS_PER_TURN * len(turns)
-            outputs.append(Output(input_tokens=read, output_tokens=SHORT_ANSWER))
+            outputs.append(Output(input_tokens=read, output_tokens=SHORT_ANSWER + TOKENS_PER_FIELD * fields))
         cost = float(output_costs(outputs, "money", prices).sum())
     known = None if np.isnan(cost) else cost
     calls = dict.fromkeys(names, 0)
-    return AnswerSummary(table.size, calls, 0.0, known, "money", None, names[-1], calls)
+    first = table.inputs[0]
+    prompt = first.audio or "\n".join(f"{turn.role}: {turn.text or ''}" for turn in signature.chat_of(first))
+    return AnswerSummary(table.size, calls, 0.0, known, "money", None, names[-1], calls, prompt=prompt)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ from smallfirst.core.arrays import Ints
 from smallfirst.core.dataframes import free_name
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.example import Example
+from smallfirst.core.messages import ResponseFormat
 from smallfirst.data.data_sources import Data, describe, folder_of, read_rows
 from smallfirst.data.failed_rows import HOPELESS
 from smallfirst.data.row import Row, SheetPlace
@@ -33,13 +34,24 @@ class InputTable:
     inputs: list[Example]
 
     @classmethod
-    def read(cls, data: Data, text: str | None, encoding: str | None, header: int | None) -> "InputTable":
+    def read(
+        cls,
+        data: Data,
+        text: str | None,
+        encoding: str | None,
+        header: int | None,
+        system: str | None = None,
+        response_format: ResponseFormat | None = None,
+        limit: int | None = None,
+    ) -> "InputTable":
         stamp = _stamp(data)
         read = partial(read_rows, data, encoding=encoding, header=header, fillers=True)
         template, rows = Template(text=text).for_data(read)
         table = cls(data, stamp, template, [], [], [])
         known: dict[str, int] = {}
         for number, row in enumerate(rows, 1):
+            if limit and table.size >= limit:
+                break
             if number > MAX_ROWS:
                 raise SmallfirstError(f"{describe(data)} has over {MAX_ROWS:,} rows. Use record, fit and run.")
             table.rows.append(row)
@@ -47,6 +59,8 @@ class InputTable:
                 table.places.append(None)
                 continue
             example = example_or_error(row, number, template, folder_of(data))
+            if isinstance(example, Example) and (system or response_format):
+                example = _asked(example, system, response_format)
             if isinstance(example, Example) and known.setdefault(example.key, len(known)) == len(table.inputs):
                 table.inputs.append(example)
             table.places.append(example if isinstance(example, BadRow) else known[example.key])
@@ -85,7 +99,19 @@ class InputTable:
     def renamed(self, added: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
         """These columns, under names that the table's own leave free."""
         names = set[str]().union(*(row.fields for row in self.rows))
-        return {free_name(name, names): values for name, values in added.items()}
+        free: dict[str, Sequence[Any]] = {}
+        for name, values in added.items():
+            free[free_name(name, {*names, *free})] = values
+        return free
+
+
+def _asked(example: Example, system: str | None, response_format: ResponseFormat | None) -> Example:
+    if example.audio:
+        raise SmallfirstError("--system and --schema are for text, and this data is audio. Drop them.")
+    if system and example.messages and example.messages[0].is_instruction:
+        raise SmallfirstError("These rows have system prompts of their own. Drop --system.")
+    wanted = response_format or example.response_format
+    return replace(example, prompt=None, messages=example.chat(system), response_format=wanted)
 
 
 def _stamp(data: Data) -> tuple[int, int] | None:

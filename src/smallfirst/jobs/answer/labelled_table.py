@@ -42,8 +42,10 @@ def write_table(out: DestinationFile, table: InputTable, added: Added) -> int:
             elif suffix == ".xlsx" and table.sheet:
                 _extend_workbook(file, table, added)
             elif suffix == ".parquet" and (own := _arrow_table(table)) is not None:
+                own = own.slice(0, len(table.rows))
                 for name, values in added.items():
-                    own = own.append_column(name, pa.array(values, _kind_of_added(name)))
+                    kind, cells = _typed_added(name, values, suffix)
+                    own = own.append_column(name, pa.array(cells, kind))
                 pq.write_table(own, file, compression="zstd")
             else:
                 return _write_cells(file, suffix, table, added)
@@ -54,8 +56,12 @@ def write_table(out: DestinationFile, table: InputTable, added: Added) -> int:
     return 0
 
 
-def _kind_of_added(name: str) -> pa.DataType:
-    return pa.float64() if name.endswith("probability") else pa.string()
+def _typed_added(name: str, values: Sequence[Any], suffix: str) -> tuple[pa.DataType, Sequence[Any]]:
+    if all(value is None or isinstance(value, float) for value in values) and name.endswith("probability"):
+        return pa.float64(), values
+    if all(value is None or isinstance(value, str) for value in values):
+        return pa.string(), values
+    return _typed(values, suffix)
 
 
 def _write_lines(file: IO[bytes], table: InputTable, added: Added) -> None:
@@ -95,7 +101,7 @@ def _arrow_table(table: InputTable) -> pa.Table | None:
 def _write_cells(file: IO[bytes], suffix: str, table: InputTable, added: Added) -> int:
     has_types = suffix in (".parquet", ".xlsx")
     columns = {name: _typed(values, suffix) for name, values in table.columns(typed=has_types).items()}
-    columns |= {name: (_kind_of_added(name), values) for name, values in added.items()}
+    columns |= {name: _typed_added(name, values, suffix) for name, values in added.items()}
     rows = map(list, zip(*(values for _, values in columns.values()), strict=True))
     return TABLES[suffix](file, {name: kind for name, (kind, _) in columns.items()}, rows)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from smallfirst.core.decoding_settings import LABEL_TOKENS
 from smallfirst.core.errors import SmallfirstError
@@ -15,6 +16,7 @@ from smallfirst.core.output import Output
 from smallfirst.core.output_table import Outputs
 from smallfirst.core.prices import CostUnit, output_costs
 from smallfirst.core.progress import progress
+from smallfirst.core.request import Request
 from smallfirst.core.spending import Account
 from smallfirst.jobs.answer.label_parsing import LabelParser, declines
 from smallfirst.jobs.answer.model_identity import origin_of
@@ -26,9 +28,11 @@ from smallfirst.models.generate import within_budget
 from smallfirst.models.output_faults import FAULTS, SERVER_DOWN, TIMEOUT
 from smallfirst.models.python_functions import PYTHON
 from smallfirst.recording.manifest import RecordedModel
-from smallfirst.recording.parquet_parts import examples_table, outputs_table
+from smallfirst.recording.parquet_parts import examples_of, examples_table, outputs_table
 from smallfirst.recording.writer import RecordingWriter
-from smallfirst.task.answer_types import AnswerType, answer_of
+from smallfirst.students.head_fitting import MAX_LEARNED_ROWS
+from smallfirst.task.answer_types import AnswerType, answer_of, without_fence
+from smallfirst.task.schema_validation import allows, constraint_of
 
 TRIES = 2  # calls for one input, where the replies are no answers
 
@@ -60,7 +64,7 @@ def recording_name(signature: Signature) -> str:
 class PaidModel:
     """One model. `asked` holds what this command has wanted, so that a repeated command takes the same steps.
 
-    Its recording has an output for each call, and of the inputs only their hashes.
+    Its recording has an output for each call. Of the inputs it has only hashes, unless it `keeps_inputs`.
     """
 
     def __init__(
@@ -70,13 +74,19 @@ class PaidModel:
         recording: RecordingWriter,
         job: RecordOptions,
         wording: str,
+        keeps_inputs: bool = False,
     ) -> None:
         assert model.signature
         self.name = model.name
         self.asked: dict[int, Reply] = {}
         self.new_calls: list[Reply] = []
         self.needs = Needs()
-        self._inputs = inputs
+        self._inputs = list(inputs)
+        self._keeps_inputs = keeps_inputs
+        self._run = digest(sorted(example.key for example in inputs))[:12]  # the start of its examples' ids
+        wanted = inputs[0].response_format
+        self.schema = wanted.schema if all(example.response_format == wanted for example in inputs) and wanted else None
+        self._constraint = constraint_of(inputs[0]) if self.schema else None
         self._recording = recording
         self._hardware = job.hardware.for_model(model.name, job.config)
         self._wording = wording
@@ -84,8 +94,9 @@ class PaidModel:
         self._choices = model.signature.decoding.choices and LabelParser(model.signature.decoding.choices)
         self._open_text = True
         self._is_deterministic = not model.signature.server and model.signature.engine != PYTHON
-        recording.update(models=(model.model_copy(update={"folder": "0"}),))
-        self._table = recording.manifest.models[0].outputs
+        if not keeps_inputs:
+            recording.update(models=(model.model_copy(update={"folder": "0"}),))
+        self._table = recording.manifest.models[-1].outputs
         self._listed = set(recording.table("examples", ["key"])["key"].to_pylist())
         self._calls = defaultdict[str, list[Reply]](list)
         for stored in recording.chunks(self._table):
@@ -95,6 +106,21 @@ class PaidModel:
     @cached_property
     def _engine(self) -> Engine:
         return engine_registry.load(self._account.signature, replace(self._hardware, pool=None))
+
+    def inherit(self) -> tuple[list[Example], list[int]]:
+        """All inputs, the table's first, and the places of those that were answered before this table was begun."""
+        places = {example.key: place for place, example in enumerate(self._inputs)}
+        stored = (example for table in self._recording.chunks("examples") for example in examples_of(table))
+        earlier = list(takewhile(lambda example: not example.id.startswith(self._run), stored))
+        others = [example for example in earlier if example.has_input and example.key not in places]
+        for example in {example.key: example for example in others[-MAX_LEARNED_ROWS:]}.values():
+            places[example.key] = len(self._inputs)
+            self._inputs.append(example)
+        known = sorted({places[example.key] for example in earlier if example.key in places})
+        return self._inputs, [place for place in known if self.answered(place)]
+
+    def allows(self, answer: str) -> bool:
+        return allows(self._constraint, answer, None)
 
     def calls(self, place: int) -> list[Reply]:
         """Those of earlier commands too."""
@@ -109,7 +135,12 @@ class PaidModel:
             return reply
         if flaw := reply.flaw or (None if reply.text else "gave an empty reply"):
             return replace(reply, error=f"{self.name} {flaw}.", flaw=flaw)
-        if self._choices:
+        if self.schema:
+            text = without_fence(reply.text)
+            if self.allows(text):
+                return replace(reply, text=text)
+            flaw = "gave an answer that the schema forbids"
+        elif self._choices:
             if label := self._choices.read(reply.text):
                 return reply if label == reply.text else replace(reply, text=label)
             flaw = "named no single one of the choices"
@@ -122,11 +153,11 @@ class PaidModel:
         self._open_text = AnswerType.of([reply.text for reply in self.asked.values() if not reply.error]).kind == "text"
         self.asked = {place: self._read(reply) for place, reply in self.asked.items()}
 
-    def ask(self, places: Iterable[int], purpose: str, last_pass: bool = False) -> None:
+    def ask(self, places: Iterable[int], purpose: str, last_pass: bool = False, random: bool = False) -> None:
         """Only a last pass goes to a cluster, since the rounds before it are too small to repay a pool's start."""
         wanted = [place for place in places if place not in self.asked]
         self.asked |= {place: reply for place in wanted if (reply := self.answered(place))}
-        self._call([place for place in wanted if place not in self.asked], purpose, last_pass)
+        self._call([place for place in wanted if place not in self.asked], purpose, last_pass, random)
 
     def ask_again(self, places: Iterable[int]) -> None:
         """About those whose reply was no answer. A local model would only say the same."""
@@ -134,13 +165,10 @@ class PaidModel:
         untried = [place for place in flawed if sum(not reply.error for reply in self.calls(place)) < TRIES]
         self._call(untried, "again where it gave no answer", last_pass=False)
 
-    def _call(self, places: Sequence[int], purpose: str, last_pass: bool) -> None:
+    def _call(self, places: Sequence[int], purpose: str, last_pass: bool, random: bool = False) -> None:
         missing = {self._inputs[place].key: place for place in places}
         if not missing:
             return
-        if new := [key for key in missing if key not in self._listed]:
-            self._recording.append("examples", examples_table([Example(id=key) for key in new], new, new))
-            self._listed.update(new)
         account = self._account
         in_a_row = 0
         expected = len(self.new_calls) + len(missing)
@@ -153,8 +181,7 @@ class PaidModel:
         )
         with progress(f"Asking {self.name} {purpose}", len(missing), note=note) as advance:
             for batch in within_budget(engine, account, requests, self.needs):
-                if kept := [(example.key, output) for example, output in batch if not output.was_turned_away]:
-                    self._recording.append(self._table, outputs_table(*zip(*kept, strict=True)))
+                self._keep([(example, output) for example, output in batch if not output.was_turned_away], random)
                 for (example, _), reply in zip(batch, self._replies([output for _, output in batch]), strict=True):
                     self._calls[example.key].append(reply)
                     self.new_calls.append(reply)
@@ -166,6 +193,18 @@ class PaidModel:
                 advance(len(batch))
         if len(self.new_calls) < expected:
             raise BudgetExhausted
+
+    def _keep(self, batch: Sequence[tuple[Example, Output]], random: bool) -> None:
+        """A row that was not drawn at `random` may teach a later fit, and never test it."""
+        new = {example.key: example for example, _ in batch if example.key not in self._listed}
+        self._listed.update(new)
+        examples = [
+            Example.of(example if self._keeps_inputs else Request(), id=f"{self._run}-{key}", random=random)
+            for key, example in new.items()
+        ]
+        tables = {"examples": examples_table(examples, [*new], [one.input_hash for one in new.values()])} if new else {}
+        outputs = outputs_table([example.key for example, _ in batch], [output for _, output in batch])
+        self._recording.append_all(tables | {self._table: outputs})
 
     def _replies(self, outputs: Sequence[Output]) -> list[Reply]:
         money, seconds = (output_costs(outputs, unit, self._account.prices).tolist() for unit in ("money", "seconds"))
@@ -184,4 +223,5 @@ class PaidModel:
         by_design = LABEL_TOKENS if self._is_deterministic else 1
         if output.finish_reason == "length" and not 0 < self._account.signature.decoding.max_new_tokens <= by_design:
             return "was cut off at the limit on tokens"
-        return {"refusal": "refused", "json": "wrote invalid JSON"}.get(output.fault or "")
+        flaws = {"refusal": "refused"} | ({} if self.schema else {"json": "wrote invalid JSON"})  # a fence is forgiven
+        return flaws.get(output.fault or "")

@@ -30,6 +30,7 @@ from smallfirst.logs.logged_models import common_name
 from smallfirst.models.model_config import Config
 from smallfirst.recording.exchange_reader import parse_line
 from smallfirst.recording.manifest import SCORING_VERSION, Scoring
+from smallfirst.task.answer_fields import FieldRules
 
 Source = Path | list[Mapping[str, Any]]  # a file, or rows from Python
 Read = Entry | BadRow
@@ -45,6 +46,7 @@ class ImportOptions:
     """What the user adds to the files."""
 
     metric: str | None = None
+    fields: FieldRules = field(default_factory=dict)
     costs: Mapping[str, float] = field(default_factory=dict)
     config: Config = field(default_factory=dict)
     group: str | None = None

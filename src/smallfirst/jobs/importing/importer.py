@@ -133,8 +133,9 @@ class _Importer:
         )
         for name in self.writer.manifest.tables:
             self.writer.merge(name)
-        if self.any_unscored and (not exported or (metric and self.any_reference)):
-            score_recording(self.writer, metric, MetricContext(config=options.config), imported=True)
+        if options.fields or (self.any_unscored and (not exported or (metric and self.any_reference))):
+            means = MetricContext(config=options.config, fields=options.fields)
+            score_recording(self.writer, metric, means, imported=True)
 
     def _add(self, entry: Entry) -> None:
         example = entry.example

@@ -1,7 +1,7 @@
 """Giving a recording's outputs their qualities."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, starmap
 from typing import Any
 
@@ -16,7 +16,7 @@ from smallfirst.core.spending import Spending
 from smallfirst.core.thinking import without_thinking
 from smallfirst.metrics.choice import Choice
 from smallfirst.metrics.metric import Metric, References
-from smallfirst.metrics.metric_registry import default_metric, is_custom, make_metric
+from smallfirst.metrics.metric_registry import default_metric, is_custom, make_metric, metric_for_fields
 from smallfirst.metrics.rescoring import PICKED_FROM, answer_type_of
 from smallfirst.metrics.structured import measure
 from smallfirst.models.engine_registry import CLASSIFIER
@@ -27,6 +27,7 @@ from smallfirst.recording.aligned_tables import AlignedTable
 from smallfirst.recording.manifest import SCORING_VERSION, RecordedModel, Scoring
 from smallfirst.recording.parquet_parts import SCHEMAS, examples_of
 from smallfirst.recording.writer import RecordingWriter
+from smallfirst.task.answer_fields import FieldRules
 from smallfirst.task.answer_types import SAME, measure_against, stored_answer
 
 CHUNK = 4096
@@ -41,6 +42,8 @@ class MetricContext:
     device: str | None = None
     config: Config | None = None
     spending: Spending | None = None
+    fields: FieldRules = field(default_factory=dict)
+    checks_fields: bool = True  # a gateway's rules may be for another task, or for a field that is yet to come
 
 
 class _Answers:
@@ -92,6 +95,10 @@ def score_recording(writer: RecordingWriter, metric: str | None, means: MetricCo
     before = writer.manifest.scoring
     # Qualities by a metric that would no longer be picked cannot stand beside new ones.
     imported = imported and not (before.picked and before.is_outdated)
+    kept_rules = before.answer_type.fields if before.answer_type and metric in (None, before.metric) else {}
+    rules = {**kept_rules, **means.fields}
+    metric = metric_for_fields(metric, rules)
+    imported = imported and rules == kept_rules
     if metric is None:
         metric, reason = default_metric(known, agreement_with)
         if metric != before.metric:
@@ -99,12 +106,15 @@ def score_recording(writer: RecordingWriter, metric: str | None, means: MetricCo
     # Another model's free text is no list of labels, so it is used only where there is no other.
     if metric == "choice" and not (labels and agreement_with):
         labels.update(one for several in references.known() for one in several)
+    answer_type = answer_type_of(writer, known) if metric == SAME or rules else None
+    if answer_type and rules:
+        answer_type = answer_type.with_fields(rules, [one[0] for one in known] if means.checks_fields else None)
     scoring = Scoring(
         metric=metric,
         picked=picked,
         labels=tuple(sorted(labels)) if metric == "choice" else (),
         agreement_with=agreement_with,
-        answer_type=answer_type_of(writer, known) if metric == SAME else None,
+        answer_type=answer_type,
         version=before.version if imported and before.metric else SCORING_VERSION,  # the old qualities stay
     )
     if before.is_outdated and not imported:

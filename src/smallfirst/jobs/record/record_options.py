@@ -32,6 +32,7 @@ from smallfirst.recording.manifest import Forcing, Manifest, RecordedModel
 from smallfirst.recording.parquet_parts import examples_table
 from smallfirst.recording.reader import CHUNK
 from smallfirst.recording.writer import RecordingWriter, new_model
+from smallfirst.task.answer_fields import FieldRules
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class RecordOptions:
     spending: Spending = field(default_factory=Spending)
     samples: int | None = None
     verifier: str | None = None
+    fields: FieldRules = field(default_factory=dict)
     _left_out: DiskSet = field(default_factory=DiskSet)
 
     def leave_out(self, example: Example, error: str) -> None:

@@ -1,0 +1,1 @@
+"""Students that fill an answer field by field: by choosing, or by copying from the request."""
