@@ -126,6 +126,12 @@ def frozen(given):
         return _deferral(given, ours, SIZES)
 
 
+def default(given):
+    """Only the larger fits have enough rows to tune an encoder by themselves."""
+    with remembering_vectors(given):
+        return _deferral(given, ours, [size for size in SIZES[1::2] if given.only in size[0]], tune=None)
+
+
 def unprotected(given):
     """The same fits without the protection of rare labels, to show what it costs."""
     with patch.object(Safeguards, "_loses_labels", lambda *_: False):
@@ -306,11 +312,12 @@ TEMPLATE = (
 def main():
     parts = {
         part.__name__: part
-        for part in (frozen, unprotected, untidy, after_a_burst, tracer, tuned, promise, speed, local)
+        for part in (frozen, default, unprotected, untidy, after_a_burst, tracer, tuned, promise, speed, local)
     }
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--seeds", type=int, default=5)
+    options.add_argument("--only", default="", help="a data set, in `default`")
     options.add_argument("--fits", type=int, default=200)
     options.add_argument("--model", default="google/flan-t5-large")
     options.add_argument("--rows", type=int, default=1200, help="to fit on, in `local`")

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from smallfirst.api.fit_check_compare import check, compare, fit
     from smallfirst.api.home import Home
     from smallfirst.api.import_export import export, import_
+    from smallfirst.api.plan import plan
     from smallfirst.api.proxy import Proxy
     from smallfirst.api.record import record
     from smallfirst.api.run import run
@@ -44,6 +45,7 @@ _MODULES = {
     "export": "api.import_export",
     "fit": "api.fit_check_compare",
     "import_": "api.import_export",
+    "plan": "api.plan",
     "record": "api.record",
     "register_engine": "models.engine_registry",
     "run": "api.run",
@@ -70,6 +72,7 @@ __all__ = [
     "export",
     "fit",
     "import_",
+    "plan",
     "record",
     "register_engine",
     "run",

@@ -16,7 +16,8 @@ from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.gateway.home import sqlite_host_lock, task_discovery
 from smallfirst.gateway.home.database import HOUR
-from smallfirst.gateway.home.home_store import HomeConfig, HomeModel, HomeStore
+from smallfirst.gateway.home.home_config import HomeConfig, HomeModel
+from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.home.outbox import Outbox
 from smallfirst.gateway.home.task_state import AutoConfig
 from smallfirst.gateway.traffic_recorder import TrafficRow
@@ -169,9 +170,9 @@ def test_others_can_write_while_tasks_are_looked_for(home, monkeypatch):
             "other", TrafficRow(request, {"large": Output("a") if number else Output(error="No.")}, time.time())
         )
     outbox.send(home.database)
-    sorting = task_discovery.TaskDiscovery()
+    sorting = task_discovery.TaskDiscovery(home)
     for _ in range(2):
-        sorting.sort(home.database)
+        sorting.sort()
     [task] = sf.Home(home.path).status().tasks.values()
     assert (task["requests"], task["errors"]) == (40, 1)
 

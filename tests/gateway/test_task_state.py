@@ -7,7 +7,6 @@ from smallfirst.cascade.runtime import circuit_breaker
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.fitting import certification
-from smallfirst.gateway.home.auto_training import certified
 from smallfirst.gateway.home.database import Database
 from smallfirst.gateway.home.promise_monitor import watch
 from smallfirst.gateway.home.task_state import ActiveCascade, AutoConfig, FitOutcome, TaskState
@@ -18,6 +17,7 @@ from smallfirst.stats.betting_test import above_zero
 from smallfirst.stats.confidence_sequence import ConfidenceSequence
 from tests.support.helpers import imported, simulated
 from tests.support.homes import audits_until_an_alarm, simulated_life
+from tests.support.untidy import certified
 
 GOAL = AutoConfig(auto=True)
 FIRST, SECOND = (ActiveCascade(cascade=name, floor=0.95, metric="exact") for name in "ab")

@@ -14,11 +14,11 @@ import pyarrow as pa
 from aiohttp import web
 
 from smallfirst.fitting import fit_cascade as fitting
-from smallfirst.gateway.home.auto_training import certified
 from smallfirst.gateway.home.task_state import ActiveCascade, FitOutcome, TaskState
 from smallfirst.stats import change_detection
 from tests.support.helpers import chat
 from tests.support.resampling import drawn, on_population
+from tests.support.untidy import certified
 from tests.support.upstream import Upstream
 
 

@@ -4,9 +4,10 @@ import random
 from unittest.mock import patch
 
 import smallfirst as sf
+from smallfirst.cascade.target import Target
 from smallfirst.fitting import fit_cascade as fitting
 from smallfirst.fitting.student_stage import StudentOptions
-from smallfirst.gateway.home.auto_training import certified
+from smallfirst.gateway.home.auto_training import search_for
 from smallfirst.gateway.home.task_state import AutoConfig, TaskState
 from smallfirst.recording.replay import load_replay
 from tests.support.bank import asking
@@ -66,6 +67,11 @@ def with_times(cases):
         request | {"time": 2e9 + number, "outputs": {"large": {"text": answer, "cost": 0.001}}}
         for number, (request, answer) in enumerate(cases)
     ]
+
+
+def certified(replay, attempt, goal, student):
+    options = fitting.FitOptions(Target(kind="keep", value=goal.keep, confidence=goal.confidence), student=student)
+    return search_for(replay, attempt, options).result.cascade.fitted
 
 
 def at_home(folder, lines, student=NGRAMS):

@@ -24,7 +24,7 @@ from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
 from smallfirst.fitting.student_stage import StudentOptions, has_something_to_teach
 from smallfirst.metrics.rescoring import scored_replay, with_field_rules
 from smallfirst.models.engine import Hardware
-from smallfirst.recording.reader import RecordingReader
+from smallfirst.recording.reader import Recording, RecordingReader
 from smallfirst.recording.replay import Replay
 from smallfirst.report.html_page import report_at
 from smallfirst.rules.proxy_router import Router
@@ -111,6 +111,8 @@ def fit(
     min_precision: Floors = None,
     fields: GivenFieldRules = None,
     always_defer: Sequence[str] = (),
+    learn_from: StrPath | Sequence[StrPath] = (),
+    cache: bool = True,
     review: StrPath | None = None,
     volume: int | None = None,
     report: StrPath | None = None,
@@ -143,6 +145,8 @@ def fit(
         min_precision: The same for precision.
         fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
         always_defer: Labels and tools that only the last model may give.
+        learn_from: Recordings whose rows teach the student and never test it, such as those before an edit.
+        cache: Answer a repeated request from memory, where the recording has enough of them.
         review: With `max_drop`, a spreadsheet for the test rows on which the answers differ. Once it is filled in,
             the promise is against the truth.
         volume: Inputs a month, which turns costs into money a month.
@@ -164,12 +168,18 @@ def fit(
         StudentOptions.of(student and os.fspath(student), tune, student_price, student_latency),
         Path(review) if review else None,
         (always_defer,) if isinstance(always_defer, str) else tuple(map(str, always_defer)),
+        cache,
     )
+    if earlier := [learn_from] if isinstance(learn_from, str | os.PathLike) else learn_from:
+        if not options.student or tune:
+            raise SmallfirstError("--learn-from teaches a student that is not tuned. Drop --student none or --tune.")
+        lessons = tuple(scored_replay(path, Recording(path).models[-1:]) for path in earlier)
+        options = replace(options, student=replace(options.student, learn_from=lessons))
     rows = with_field_rules(scored_replay(recording, models, group=group), field_rules(fields))
     require_given(rows, options.always_defer)
     rows = rows if since is None else cut.since(rows, since)
     rows = _routed(cut.distinct_inputs(rows) if distinct else rows, options)
-    if student is None and not tune and student_price is None and student_latency is None:
+    if student is None and not tune and student_price is None and student_latency is None and not earlier:
         options = _with_default_student(options, rows, bool(models or review))
     result = fit_cascade(rows, options)
     cascade = result.cascade

@@ -49,7 +49,13 @@ class HomeStatus(Tabular):
 
     def _rows(self) -> list[Json]:
         return [
-            {"task": name, "state": task["state"], "requests": task["requests"], "errors": task["errors"]}
+            {
+                "task": name,
+                "model": task["model"],
+                "state": task["state"],
+                "requests": task["requests"],
+                "errors": task["errors"],
+            }
             | {"cost": task["cost"], "saved": task["saving"]["share"]}
             | {"agreement": task["agreement"]["mean"], "waits for": task["waits_for"]}
             for name, task in self.tasks.items()
@@ -62,11 +68,13 @@ class HomeStatus(Tabular):
         from smallfirst.gateway.home.status_page import amount
 
         measures = {task["agreement"]["measure"] for task in self.tasks.values() if task["agreement"]["audits"]}
-        header = ["task", "state", "waits for", "requests", "errors", "cost", "saved"]
+        several = len({task["model"] for task in self.tasks.values()}) > 1
+        words = ["task", *["model"] * several, "state", "waits for"]
+        header = [*words, "requests", "errors", "cost", "saved"]
         header.append(" or ".join(sorted(measures)) or "agreement")
         rows = [
             [
-                *(row[name] for name in header[:3]),
+                *(row[name] for name in words),
                 f"{row['requests']:,}",
                 f"{row['errors']:,}",
                 amount(row["cost"], self._status["saving"]["unit"]),
@@ -75,7 +83,7 @@ class HomeStatus(Tabular):
             ]
             for row in self._rows()
         ]
-        return textwrap.fill(self._caption(), 100) + (f"\n\n{table(header, rows, left=3)}" if rows else "")
+        return textwrap.fill(self._caption(), 100) + (f"\n\n{table(header, rows, left=len(words))}" if rows else "")
 
 
 class Home:
@@ -109,3 +117,7 @@ class Home:
     def resume(self, task: str) -> None:
         """Undo `pause`, or try a task again that did not pay."""
         self._control.resume(self._home, task)
+
+    def remove(self, task: str) -> None:
+        """Delete the task, with its recording and cascades. Its costs stay in the totals."""
+        self._control.remove(self._home, task)

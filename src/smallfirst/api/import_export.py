@@ -78,11 +78,11 @@ def import_(
     )
     if metric := metric_for_fields(metric, options.fields):
         make_metric(metric, config=options.config)
-    failures = import_sources(_sources(file), Path(out), options)
+    failures = import_sources(sources_of(file), Path(out), options)
     return finished_recording(out, failures)
 
 
-def _sources(given: Any) -> list[Source]:
+def sources_of(given: Any) -> list[Source]:
     if isinstance(given, str | os.PathLike):
         return [*files_at(Path(given))]
     items = list(items_of(given))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from smallfirst.api.home import DATABASE
@@ -13,13 +14,17 @@ from smallfirst.core.files import StrPath
 from smallfirst.core.lazy_imports import import_named, is_import_path, require_extra
 from smallfirst.core.model_signature import Decoding
 from smallfirst.core.progress import log
+from smallfirst.core.spending import Spending
 from smallfirst.core.timestamps import seconds_in
 from smallfirst.data.audio import MAX_NEW_TOKENS
+from smallfirst.jobs.plan.plan_file import is_plan
+from smallfirst.metrics.metric_registry import metric_for_fields
 from smallfirst.models import engine_registry, model_arguments
 from smallfirst.models.engine import Hardware
 from smallfirst.models.list_prices import list_prices
-from smallfirst.models.model_config import Config, read_config
+from smallfirst.models.model_config import Config, read_config, read_task_settings
 from smallfirst.models.person import is_person
+from smallfirst.task.answer_fields import GivenFieldRules, field_rules
 
 MAX_TASKS = 256
 CASCADE_AUDITS = 0.02
@@ -51,6 +56,9 @@ def serve(
     auto: bool = False,
     keep: float | None = None,
     confidence: float | None = None,
+    max_spend: float | None = None,
+    fields: GivenFieldRules = None,
+    cache: bool = True,
     student: str | None = None,
     retain: str | None = None,
     redact: str | Callable[[str], str] | None = None,
@@ -59,8 +67,8 @@ def serve(
     """Answer OpenAI's and Anthropic's APIs, until the process is told to stop.
 
     Args:
-        cascade: One that takes every request, or a dict of them by task.
-        models: The last answers what no cascade takes. The others run beside it on audits.
+        cascade: One that takes every request, a dict of them by task, or a plan.
+        models: The last answers what no cascade takes. Cheaper ones are tried in its place.
         host: Any but loopback needs the key SMALLFIRST_API_KEY.
         port: Where it listens.
         audit: The share of requests on which every model runs.
@@ -80,6 +88,9 @@ def serve(
         auto: Train, certify and switch on a cascade for each task.
         keep: The agreement that `auto` promises, by default 0.95.
         confidence: The chance that its promise is true, by default 0.9.
+        max_spend: What `auto` may spend a day on trying cheaper models, and on judges.
+        fields: For `auto`, when a field of a structured answer is the same: {"reason": "ignore"}.
+        cache: Whether `auto`, and a cascade with a cache, answer a repeated request from memory.
         student: "auto", "none", "ngrams" or an encoder.
         retain: Delete requests and answers of more than this age, such as "30d".
         redact: Rewrites each text before it is stored: a function, or "package.module:function".
@@ -87,16 +98,27 @@ def serve(
     """
     require_extra("serve", "The gateway")
     from smallfirst.gateway import auth, server, task_model_loading
+    from smallfirst.gateway.home.home_config import HomeModel
     from smallfirst.gateway.home.home_store import OTHER
     from smallfirst.gateway.home.task_state import AutoConfig
+    from smallfirst.gateway.large_models import open_plan
     from smallfirst.gateway.startup import HomeSettings
 
     require_positive(max_requests=max_requests, max_new_tokens=max_new_tokens, batch_size=batch_size)
     if home and record_to:
         raise SmallfirstError("A home keeps each task's recording itself. Drop --record-to.")
+    named, hardware = read_config(config), Hardware(device, batch_size)
+    planned_models: list[HomeModel] = []
+    if isinstance(cascade, str | os.PathLike) and is_plan(Path(cascade)):
+        if models:
+            raise SmallfirstError("A plan knows its models. Drop -m, and name any others in a file for -c.")
+        fitted, planned_models = open_plan(Path(cascade), named, hardware)
+        cascade = {task: Cascade(own) for task, own in fitted.items()}
     if home and cascade is not None and not isinstance(cascade, Mapping):
         cascade = {"default" if isinstance(cascade, Cascade) else Path(cascade).stem: cascade}
-    if (cascade in (None, {}) and not models) or (models and cascade is not None and not isinstance(cascade, Mapping)):
+    if (cascade in (None, {}) and not models and not planned_models) or (
+        models and cascade is not None and not isinstance(cascade, Mapping)
+    ):
         raise SmallfirstError("Give either a cascade, or models to collect traffic from: -m SMALL -m LARGE.")
     if audit is not None and not 0 <= audit <= 1:
         raise SmallfirstError(f"--audit is {audit:g}. Give a share between 0 and 1, such as 0.02.")
@@ -110,10 +132,24 @@ def serve(
     _check_names(list(by_task), OTHER)
     of_a_home = {"database": database, "auto": auto or None, "retain": retain, "redact": redact, "webhook": webhook}
     _refuse_without("--home DIR", bool(home), of_a_home)
-    _refuse_without("--home DIR --auto", auto, {"keep": keep, "confidence": confidence, "student": student})
+    of_auto = {
+        "keep": keep,
+        "confidence": confidence,
+        "student": student,
+        "max-spend": max_spend,
+        "field": fields or None,
+    }
+    _refuse_without("--home DIR --auto", auto, of_auto)
+    if Spending(max_spend).limit and redact:
+        raise SmallfirstError(
+            "Cheaper models would be tested on redacted texts, and then sent whole ones. Drop --max-spend."
+        )
+    metric_for_fields(metric, rules_of_fields := field_rules(fields))
     share = (CASCADE_AUDITS if record_to else 0) if audit is None else audit
     stated = {name: value for name, value in {"keep": keep, "confidence": confidence}.items() if value is not None}
-    goal = AutoConfig.model_validate({"auto": auto, "audit": audit if home else share, **stated})
+    goal = AutoConfig.model_validate(
+        {"auto": auto, "audit": audit if home else share, "max_spend": max_spend, **stated}
+    )
     if not 0 < goal.keep <= HIGHEST_KEEP or not 0 < goal.confidence < 1:
         raise SmallfirstError(
             f"Give --keep above 0 and up to {HIGHEST_KEEP}, such as 0.95, and --confidence below 1, such as 0.9."
@@ -128,8 +164,9 @@ def serve(
         )
     auth.check_host(host)
     model_arguments.allow(allow)
-    named = read_config(config)
-    hardware = Hardware(device, batch_size)
+    at_home = replace(
+        at_home, fields=rules_of_fields, by_task=read_task_settings(config), cache=cache, planned_models=planned_models
+    )
 
     def folder(task: str) -> Path | None:
         return (Path(record_to, task) if by_task else Path(record_to)) if record_to else None
@@ -152,6 +189,10 @@ def serve(
         other = task_model_loading.TaskConfig(
             stages, (audit or 1) if record_to else 0, folder(OTHER), metric, named, hardware
         )
+    elif planned_models:
+        first = planned_models[0]
+        last = Stage(first.name, first.signature, first.prices)
+        other = task_model_loading.TaskConfig([last], 0, None, metric, named, hardware)
     elif cascade is not None and not isinstance(cascade, Mapping):
         other = planned(OTHER, cascade)
     routes = [pass_through] if isinstance(pass_through, str) else pass_through

@@ -19,6 +19,8 @@ from smallfirst.core.output_table import COSTED, Outputs
 from smallfirst.core.prices import CostUnit
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data import failed_rows
+from smallfirst.jobs.plan import plan_file
+from smallfirst.jobs.plan.plan_summary import Plan
 from smallfirst.models.python_functions import PYTHON
 from smallfirst.proxies import proxy_file
 from smallfirst.recording.manifest import MANIFEST, RecordedModel
@@ -31,7 +33,7 @@ UNITS: dict[str, CostUnit] = {"cost": "money", "seconds": "seconds"}
 
 @dataclass(frozen=True, repr=False)
 class Description(Tabular):
-    """Print it. `kind` is "recording", "cascade" or "proxy", and `next` the command to run next."""
+    """Print it. `kind` is "recording", "cascade", "proxy" or "plan", and `next` the command to run next."""
 
     kind: str
     next: str
@@ -53,9 +55,10 @@ class Description(Tabular):
 
 
 def show(path: StrPath) -> Description:
-    """Describe a recording, a cascade or a proxy. It runs no model, and imports none of a user's code."""
+    """Describe a recording, a cascade, a proxy or a plan. It runs no model, and imports none of a user's code."""
     folder = Path(path)
-    for marker, describe in ((MANIFEST, _recording), (cascade_file.FILE, _cascade), (proxy_file.FILE, _proxy)):
+    kinds = {MANIFEST: _recording, cascade_file.FILE: _cascade, proxy_file.FILE: _proxy, plan_file.FILE: _plan}
+    for marker, describe in kinds.items():
         if (folder / marker).is_file():
             return describe(folder)
     problem = "is no recording, cascade or proxy" if folder.exists() else "does not exist"
@@ -78,6 +81,15 @@ def _cascade(folder: Path) -> Description:
     }.get(cascade.verdict, f"smallfirst run {shlex.quote(str(folder))} DATA -o answers.csv{flags}")
     stages = [share.model_dump() for share in cascade.expected.stages]
     return Description("cascade", command, str(cascade), cascade.to_dict(), stages)
+
+
+def _plan(folder: Path) -> Description:
+    plan = Plan(folder, plan_file.read_plan(folder))
+    command = plan.serve_command or "follow the next step of its dearest task"
+    rows = [{"task": name} | task for name, task in plan.tasks.items()]
+    if not plan.saved.is_finished:
+        command = "repeat `smallfirst plan`, which is unfinished"
+    return Description("plan", command, str(plan), plan.to_dict(), rows)
 
 
 def _proxy(folder: Path) -> Description:

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from smallfirst.cascade import cascade_file
+from smallfirst.cascade.answer_cache import CACHE
 from smallfirst.cascade.fit_summary import UNLIKE, Measurement
 from smallfirst.cascade.fitted_cascade import FittedCascade
 from smallfirst.cascade.result import COLUMNS, Answer, Answers
 from smallfirst.cascade.runtime import batch_answers
 from smallfirst.cascade.runtime.model_loader import ModelLoader
 from smallfirst.cascade.runtime.runner import Runner
+from smallfirst.cascade.stage import Stage
 from smallfirst.core import event_loop
 from smallfirst.core.dataframes import is_frame, with_columns
 from smallfirst.core.errors import SmallfirstError
@@ -149,6 +151,8 @@ class Cascade(Tabular):
         """What `smallfirst fit --json` prints."""
         internal = {"large_signature", "large_prices", "spared_cost", "labels"}
         stages = [stage.to_dict() for stage in self.fitted.stages]
+        if self.fitted.policy.caches:
+            stages.insert(-1, Stage(CACHE).to_dict())
         task = self.fitted.task
         of_task = {"answer_type": task.answer_type.kind, "draw": task.draw, "settings": list(task.settings)}
         of_task["fields"] = self.expected.model_dump(mode="json")["fields"]

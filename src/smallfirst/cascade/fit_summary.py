@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from smallfirst.cascade.answer_cache import CACHE, repeats_of
 from smallfirst.cascade.field_metrics import BlockingFields, FieldComparison, FieldFigures, field_text
 from smallfirst.cascade.label_metrics import LabelFigures, by_label, given_labels, label_text
 from smallfirst.cascade.replay_runner import Outcome
@@ -29,6 +30,10 @@ from smallfirst.task.answer_types import measure_name
 
 Verdict = Literal["cascade", "single-model", "does-not-pay", "too-few-rows", "needs-review", "out-of-reach"]
 Safeguard = Literal["rare-labels", "burst"]
+EACH_STEP = (
+    "The promise is about each step, given the steps before it. That is not success at the whole task: after one "
+    "different step, a conversation may take longer or end otherwise."
+)
 UNLIKE = "differ from the recorded ones in their fixed text, tools, response format or turns"
 
 
@@ -70,6 +75,7 @@ class Measurement(Stored):
     labels: dict[str, LabelFigures] | None = None
     fields: dict[str, FieldFigures] | None = None
     field_rules: dict[str, str] = {}
+    cached: float | None = None  # the share of the rows that the cache answers, where there is one
     unfit: int = 0  # rows that do not fit the task, and went straight to the large model
 
     @property
@@ -77,19 +83,24 @@ class Measurement(Stored):
         return measure_name(self.metric, self.agreement_with)
 
     @classmethod
-    def of(cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay, floors: bool = False) -> "Measurement":
+    def of(
+        cls, stages: Sequence[Stage], outcome: Outcome, replay: Replay, floors: bool = False, caches: bool = False
+    ) -> "Measurement":
         """The replay's last model is the large one. With `floors`, even rare answers are taken as labels."""
         labels = labelled(replay, required=floors)
         by_field = FieldComparison.of(replay)
         answer_type = replay.manifest.scoring.answer_type
         decisions = outcome.decisions
-        cost = float(decisions.cost.mean()) if replay.unit else None
+        by_last = np.array([model == replay.models[-1].name for model in decisions.models])
+        cached = repeats_of(replay) & by_last[decisions.stage] & caches
+        costs = np.where(by_last[:, None] & cached, 0.0, decisions.costs)
+        cost = float((costs.sum(axis=0) + decisions.routing).mean()) if replay.unit else None
         shares = [
             StageShare(
                 model=stage.model,
-                sees=float(decisions.seen[index] / len(replay)),
-                answers=float(np.mean(decisions.stage == index)),
-                cost_share=float(decisions.costs[index].mean()) / cost if cost else None,
+                sees=float((decisions.seen[index] - cached.sum() * by_last[index]) / len(replay)),
+                answers=float(np.mean((decisions.stage == index) & ~cached)),
+                cost_share=float(costs[index].mean()) / cost if cost else None,
             )
             for index, stage in enumerate(stages)
         ]
@@ -116,6 +127,7 @@ class Measurement(Stored):
             agreement_with=replay.manifest.scoring.agreement_with,
             missing_signals=decisions.missing,
             unfit=decisions.bypassed,
+            cached=float(cached.mean()) if caches else None,
             stages=tuple(shares),
             proxy=proxy,
             labels=by_label(labels, given_labels(labels, stages, outcome, replay)) if labels else None,
@@ -207,6 +219,22 @@ class Repeatability(Stored):
     agreement: float
 
 
+class Inheritance(Stored):
+    """Of the `offered` earlier rows, the student learned from `used`. It defers the `unconfirmed` labels."""
+
+    offered: int
+    used: int
+    unconfirmed: int = 0
+
+    def __str__(self) -> str:
+        if not self.used:
+            return f"The {count(self.offered, 'earlier row')} did not help, so the student learned from none of them."
+        text = f"The student also learned from {self.used:,} of the {count(self.offered, 'earlier row')}."
+        return text + f" It defers {count(self.unconfirmed, 'label')} that the new rows do not confirm." * bool(
+            self.unconfirmed
+        )
+
+
 class MonthlyCost(Stored):
     """The costs of `volume` inputs a month, in the cascade's unit."""
 
@@ -249,6 +277,9 @@ class FitSummary(Stored):
     blocking_fields: BlockingFields | None = None
     repeatability: Repeatability | None = None
     always_defer: tuple[str, ...] = ()
+    keeps_conversations: bool = False
+    calls_tools: bool = False  # in conversations of several steps
+    learned_from: Inheritance | None = None
     more_rows: Forecast | None = None
     review: Review | None = None
     monthly: MonthlyCost | None = None
@@ -277,6 +308,11 @@ class FitSummary(Stored):
             return f"{who} is the best found within {limit}. It {price} the cost of {large}. This is no promise."
         agreement_with = None if self.review else expected.agreement_with
         promise, sure = target.promise(large, agreement_with, expected.metric), percent(target.confidence)
+        if expected.cached is not None and first == large:
+            return (
+                f"A cache {price} the cost of {large}, since {expected.cached:.0%} of the requests repeat an earlier "
+                "one. It gives the answer that the model gave then. Nothing else found here saves more."
+            )
         if self.verdict == "needs-review" and (review := self.review):
             return (
                 f"The answers differ on {review.rows:,} of the {count(expected.rows, 'test row')}, and only those need "
@@ -317,7 +353,13 @@ class FitSummary(Stored):
             )
         if self.always_defer:
             said.append(f"Only {large} may answer {', '.join(self.always_defer)}.")
-        return said
+        if self.keeps_conversations:
+            said.append(
+                f"A conversation that reaches {large} stays with it, since its prompt cache makes that cheaper."
+            )
+        if self.calls_tools and self.expected.stages[0].model != large:
+            said.append(EACH_STEP)
+        return said + [str(self.learned_from)] * bool(self.learned_from)
 
     @property
     def harm(self) -> str:
@@ -358,6 +400,8 @@ class FitSummary(Stored):
                 rows.append(
                     [f"(skips {proxy.skips:.1%})", *rule, f"{proxy.sees:.1%}", "", shown(proxy.cost_share, ".1%")]
                 )
+            if (cached := self.expected.cached) is not None and stage is stages[-1]:
+                rows.append([CACHE, "the same request", "", f"{share.sees + cached:.1%}", f"{cached:.1%}", "0.0%"])
             rule = ["", ""]
             if stage.rule and stage.threshold and not isinstance(stage.rule, RouteOnly):
                 rule = [

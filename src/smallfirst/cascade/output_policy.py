@@ -31,6 +31,8 @@ class Policy(Stored):
 
     cut_off_within: Annotated[int, Field(ge=0)] = LABEL_TOKENS
     always_defer: tuple[str, ...] = ()
+    keeps_conversations: bool = False  # with the last model, once they have reached it
+    caches: bool = False  # the last model's answers, for identical requests
 
     @classmethod
     def for_traffic(cls, replay: Replay, always_defer: Sequence[str] = ()) -> "Policy":
@@ -80,4 +82,6 @@ class Policy(Stored):
         if self.always_defer:  # the last model's own are sound
             unreserved = self.model_copy(update={"always_defer": ()})
             outputs[-1] = unreserved.judged(replay.outputs[-1], replay.limits(-1), replay.constraints)
-        return replace(replay, outputs=outputs, needs_last=bool(self.always_defer))
+        return replace(
+            replay, outputs=outputs, needs_last=bool(self.always_defer), keeps_conversations=self.keeps_conversations
+        )

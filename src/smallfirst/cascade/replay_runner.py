@@ -7,6 +7,7 @@ import numpy as np
 
 from smallfirst.cascade.decision import Bypass, DecisionProcess, Decisions
 from smallfirst.cascade.decision_steps import Done, FetchStep, GenerateStep, RouteStep, ScoreStep, Step
+from smallfirst.cascade.prompt_cache import after_the_last_model, lost_tokens, prompt_cache_discount
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.arrays import Floats
 from smallfirst.core.output_table import Outputs
@@ -89,12 +90,15 @@ class ReplayRunner:
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
         self.ties = replay.ties
+        self._discount = prompt_cache_discount(replay)
         self._index = {model.name: index for index, model in enumerate(replay.models)}
         self._voted: dict[Rule, tuple[Floats, Floats]] = {}
         self._scores: dict[tuple[Rule, int, int | None, tuple[int, ...]], Floats] = {}
 
     def outcome(self, stages: Sequence[Stage], bypass: Bypass | None = None) -> Outcome:
         decisions = DecisionProcess(stages, self.ties, bypass).by(self._perform)
+        if self._discount:
+            decisions = self._with_prompt_cache(stages, decisions, bypass)
         answered_by = np.array([self._index[model] for model in decisions.models])[decisions.stage]
         where = answered_by, np.arange(len(self.ties))
         quality = self.replay.quality[where]
@@ -106,6 +110,19 @@ class ReplayRunner:
                 kept = decisions.stage == index
                 quality[kept], value[kept] = (values[kept] for values in self._voted[stage.rule])
         return Outcome(decisions, quality, value)
+
+    def _with_prompt_cache(self, stages: Sequence[Stage], decisions: Decisions, bypass: Bypass | None) -> Decisions:
+        last = self.replay.models[-1].name
+        if last not in decisions.models:
+            return decisions
+        if self.replay.keeps_conversations:
+            staying = after_the_last_model(self.replay, decisions.stage == decisions.models.index(last))
+            direct, unfit = Bypass(staying | bypass.rows if bypass else staying, last), decisions.bypassed
+            decisions = DecisionProcess(stages, self.ties, direct).by(self._perform)
+            decisions.bypassed = unfit
+        place = decisions.models.index(last)
+        decisions.costs[place] += self._discount * lost_tokens(self.replay, decisions.stage == place)
+        return decisions
 
     def scores(self, rule: Rule, model: int, following: int, before: Sequence[int] = ()) -> Floats:
         """Every row's."""

@@ -60,6 +60,10 @@ def fit(
     min_precision: Annotated[list[str] | None, Option(metavar="LABEL=0.9", help="The same for precision.")] = None,
     fields: o.Fields = None,
     always_defer: o.AlwaysDefer = None,
+    learn_from: Annotated[
+        list[Path] | None, Option(metavar="RECORDING", help="Rows that teach and never test, as from before an edit.")
+    ] = None,
+    cache: o.Cache = True,
     review: Annotated[
         Path | None, Option(metavar="FILE", help="With --max-drop: a sheet in which you judge the rows that differ.")
     ] = None,

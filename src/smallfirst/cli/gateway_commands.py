@@ -19,7 +19,7 @@ Folder = Annotated[Path, Option("--home", metavar="DIR", help="As given to serve
 def serve(
     cascades: Annotated[
         list[str] | None,
-        Argument(metavar="[CASCADE | TASK=CASCADE]...", help="A folder from fit, for every request or for one task."),
+        Argument(metavar="[PLAN | CASCADE | TASK=CASCADE]...", help="A folder from plan, or from fit."),
     ] = None,
     models: Annotated[
         list[str] | None, Option("-m", "--model", help="For requests without a cascade. The last answers.")
@@ -51,6 +51,9 @@ def serve(
     ] = False,
     keep: Annotated[float | None, Option(help="The agreement that --auto promises. By default 0.95.")] = None,
     confidence: Annotated[float | None, Option(help="In that, over all attempts. By default 0.9.")] = None,
+    max_spend: Annotated[float | None, Option(help="What --auto may spend a day on cheaper models and judges.")] = None,
+    fields: o.Fields = None,
+    cache: Annotated[bool, Option(help="Answer repeats from memory, under --auto or where a cascade does.")] = True,
     student: Annotated[str | None, Option(help="For --auto: auto, none, ngrams or an encoder.")] = None,
     retain: Annotated[str | None, Option(metavar="AGE", help="Delete the home's texts at an age such as 30d.")] = None,
     redact: Annotated[
@@ -116,3 +119,10 @@ def resume(task: Task, home: Folder, database: o.Database = None) -> None:
     """Undo pause, or try a task again that did not pay."""
     sf.Home(home, database).resume(task)
     print(f"{task} is resumed.")
+
+
+@app.command()
+def remove(task: Task, home: Folder, database: o.Database = None) -> None:
+    """Delete a task, with its recording and cascades."""
+    sf.Home(home, database).remove(task)
+    print(f"{task} is removed. If its requests go on, it is found again.")

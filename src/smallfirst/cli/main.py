@@ -16,6 +16,7 @@ from smallfirst.cli import options as o
 from smallfirst.cli.fit_commands import check, compare, fit
 from smallfirst.cli.gateway_commands import serve
 from smallfirst.cli.job_commands import answer, export, import_, record, run
+from smallfirst.cli.plan_command import plan
 
 app = typer.Typer(
     help="Model cascades: a small model answers first, and only the hard inputs reach a large one.",
@@ -64,6 +65,7 @@ def show(
     printing.show(sf.show(path), as_json)
 
 
+app.command()(plan)
 app.command()(answer)
 app.command()(record)
 app.command("import")(import_)

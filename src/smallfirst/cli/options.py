@@ -45,6 +45,7 @@ Fields = Annotated[
 AlwaysDefer = Annotated[
     list[str] | None, Option(metavar="ANSWER", help="A label or a tool that only the last model may give.")
 ]
+Cache = Annotated[bool, Option(help="Answer an identical request from memory, unless it asks for variety.")]
 Recipe = Annotated[str, Option(help="How post-hoc rules train: fast, or paper for the paper's own recipe.")]
 OwnRules = Annotated[
     list[str] | None, Option("--rule", metavar="package.module:Class", help="Allow the cascade to import this rule.")

@@ -17,7 +17,12 @@ StrPath = str | os.PathLike[str]
 
 PARTIAL = ".smallfirst-partial"
 # Other programs write files of these names too. Ours have a `format_version` and these keys.
-MARKER_KEYS = {"manifest.json": {"parts_written"}, "cascade.json": {"stages", "checksum"}, "proxy.json": {"encoder"}}
+MARKER_KEYS = {
+    "manifest.json": {"parts_written"},
+    "cascade.json": {"stages", "checksum"},
+    "proxy.json": {"encoder"},
+    "plan.json": {"is_finished", "tasks"},
+}
 
 
 class Stored(BaseModel):

@@ -93,6 +93,7 @@ class Output:
 
     # These are not stored.
     other_choices: "Sequence[Output]" = ()  # of a request for several
+    from_cache: bool = False  # and so nothing was paid for it this time
     copied: Sequence[str] = ()  # the parts of the request that a student took its values from
     failure: Failure | None = None
     version: str | None = None  # the model's name, as its server gave it

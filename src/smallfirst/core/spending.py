@@ -71,6 +71,7 @@ class Spending:
     total: float = 0.0
     unaffordable: float = 0.0  # the worst case of the latest call that did not fit
     on_verdict: Callable[[Output, Prices | None], object] | None = None  # is told each call of a judge
+    on_spend: Callable[[float], object] | None = None  # is told the cost of every call
 
     def __post_init__(self) -> None:
         if self.limit is not None and not self.limit > 0:
@@ -105,6 +106,8 @@ class Account:
         if math.isnan(cost) and self.spending.limit is not None:
             raise SmallfirstError(f"{self.model} reports no usage, so --max-spend cannot count it. Price it per_hour.")
         self.spending.total += 0.0 if math.isnan(cost) else cost
+        if self.spending.on_spend and cost > 0:
+            self.spending.on_spend(cost)
         if not output.error and self.spending.limit is not None:
             self._rate = max(self._rate or 0.0, cost / sum(most_tokens(request, self.signature)))
 

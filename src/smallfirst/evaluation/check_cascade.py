@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from smallfirst.cascade.answer_cache import with_repeats
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.decision import Bypass
 from smallfirst.cascade.field_metrics import FieldFigures
@@ -62,7 +63,8 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
         *(stage.model for stage in stages if stage.model != fitted.large_model and not stage.student),
         fitted.large_model,
     ]
-    replay = _rows(scored_replay(path, names, fitted.cost_unit), split, path)
+    replay = scored_replay(path, names, fitted.cost_unit)
+    replay = _rows(with_repeats(replay, cascade.fitted.task) if cascade.fitted.policy.caches else replay, split, path)
     replay = with_field_rules(replay, fitted.field_rules)
     _require_same_settings(cascade, replay)
     if np.isin(cascade.fitted.rows, replay.ties).any():
@@ -85,7 +87,9 @@ def replayed(cascade: Cascade, path: StrPath, split: str | None) -> tuple[Replay
 
 def check_cascade(cascade: Cascade, path: StrPath, split: str | None) -> Check:
     replay, outcome = replayed(cascade, path, split)
-    measured = Measurement.of(cascade.fitted.stages, outcome, replay, bool(cascade.fitted.summary.target.floors))
+    measured = Measurement.of(
+        cascade.fitted.stages, outcome, replay, bool(cascade.fitted.summary.target.floors), cascade.fitted.policy.caches
+    )
     means = measured.model_dump(include={"quality", "cost", "deferral_rate", "large_quality", "large_cost"})
     deferred = replay.examples["id"].filter(outcome.decisions.stage > 0).to_pylist()
     return Check(**means, deferred=deferred, answer_type=cascade.fitted.task.answer_type.kind, _measured=measured)

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from smallfirst.cascade.answer_cache import MIN_SAVING, repeats_of, with_repeats
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.field_metrics import FieldComparison
-from smallfirst.cascade.fit_summary import Alternative, FitSummary, Forecast, Measurement, Review, Verdict
+from smallfirst.cascade.fit_summary import Alternative, FitSummary, Forecast, Inheritance, Measurement, Review, Verdict
 from smallfirst.cascade.fitted_cascade import FittedCascade
 from smallfirst.cascade.output_policy import Policy
-from smallfirst.cascade.replay_runner import Outcome, seen_by
+from smallfirst.cascade.prompt_cache import prompt_cache_discount
+from smallfirst.cascade.replay_runner import Outcome, ReplayRunner, seen_by
 from smallfirst.cascade.stage import Stage
 from smallfirst.cascade.target import DEFAULT_KEEP, Target
 from smallfirst.core.arrays import Floats, Mask
@@ -19,6 +21,7 @@ from smallfirst.core.progress import log
 from smallfirst.fitting import forecast
 from smallfirst.fitting.baseline_checks import hint_at_order, repeatability, require_real_baseline
 from smallfirst.fitting.candidate_chains import Chain
+from smallfirst.fitting.earlier_rows import unconfirmed
 from smallfirst.fitting.label_reporting import warn_of_labels, without_personal_labels
 from smallfirst.fitting.label_targets import last_model_misses, named_floors
 from smallfirst.fitting.promise_margins import Margins
@@ -67,6 +70,8 @@ class FitOptions:
     student: StudentOptions | None = None
     review_file: Path | None = None
     always_defer: tuple[str, ...] = ()
+    cache: bool = True
+    passed: bool = False  # the first model alone has passed a test on these rows, so there is nothing to search
 
 
 def fit_cascade(replay: Replay, options: FitOptions) -> FitResult:
@@ -78,6 +83,9 @@ def fit_cascade(replay: Replay, options: FitOptions) -> FitResult:
         require_reviewable(replay, target, review_file)
     target = named_floors(replay, target)
     task, replay, unfit = learn_task(replay)
+    replay = (
+        with_repeats(replay, task) if options.cache and not review_file and not repeats_of(replay).any() else replay
+    )
     policy = Policy.for_traffic(replay, options.always_defer)
     rows, may_learn = fitting_rows(policy.applied(replay))
     hint_at_order(rows)
@@ -88,23 +96,46 @@ def fit_cascade(replay: Replay, options: FitOptions) -> FitResult:
     procedure = FitProcedure(
         taught.rows if taught else rows, may_learn, rule, router, seed, taught.cut if taught else None
     )
+    if len(procedure.rows.models) == 1 or options.passed:
+        return _one_model(procedure.rows, task, policy, target)
     _require_signals(procedure.rows, rule)
-    chain, review = (
-        reviewed_chain(procedure, target, review_file) if review_file else (procedure.best_chain(target), None)
-    )
+    review = None
+    if review_file:
+        chain, review = reviewed_chain(procedure, target, review_file)
+    else:
+        chain = procedure.best_chain(target)
     _say_what_was_not_used(procedure, chain, target)
     stages = chain.stages(procedure.rows)
     if taught:
         stages = [replace(stage, student=taught.model) if stage.model == STUDENT else stage for stage in stages]
     source = procedure.prepare(target).source
+    inheritance = None
+    if taught and student and student.learn_from and not student.same_prompt:
+        is_used = taught.inherited and stages[0].student
+        doubted = unconfirmed(taught.model, taught.rows) if is_used else ()
+        policy = policy.model_copy(update={"always_defer": (*policy.always_defer, *doubted)})
+        source = ReplayRunner(policy.applied(source.replay))
+        offered = sum(map(len, student.learn_from))
+        inheritance = Inheritance(offered=offered, used=taught.inherited, unconfirmed=len(doubted))
     outcome = source.outcome(stages)
-    summary = _summary(procedure, chain, target, outcome, review)
+    if len(stages) > 1 and rows.measures_agreement_with_last and prompt_cache_discount(source.replay):
+        # It only defers more, so the promise stands.
+        staying = policy.model_copy(update={"keeps_conversations": True})
+        stayed = ReplayRunner(staying.applied(source.replay)).outcome(stages)
+        if stayed.decisions.cost.sum() < outcome.decisions.cost.sum():
+            policy, outcome = staying, stayed
+    if _cache_pays(rows, source.replay, outcome, target):
+        policy = policy.model_copy(update={"caches": True})
+    summary = _summary(procedure, chain, target, outcome, review, policy.caches)
     expected = without_personal_labels(summary.expected, source.replay, task, target, taught.personal if taught else ())
     by_field = FieldComparison.of(source.replay)
     limits = {
         "blocking_fields": by_field.blocking() if by_field and (expected.relative_cost or 0) > BLOCKED_COST else None,
         "repeatability": repeatability(rows),
         "always_defer": options.always_defer,
+        "learned_from": inheritance,
+        "keeps_conversations": policy.keeps_conversations,
+        "calls_tools": bool(rows.outputs[-1].has("tool_calls").any()) and task.draw != "request",
     }
     summary = summary.model_copy(update={"expected": expected, "unfit_rows": unfit, **limits})
     _hint_at_a_judge(summary, task)
@@ -118,8 +149,43 @@ def fit_cascade(replay: Replay, options: FitOptions) -> FitResult:
     return FitResult(Cascade(fitted), source.replay, outcome)
 
 
+def _one_model(rows: Replay, task: Task, policy: Policy, target: Target) -> FitResult:
+    """The first model alone, or the last behind a cache. Nothing is learned here, so every row measures it."""
+    caches = len(rows.models) == 1
+    stages = Chain(0).stages(rows)
+    outcome = ReplayRunner(rows).outcome(stages)
+    last = rows.models[-1]
+    summary = FitSummary(
+        verdict="cascade" if caches else "single-model",
+        target=target,
+        expected=Measurement.of(stages, outcome, rows, caches=caches).model_copy(update={"labels": None}),
+        rows=len(rows),
+        learning_rows=0,
+        large_signature=last.signature,
+        large_prices=last.prices,
+        left_out=rows.left_out,
+    )
+    _hint_at_a_judge(summary, task)
+    policy = policy.model_copy(update={"caches": caches})
+    remembered = np.unique(rows.ties)[:REMEMBERED_ROWS], _first_scores(stages, outcome, 0)
+    fitted = FittedCascade(tuple(stages), rows.manifest.template, summary, *remembered, policy, task)
+    return FitResult(Cascade(fitted), rows, outcome)
+
+
+def _cache_pays(rows: Replay, tested: Replay, outcome: Outcome, target: Target) -> bool:
+    """A limit on cost was met without it."""
+    decisions = outcome.decisions
+    by_last = np.array([model == rows.models[-1].name for model in decisions.models])[decisions.stage]
+    spared = tested.cost[-1][repeats_of(tested) & by_last].sum()
+    return bool(target.confidence and spared >= MIN_SAVING * tested.cost[-1].sum())
+
+
 def _hint_at_a_judge(summary: FitSummary, task: Task) -> None:
-    if summary.expected.metric == SAME and task.answer_type.kind == "text" and summary.verdict == "does-not-pay":
+    if (
+        summary.expected.metric == SAME
+        and task.answer_type.kind == "text"
+        and summary.expected.stages[0].model == task.model
+    ):
         log.info(
             "The answers are open text, and only an equal one counts as agreement. To give credit for other wording, "
             "name a measure: smallfirst record RECORDING --metric judge:MODEL, or --metric chrf."
@@ -143,14 +209,14 @@ def _taught(rows: Replay, may_learn: Mask, options: FitOptions, task: Task, poli
     try:
         return teach(rows, may_learn, options.student, task, policy, options.router, options.seed, allowance)
     except NothingToLearn as reason:
-        if len(rows.models) == 1:
+        if len(rows.models) == 1 and rows.cost[-1][repeats_of(rows)].sum() < MIN_SAVING * rows.cost[-1].sum():
             raise
         log.warning(f"The student is left out. {reason}")
         return None
 
 
 def _summary(
-    procedure: FitProcedure, chain: Chain, target: Target, outcome: Outcome, review: Review | None
+    procedure: FitProcedure, chain: Chain, target: Target, outcome: Outcome, review: Review | None, caches: bool
 ) -> FitSummary:
     rows = procedure.rows
     prepared = procedure.prepare(target)
@@ -165,13 +231,14 @@ def _summary(
     held_back_by = procedure.held_back_by.get(target)
     needed = _rows_needed(procedure, target) if of_the_mean and chain == procedure.large and not held_back_by else None
     verdict = _verdict(chain, procedure.large, needed)
+    verdict = "cascade" if caches else verdict
     if chain == procedure.large and last_model_misses(rows.take(rows.random), target):
         verdict = "out-of-reach"
     return FitSummary(
         verdict="needs-review" if review and review.unfilled else verdict,
         review=review,
         target=target,
-        expected=Measurement.of(stages, outcome, tested, bool(target.floors)),
+        expected=Measurement.of(stages, outcome, tested, bool(target.floors), caches),
         rows=len(rows),
         learning_rows=len(learning) if learning else 0,
         rows_needed=needed,

@@ -7,7 +7,6 @@ future. A conversation is one draw, and so is each group that the user names.
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
@@ -63,7 +62,7 @@ def since(replay: Replay, when: When) -> Replay:
 
 def with_test_rows(replay: Replay, tests: Mask) -> Replay:
     """Only these rows will test, and all others learn. What chose them must not have read their qualities."""
-    return replace(replay, examples=replay.examples.append_column(RESERVED, pa.array(tests)))
+    return replay.with_column(RESERVED, tests)
 
 
 def fitting_rows(replay: Replay) -> tuple[Replay, Mask]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import compress
 
 import numpy as np
@@ -14,20 +15,23 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices
 from smallfirst.fitting import split as cutting
+from smallfirst.fitting.earlier_rows import earlier_lesson
 from smallfirst.metrics.rescoring import targets
 from smallfirst.models.local.devices import CORE_HOUR
 from smallfirst.models.output_faults import OTHER_TASK
 from smallfirst.recording.reader import RecordingReader
 from smallfirst.recording.replay import Replay
 from smallfirst.rules.proxy_router import Router
+from smallfirst.students.head_fitting import MAX_LEARNED_ROWS
 from smallfirst.students.learnable_labels import NothingToLearn
 from smallfirst.students.reader_choice import ReaderChooser, StudentBudget
 from smallfirst.students.student_engine import STUDENT, StudentModel, outputs_of
-from smallfirst.students.student_from_requests import teach_student
+from smallfirst.students.student_from_requests import Lesson, teach_student
 from smallfirst.students.student_replay import may_be_learned, student_outputs, with_student
 from smallfirst.task.task import Task
 
 TESTED_PER_ROOT = 16  # rows that test, for the root of all rows: a test gains less from more than a student does
+TESTED_BY_AN_HEIR = 0.75  # of the rows, where earlier ones teach
 MAX_TESTED = 10_000
 
 
@@ -39,6 +43,10 @@ class StudentOptions:
     tune: bool | None = False  # None where it pays
     price: float | None = None
     latency: float | None = None  # seconds
+    learn_from: tuple[Replay, ...] = ()
+    earlier_rows: int = MAX_LEARNED_ROWS  # the most that are taken from each
+    same_prompt: bool = False  # those are more rows of this very task, and so beyond doubt
+    chooser: ReaderChooser | None = None  # of another fit, with what that has encoded
 
     @classmethod
     def of(
@@ -68,6 +76,7 @@ class StudentFit:
     cut: cutting.Split
     learning_rows: int
     personal: set[str]  # the keys of the answers that it was not taught
+    inherited: int
 
 
 def _has_texts(replay: Replay) -> bool:
@@ -92,7 +101,7 @@ def teach(
         )
     if not _has_texts(rows):
         raise NothingToLearn(f"A student learns from texts, and {rows.path} has none. Add a small model instead.")
-    learning, tested, untested = _cut(rows, may_learn, router, seed)
+    learning, tested, untested = _cut(rows, may_learn, router, bool(options.learn_from), seed)
     used = rows.take(learning | tested)
     tested = tested[learning | tested]
     examples = used.whole_examples
@@ -101,16 +110,19 @@ def teach(
     prices = Prices(per_hour=CORE_HOUR * cores() if options.price is None else options.price)
     core_second = (prices.per_hour or 0.0) / cores() / 3600 if used.unit == "money" else 1 / cores()
     call_seconds = float(used.cost[-1].mean()) / core_second if core_second else math.inf
-    budget = StudentBudget(allowance, call_seconds, len(used), options.latency)
+    chooser = options.chooser or ReaderChooser(options.encoder)
+    chooser.budget = StudentBudget(allowance, call_seconds, len(used), options.latency)
     lesson = teach_student(
         [examples[row] for row in learners],
         [references[row][0] if sound[row] else None for row in learners],
         used.clusters[learners].tolist(),
         task.prompt,
         task.answer_type,
-        ReaderChooser(options.encoder, budget),
+        chooser,
         options.tune,
         seed,
+        _earlier(options, task),
+        options.same_prompt,
     )
     model = lesson.model
 
@@ -132,13 +144,21 @@ def teach(
     )
     whole = policy.applied(whole)
     cut = cutting.Split(whole.take(~tested[kept]), whole.take(tested[kept]), untested)
-    return StudentFit(model, whole, cut, len(learners), lesson.personal)
+    return StudentFit(model, whole, cut, len(learners), lesson.personal, lesson.inherited)
 
 
-def _cut(rows: Replay, may_learn: Mask, router: Router | None, seed: int) -> tuple[Mask, Mask, float]:
+def _earlier(options: StudentOptions, task: Task) -> Lesson | None:
+    lessons = [earlier_lesson(replay, task.answer_type, options.earlier_rows) for replay in options.learn_from]
+    return reduce(lambda one, other: one.beside(other, range(len(other.draws))), lessons) if lessons else None
+
+
+def _cut(rows: Replay, may_learn: Mask, router: Router | None, inherits: bool, seed: int) -> tuple[Mask, Mask, float]:
     """The rows that learn, those that test, and the share of traffic that cannot be tested. It reads no quality."""
     draws = int(rows.random.sum())
-    share = 1 - min(draws / 2, TESTED_PER_ROOT * math.sqrt(draws), MAX_TESTED) / draws
+    share = (
+        1
+        - min(draws * (TESTED_BY_AN_HEIR if inherits else 0.5), TESTED_PER_ROOT * math.sqrt(draws), MAX_TESTED) / draws
+    )
     if router:
         cut = cutting.cut_around(router, rows, may_learn, share, seed)
     else:

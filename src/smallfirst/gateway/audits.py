@@ -102,6 +102,8 @@ class Auditor:
         large = outputs[last.stage.model]
         if last in lacking:
             self.monitor.called_large(large)
+            if cache := answering.runner.cache:
+                cache.keep(last.identity, None, large)
             if not large.error:
                 self.monitor.audited_spared(costs[last])
         agreement = None
@@ -117,7 +119,9 @@ class Auditor:
             # A failure that may be the input's doing is recorded, or the promise would silently leave such inputs out.
             if self.sink and not (large.failure and not large.failure.reached):
                 decisions = answering.decisions
-                large_cost = costs[last] if last in costs else float(decisions.costs[decisions.stage[0], 0])
+                large_cost = float(decisions.costs[decisions.stage[0], 0])
+                if last in costs or large.from_cache:
+                    large_cost = float(last.costs([large])[0])
                 captured = TrafficRow(
                     answering.as_stored[0],
                     outputs,
@@ -129,6 +133,7 @@ class Auditor:
                     agreement=_known(agreement),
                     measured_by=None if agreement is None else self.monitor.metric,
                     fits=not answering.unfitted[0],
+                    cached=large.from_cache,
                 )
                 await self.sink(captured)
 

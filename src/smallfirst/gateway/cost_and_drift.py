@@ -67,6 +67,10 @@ class TaskMonitor:
         large = {} if large_cost is None or math.isnan(large_cost) else {"large_cost": large_cost}
         self.meters.add(spent=sum(cost for cost in costs if not math.isnan(cost)), **large)
 
+    def stepped(self, when: str, cost: float, begins_conversation: bool) -> None:
+        if not math.isnan(cost):
+            self.meters.add(**{f"{when}_calls": 1, f"{when}_cost": cost, f"{when}_conversations": begins_conversation})
+
     def failed(self) -> None:
         self.meters.count("errors")
         self.meters.add(errors=1)

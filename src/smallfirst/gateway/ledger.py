@@ -15,6 +15,10 @@
 | spared_audits, spared_cost | audits of those answers; the large model's cost on them |
 | audits, agreed | measured audits; their agreement, which is 0 where a judge gave no verdict |
 | unrecorded | rows that had to be dropped |
+| before_calls, before_cost, before_conversations | answers while no cascade served; their cost; the first turns |
+| after_calls, after_cost, after_conversations | the same while one did |
+
+One figure is no sum: `latest`, under hour 0, is the time of the task's last request.
 """
 
 import math
@@ -83,14 +87,25 @@ def saving_of(figures: Figures, unit: CostUnit) -> Json:
     }
 
 
-def whole_saving(savings: list[Json]) -> Json | None:
-    """None where some tasks cost money and others seconds."""
+def per_conversation(figures: Figures) -> Json | None:
+    """A weaker model may take more steps, which no agreement on single steps shows. None where each has one call."""
+    means = {
+        when: {"conversations": round(begun)}
+        | {key: figures.get(f"{when}_{key}", 0) / begun for key in ("calls", "cost")}
+        for when in ("before", "after")
+        if (begun := figures.get(f"{when}_conversations"))
+    }
+    return means if any(own["calls"] > 1.05 for own in means.values()) else None
+
+
+def whole_saving(savings: list[Json], passed_cost: float = 0.0) -> Json | None:
+    """The share is of the whole bill, with what only passed through. None where tasks mix money and seconds."""
     if len({saving["unit"] for saving in savings}) != 1:
         return None
     total = {name: sum(saving[name] for saving in savings) for name in ("spent", "audits", "answers_without_a_cost")}
     alone = [saving["large_alone"] for saving in savings]
     large = None if None in alone else sum(alone)
-    share = 1 - (total["spent"] + total["audits"]) / large if large else None
+    share = (large - total["spent"] - total["audits"]) / (large + passed_cost) if large else None
     sources = sorted(filter(None, (saving["estimated_from"] for saving in savings)))
     estimated_from = sources[-1] if sources and large is not None else None
     return {"unit": savings[0]["unit"], **total, "large_alone": large, "share": share, "estimated_from": estimated_from}

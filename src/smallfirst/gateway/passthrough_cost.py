@@ -11,8 +11,7 @@ from smallfirst.cascade.runtime.loaded_model import LoadedModel
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices, output_costs
-from smallfirst.models import engine_registry
-from smallfirst.models.list_prices import list_prices
+from smallfirst.models.hosted_models import prices_of
 from smallfirst.models.model_config import Config
 from smallfirst.protocols.anthropic.messages_api import Messages
 from smallfirst.protocols.anthropic.messages_to_chat import as_chat_reply
@@ -69,7 +68,4 @@ class PassthroughUsage:
         signature = self._last.signature
         if self._model == signature.model:
             return self._last.stage.prices
-        priced = (name for name, spec in self._config.items() if spec.prices)
-        named = (name for name in priced if engine_registry.find_spec(name, self._config).model == self._model)
-        name = next(named, None)
-        return self._config[name].prices if name else list_prices(signature.model_copy(update={"model": self._model}))
+        return prices_of(signature.model_copy(update={"model": self._model}), self._config)

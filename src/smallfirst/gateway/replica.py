@@ -100,6 +100,9 @@ class Replica:
             if self._logged is None:
                 self._logged = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
             events = transaction.execute(EVENTS.select().where(EVENTS.c.id > self._logged).order_by(EVENTS.c.id)).all()
+        for task in self._followed.keys() - states.keys():
+            self.tasks.forget(task)
+            del self._followed[task]
         for task, stored in states.items():
             if self._followed.get(task) != stored:
                 self._follow_task(task, TaskState.model_validate_json(stored))

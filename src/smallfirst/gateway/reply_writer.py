@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect
 
+from smallfirst.cascade.answer_cache import CACHE
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Delta, Failure, Output
 from smallfirst.gateway.client_errors import ClientError, request_id_headers
@@ -32,7 +33,7 @@ class ReplyWriter:
     ) -> None:
         self.call = call
         self.connection = connection
-        self.attempt = ServedRequest(served, call.request, call.bypass)
+        self.attempt = ServedRequest(served, call.request, call.bypass, call.caller)
         self._keep = keep
         self._request_id: str | None = None
         self._last_sent = time.monotonic()
@@ -139,7 +140,7 @@ class ReplyWriter:
         }
         ours = {
             "task": quote(attempt.served.name),
-            "model": quote(attempt.model, safe="/:@"),
+            "model": quote(CACHE if attempt.is_cached else attempt.model, safe="/:@"),
             "deferred": json.dumps(attempt.deferred),
             "cost-unit": attempt.served.runner.unit,
             **{name: str(value) for name, value in figures.items() if not math.isnan(value)},

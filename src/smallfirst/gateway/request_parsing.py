@@ -14,6 +14,7 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.types import Message
 
+from smallfirst.core.hashing import digest
 from smallfirst.core.messages import Json
 from smallfirst.core.request import Request
 from smallfirst.data.json_files import json_row
@@ -24,6 +25,7 @@ from smallfirst.protocols.protocol import Protocol
 
 TASK = "x-smallfirst-task"
 BYPASS = "x-smallfirst-bypass"
+CALLER_HEADERS = ("authorization", "x-api-key", "api-key", "openai-organization", "openai-project")
 MAX_CONTAINERS = 50_000
 MAX_FIELDS = 100_000
 MAX_VALUES = 500_000  # an embeddings request may have 300,000 tokens
@@ -42,6 +44,7 @@ class ClientCall:
     bypass: bool
     stream: bool
     as_text: bool = False  # a transcription's reply
+    caller: str | None = None  # whose cached answers it may get
 
 
 @contextmanager
@@ -86,7 +89,12 @@ def _are_few(content: bytes) -> bool:
 def call_of(protocol: Protocol, body: Json, headers: Mapping[str, str]) -> ClientCall:
     with _refusing():
         request = protocol.read_request(body, headers)
-    return ClientCall(request, *_addressed(body, headers), bool(body.get("stream")))
+    return ClientCall(request, *_addressed(body, headers), bool(body.get("stream")), caller=_caller(headers))
+
+
+def _caller(headers: Mapping[str, str]) -> str | None:
+    wants_fresh = re.search("no-cache|no-store", headers.get("cache-control", ""), re.IGNORECASE)
+    return None if wants_fresh else digest([headers.get(name) for name in CALLER_HEADERS])
 
 
 def transcription(path: str, form: Json, headers: Mapping[str, str]) -> ClientCall:

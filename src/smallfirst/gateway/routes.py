@@ -87,7 +87,7 @@ class Gateway:
 
     async def audio(self, request: Request, files: ExitStack) -> Work:
         limited = within_limit(request, MAX_UPLOAD_BYTES)
-        content = b"" if self.replica.home.is_temporary else await limited.body()
+        content = await limited.body() if self.replica.home.about.models else b""
         call = await read_upload(limited, files)
         if self.tasks.is_for_another_model(call.model):
             return self._passing(request, content, call.model)
@@ -105,7 +105,7 @@ class Gateway:
         self.queue.meters.passed_through.inc()
         route = request.scope["path"].removeprefix("/v1")
         passed = PassthroughRequest(request.method, route, request.query_params.multi_items(), request.headers, content)
-        other = self.tasks.other()
+        other = self.tasks.host_of(model)
         if request.method != "POST" or route in UNBILLED or not isinstance(model, str):
             return partial(pass_on, passed, other.last)
 

@@ -11,15 +11,19 @@ from smallfirst.cascade import cascade_file
 from smallfirst.cascade.fitted_cascade import FittedCascade
 from smallfirst.cascade.runtime.model_resolution import cost_unit, resolved
 from smallfirst.cascade.stage import Stage
+from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.prices import CostUnit
 from smallfirst.core.progress import log
 from smallfirst.core.spending import Spending
 from smallfirst.data.template import Template
 from smallfirst.gateway.home.controller import Controller, ControllerConfig
 from smallfirst.gateway.home.controller_process import ControllerProcess, ControllerThread
-from smallfirst.gateway.home.home_store import OTHER, HomeConfig, HomeModel, HomeStore, TaskInfo, serving_of
+from smallfirst.gateway.home.home_config import HomeConfig, HomeModel
+from smallfirst.gateway.home.home_store import OTHER, HomeStore, TaskInfo, is_other, other_task, serving_of
 from smallfirst.gateway.home.operator_commands import promote
 from smallfirst.gateway.home.task_recordings import GivenRecording
 from smallfirst.gateway.home.task_state import AutoConfig, TaskState
+from smallfirst.gateway.large_models import other_models, with_last_model
 from smallfirst.gateway.loaded_tasks import LoadedTasks
 from smallfirst.gateway.prometheus import PrometheusMetrics
 from smallfirst.gateway.redaction import Redaction
@@ -29,6 +33,7 @@ from smallfirst.gateway.task_serving import ServedTask
 from smallfirst.gateway.traffic_recorder import Recorder, prepare
 from smallfirst.jobs.record.quality_scoring import MetricContext
 from smallfirst.models.engine_registry import public_name
+from smallfirst.models.model_config import TaskSettings
 from smallfirst.recording.writer import existing_manifest, writing
 from smallfirst.task.answer_types import SAME
 
@@ -43,6 +48,10 @@ class HomeSettings:
     webhook: str | None = None
     student: str = "auto"
     rules: Collection[str] = ()
+    fields: Mapping[str, str] = field(default_factory=dict)
+    by_task: Mapping[str, TaskSettings] = field(default_factory=dict)
+    cache: bool = True
+    planned_models: Sequence[HomeModel] = ()  # of a plan, which knows each task's model by its name
 
 
 def start_replica(
@@ -59,7 +68,8 @@ def start_replica(
         home, base = _lasting_home(first, settings, stack)
         for name, plan in named.items():
             assert isinstance(plan.served, FittedCascade)
-            promote(home, name, plan.served, unless_known=True)
+            rows = plan.served.summary.rows if settings.planned_models else 0
+            promote(home, name, plan.served, unless_known=True, rows=rows)
         redaction = Redaction(settings.redact) if settings.redact else None
         tasks = LoadedTasks(
             home, partial(_stored_plan, home, base, settings.rules), [OTHER], meters, timeout, redaction
@@ -68,9 +78,16 @@ def start_replica(
         tasks.load(OTHER, base)  # so that a cheaper model which cannot load says so now
         controller = ControllerProcess(home, orders)
     else:
-        others = {OTHER if named else "default": other} if other else _plans_of_last_models(named)
-        plans = {name: _with_recorded_models(plan) for name, plan in {**named, **others}.items()}
-        home = HomeStore(None, HomeConfig(models=(), unit="seconds", goal=settings.goal, metric=first.metric))
+        by_key = _by_key(settings.planned_models)
+        others = {
+            other_task(key): replace(first, served=[_stage(one)], audit=0, record_to=None)
+            for key, one in by_key.items()
+        }
+        others = others or ({OTHER if named else "default": other} if other else _plans_of_last_models(named))
+        home = HomeStore(None, _config([*by_key.values()][:1], [*by_key.values()][1:], "seconds", first, settings))
+        plans = {
+            name: _with_recorded_models(_with_settings(home, name, plan)) for name, plan in {**named, **others}.items()
+        }
         tasks = LoadedTasks(home, partial(_given_plan, plans), list(others), meters, timeout)
         _add_given_tasks(home, tasks, plans)
         recordings = {
@@ -86,21 +103,48 @@ def _lasting_home(plan: TaskConfig, settings: HomeSettings, stack: ExitStack) ->
     """With the plan of a task that has no cascade."""
     assert settings.path
     stages = [_last_model_of(plan)] if isinstance(plan.served, FittedCascade) else plan.served
-    about = HomeConfig(
-        models=_home_models(stages),
-        unit=cost_unit(stages, None),
+    *earlier, last = [HomeModel(name=s.model, signature=s.signature, prices=s.prices) for s in stages if s.signature]
+    last = next((one for one in settings.planned_models if one.name == last.name), last)
+    models = [*(one for one in earlier if one.is_cheaper_than(last) is not False), last]
+    unit = cost_unit(stages, None)
+    others = other_models([*earlier, *settings.planned_models], last, plan.config, plan.hardware)
+    others = [one for one in others if one.prices or unit != "money"]
+    if settings.goal.max_spend and (unit != "money" or not last.signature.server):
+        raise SmallfirstError("--max-spend counts money at a model's server. Give each model's prices with -c.")
+    home = HomeStore.start(settings.path, _config(models, others, unit, plan, settings), settings.url)
+    stack.callback(home.close)
+    return home, replace(plan, served=[*map(_stage, home.about.models)], audit=1)
+
+
+def _config(
+    models: Sequence[HomeModel], others: Sequence[HomeModel], unit: CostUnit, plan: TaskConfig, settings: HomeSettings
+) -> HomeConfig:
+    return HomeConfig(
+        models=tuple(models),
+        others=tuple(others),
+        unit=unit,
         goal=settings.goal,
         metric=plan.metric,
+        fields=dict(settings.fields),
+        tasks=dict(settings.by_task),
         retain=settings.retain,
+        cache=settings.cache,
     )
-    home = HomeStore.start(settings.path, about, settings.url)
-    stack.callback(home.close)
-    stages = [replace(stage, model=model.name) for stage, model in zip(stages, home.about.models, strict=True)]
-    return home, replace(plan, served=stages, audit=1)
 
 
-def _home_models(stages: Sequence[Stage]) -> tuple[HomeModel, ...]:
-    return tuple(HomeModel(name=s.model, signature=s.signature, prices=s.prices) for s in stages if s.signature)
+def _by_key(models: Sequence[HomeModel]) -> dict[str | None, HomeModel]:
+    return {model.name if place else None: model for place, model in enumerate(models)}
+
+
+def _stage(model: HomeModel) -> Stage:
+    return Stage(model.name, model.signature, model.prices)
+
+
+def _with_settings(home: HomeStore, name: str, plan: TaskConfig) -> TaskConfig:
+    settings = home.about.settings(name)
+    own = plan.served.summary.expected.metric if isinstance(plan.served, FittedCascade) else None
+    measures = not home.about.is_budgeted(settings.metric or own)
+    return replace(plan, metric=settings.metric, always_defer=settings.always_defer, measures=measures)
 
 
 def _last_model_of(plan: TaskConfig) -> Stage:
@@ -112,9 +156,8 @@ def _stored_plan(
     home: HomeStore, base: TaskConfig, rules: Collection[str], name: str, state: TaskState, _: ServedTask | None
 ) -> TaskConfig:
     """Whatever serves after a promoted cascade knows its requests by that one's prompt, and asks as that did."""
-    assert not isinstance(base.served, FittedCascade)
-    *cheaper, last = base.served
-    own = {stage.model: stage for stage in base.served}
+    *cheaper, last = map(_stage, home.about.models_of(state.model))
+    own = {model.name: _stage(model) for model in home.about.models}
     stored = {key: cascade_file.load(home.cascade(name, key), rules) for key in {state.cascade, state.promoted} if key}
     template, prompt = Template(), None
     if state.promoted:
@@ -124,17 +167,12 @@ def _stored_plan(
         if (large := framing.summary.large_stage).signature:
             last = _at_the_server_of(last, replace(resolved(large, base.config, base.hardware), model=last.model))
     if not state.cascade:
-        return replace(base, served=[last] if name == OTHER else [*cheaper, last], template=template, prompt=prompt)
+        bare = [last] if is_other(name) else [*cheaper, last]
+        return _with_settings(home, name, replace(base, served=bare, template=template, prompt=prompt))
     fitted = stored[state.cascade]
-    summary = fitted.summary.model_copy(update={"large_signature": last.signature, "large_prices": last.prices})
-    stages = tuple(
-        replace(stage, signature=last.signature, prices=last.prices)
-        if stage.model == summary.expected.large_model
-        else _at_the_server_of(own.get(stage.model), stage)
-        for stage in fitted.stages
-    )
-    served = replace(fitted, stages=stages, summary=summary, template=template)
-    return replace(base, served=served, beside=cheaper, prompt=prompt)
+    stages = tuple(_at_the_server_of(own.get(stage.model), stage) for stage in fitted.stages)
+    served = with_last_model(replace(fitted, stages=stages, template=template), last)
+    return _with_settings(home, name, replace(base, served=served, beside=cheaper, prompt=prompt))
 
 
 def _at_the_server_of(own: Stage | None, stage: Stage) -> Stage:
@@ -172,16 +210,19 @@ def _given_plan(plans: Mapping[str, TaskConfig], name: str, _: TaskState, before
 
 def _add_given_tasks(home: HomeStore, tasks: LoadedTasks, plans: Mapping[str, TaskConfig]) -> None:
     for name, plan in plans.items():
-        state = TaskState(
-            serving=serving_of(plan.served, by_operator=True) if isinstance(plan.served, FittedCascade) else None
-        )
+        state = TaskState()
+        if isinstance(plan.served, FittedCascade):
+            state.serving = serving_of(plan.served, by_operator=True)
+        if home.about.models:
+            model = plan.served.task.model if isinstance(plan.served, FittedCascade) else plan.served[-1].model
+            state.model = None if model == home.about.models[-1].name else model
         tasks.follow(name, state)
         with home.database.transaction() as transaction:
             transaction.create(name, state)
     home.given_tasks = {
         task.name: TaskInfo(task.last.name, task.runner.unit, plans[task.name].record_to) for task in tasks.all
     }
-    _warn_of_unrecognisable(list(tasks.named.values()))
+    _warn_of_unrecognisable(list(tasks.named.values()), bool(home.about.models))
 
 
 def _open(task: ServedTask, plan: TaskConfig, stack: ExitStack) -> GivenRecording:
@@ -199,12 +240,13 @@ def _open(task: ServedTask, plan: TaskConfig, stack: ExitStack) -> GivenRecordin
     return GivenRecording(recorder, task.monitor.meters)
 
 
-def _warn_of_unrecognisable(tasks: Sequence[ServedTask]) -> None:
+def _warn_of_unrecognisable(tasks: Sequence[ServedTask], by_model: bool) -> None:
     by_name = "by x-smallfirst-task, or as their model"
     for task in tasks:
         if not task.prompt or not task.prompt.variants:
             log.warning(f"The cascade of {task.name} does not know its requests. Fit it again, or name them {by_name}.")
     texts = {task.name: {one.fixed_text for one in task.prompt.variants or ()} for task in tasks if task.prompt}
+    models = {task.name: task.last.name for task in tasks}
     for one, other in combinations(texts, 2):
-        if texts[one] & texts[other]:
+        if texts[one] & texts[other] and (models[one] == models[other] or not by_model):
             log.warning(f"Requests of {one} and {other} look alike. Name them {by_name}.")

@@ -22,6 +22,7 @@ from smallfirst.gateway.task_serving import ServedTask
 from smallfirst.metrics.metric_registry import is_custom, make_metric
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware
+from smallfirst.models.hosted_models import with_own_judge
 from smallfirst.models.model_config import Config
 from smallfirst.task.answer_types import SAME
 from smallfirst.task.prompt import Prompt
@@ -46,6 +47,8 @@ class TaskConfig:
     template: Template = field(default_factory=Template)
     prompt: Prompt | None = None
     unit: CostUnit | None = None
+    always_defer: tuple[str, ...] = ()
+    measures: bool = True  # the agreement of its audits, unless the home's controller does
 
 
 def load_task(
@@ -65,15 +68,20 @@ def load_task(
     monitor = TaskMonitor(called, fitted, unit, meters)
     task = fitted.task if fitted else Task(model=stages[-1].model)
     metric = None
-    if named := plan.metric or (_own_metric(fitted) if fitted and plan.audit else None):
+    if plan.measures and (named := plan.metric or (_own_metric(fitted) if fitted and plan.audit else None)):
         # Without a cascade nothing is known of the answers, and a judge then sees all that differ.
         labels, answer_type = (summary.labels, task.answer_type) if summary else ((), None)
         spending = Spending(on_verdict=monitor.judged)
-        metric = make_metric(named, labels, plan.hardware.device, plan.config, spending, answer_type)
+        last = everyone[-1]
+        assert last.signature
+        config = with_own_judge(plan.config, named, last.model, last.signature, last.prices)
+        metric = make_metric(named, labels, plan.hardware.device, config, spending, answer_type)
         monitor.metric = named
     serving = replace(serving, count_estimate=lambda cost: meters.add(estimated=cost))
     models = {stage.model: LoadedModel(stage, unit, plan.hardware, serving) for stage in everyone}
-    runner = Runner(stages, fitted.policy if fitted else Policy(), task, models, plan.hardware)
+    policy = fitted.policy if fitted else Policy()
+    policy = policy.model_copy(update={"always_defer": (*policy.always_defer, *plan.always_defer)})
+    runner = Runner(stages, policy, task, models, plan.hardware)
     auditor = Auditor(plan.audit, list(models.values()), metric if fitted else None, monitor, pending)
     prompt = plan.prompt or (task.prompt if fitted else None)
     return ServedTask(meters.task, prompt, runner, fitted.template if fitted else plan.template, auditor, monitor)

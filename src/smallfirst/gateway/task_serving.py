@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from smallfirst.cascade.answer_cache import CACHE
 from smallfirst.cascade.result import joined
 from smallfirst.cascade.runtime.batch_answers import answers_of
 from smallfirst.cascade.runtime.loaded_model import LoadedModel
@@ -56,8 +57,9 @@ class ServedRequest:
     With `bypass`, it goes straight to the last model, and only its cost is counted, as one that passed through.
     """
 
-    def __init__(self, served: ServedTask, request: Request, bypass: bool) -> None:
+    def __init__(self, served: ServedTask, request: Request, bypass: bool, caller: str | None) -> None:
         self.served = served
+        self._caller = None if bypass else caller
         self.request = _rendered(request, served.template)
         self._bypass = bypass
         self._as_stored = served.redaction.of_request(self.request) if served.redaction and not bypass else self.request
@@ -74,6 +76,10 @@ class ServedRequest:
     @property
     def by_last(self) -> bool:
         return all(answering.model(0) is self.served.last for answering in self._answerings)
+
+    @property
+    def is_cached(self) -> bool:
+        return any(_is_cached(answering) for answering in self._answerings)
 
     @property
     def deferred(self) -> bool:
@@ -135,7 +141,9 @@ class ServedRequest:
         if request.audio:  # whose hash reads the file
             await asyncio.to_thread(lambda: request.input_hash)
         as_stored = [self._as_stored] if self._as_stored and not request.audio else None
-        answering = CascadeRun(served.runner, [request], stream, drawn, direct, as_stored, self._abandoned)
+        answering = CascadeRun(
+            served.runner, [request], stream, drawn, direct, as_stored, self._abandoned, self._caller
+        )
         self._answerings.append(answering)
         if self._bypass:
             await answering.run()
@@ -151,7 +159,8 @@ class ServedRequest:
                 served.auditor.drop("unanswered")
             raise
         for output in answering.outputs.get(served.runner.large, {}).values():
-            served.monitor.called_large(output)
+            if not output.from_cache:
+                served.monitor.called_large(output)
         if answering.answer(0).error:
             served.monitor.spent(*self._costs(answering))
         else:
@@ -166,7 +175,7 @@ class ServedRequest:
         monitor = self.served.monitor
         decisions = answering.decisions
         model = answering.model(0)
-        monitor.meters.count("answers", model.name)
+        monitor.meters.count("answers", CACHE if _is_cached(answering) else model.name)
         if decisions.stage[0]:
             monitor.meters.count("deferred")
         if self._pinned:
@@ -175,12 +184,16 @@ class ServedRequest:
             monitor.meters.count("unfitted")
         first_score = float(decisions.first_score[0])
         monitor.answered(*self._costs(answering), None if math.isnan(first_score) else first_score, seconds)
+        is_first = all(message.role != "assistant" for message in self.request.messages or ())
+        monitor.stepped("after" if self.served.cascade else "before", _cost(answering), is_first)
 
     def _costs(self, answering: CascadeRun) -> tuple[list[float], float | None]:
         """Of each model and of routing, and that of the large model if the request got so far."""
         decisions = answering.decisions
         by_large = answering.model(0) is self.served.last
         costs = [*decisions.costs[:, 0].tolist(), float(decisions.routing[0])]
+        if _is_cached(answering):
+            return costs, float(self.served.last.costs([answering.answer(0)])[0])
         return costs, costs[decisions.stage[0]] if by_large else None
 
     def _abandoned(self, model: LoadedModel, cost: float) -> None:
@@ -192,6 +205,10 @@ class ServedRequest:
             monitor.meters.add(large_calls=1)
         else:
             monitor.spent([cost], None)
+
+
+def _is_cached(answering: CascadeRun) -> bool:
+    return any(output.from_cache for output in answering.outputs[answering.runner.large].values())
 
 
 def _cost(answering: CascadeRun) -> float:

@@ -43,6 +43,7 @@ class TrafficRow:
     agreement: float | None = None
     measured_by: str | None = None  # the metric of `agreement`, also where it gave no verdict
     fits: bool = True  # the task of the cascade that served it
+    cached: bool = False  # the large model's output was not paid for again
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property

@@ -1,4 +1,4 @@
-"""`judge:MODEL`: a model compares each output with its reference, in both orders."""
+"""`judge:MODEL`: a model compares each output with its reference, blind and in random order."""
 
 import json
 import math
@@ -47,8 +47,14 @@ WRONG_ANSWERS = (
 )
 
 
+_Orders = list[tuple[str, int]]  # a prompt, and the verdict on it that is the output's win
+
+
 class Judge(Metric):
-    """1 where the output is no worse than the reference, 0 where it loses in both orders, and 0.5 between.
+    """1 where the output is no worse than the reference, and otherwise 0.
+
+    A loss is put to the judge again in the other order, and stands unless the output then wins. So a judge that goes
+    by place gives a tie, and nearly every output takes one call.
 
     The judge is also shown answers that are known to be wrong. If it passes those, none of its verdicts count.
     """
@@ -131,15 +137,21 @@ class Judge(Metric):
             [_both_orders(request, text, reference) for reference in several]
             for request, text, several in zip(inputs, texts, references, strict=True)
         ]
-        verdicts = self._verdicts([prompt for row in rows for pair in row for prompt in pair])
-        values = []
-        for row in rows:
-            leads = [[verdicts.get(prompt, math.nan) for prompt in pair] or [0, 0] for pair in row]
-            self._pairs += sum(map(bool, row))
-            self._swayed += sum(first == second != 0 for first, second in leads)
-            outcomes = [1 + min(first - second, 0) / 2 for first, second in leads]
-            values.append(math.nan if any(map(math.isnan, outcomes)) else max(outcomes))
-        if self._pairs >= MIN_PAIRS and 2 * self._swayed > self._pairs:
+        pairs = [pair for row in rows for pair in row if pair]
+        leads = self._verdicts([pair[0][0] for pair in pairs])
+        leads |= self._verdicts([second for (first, sign), (second, _) in pairs if leads.get(first) == -sign])
+
+        def value(pair: _Orders) -> float:
+            first, second = [sign * leads.get(prompt, math.nan) for prompt, sign in pair] or [0, 0]
+            self._pairs += bool(pair)
+            self._swayed += first < 0 < second
+            outcome = first if not first < 0 else second - 1
+            return math.nan if math.isnan(outcome) else float(outcome >= 0)
+
+        values = [
+            math.nan if any(map(math.isnan, own)) else max(own) for own in (list(map(value, row)) for row in rows)
+        ]
+        if self._pairs >= MIN_PAIRS and 4 * self._swayed > self._pairs:
             self._warn(
                 "swayed", "mostly picks by place, which counts as a tie and flatters the small model. Name another."
             )
@@ -147,6 +159,8 @@ class Judge(Metric):
 
     def _verdicts(self, prompts: Sequence[str]) -> dict[str, float]:
         """1 for A and -1 for B, where the judge gave a verdict."""
+        if not prompts:
+            return {}
         server = self.signature.server
         judge = digest(self.signature.model_dump(exclude={"server"}), server and server.base_url)
         keys = {prompt: digest(judge, prompt) for prompt in prompts}
@@ -179,12 +193,11 @@ class Judge(Metric):
             log.warning(f"The judge {self.name} {message}".strip())
 
 
-def _both_orders(request: str, text: str, reference: str) -> tuple[str, ...]:
-    """Equal texts need no judge."""
+def _both_orders(request: str, text: str, reference: str) -> _Orders:
+    """In an order that a hash draws, so that a repeated command finds its verdicts. Equal texts need no judge."""
     request, text, reference = (json.dumps(part.strip(), ensure_ascii=False) for part in (request, text, reference))
-    return (
-        () if text == reference else (PROMPT.format(request, text, reference), PROMPT.format(request, reference, text))
-    )
+    orders = [(PROMPT.format(request, text, reference), 1), (PROMPT.format(request, reference, text), -1)]
+    return [] if text == reference else sorted(orders, key=lambda order: digest(order[0]))
 
 
 def _lead(text: str) -> int | None:

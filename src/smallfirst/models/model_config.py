@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, ValidationError, field_validator
 
 from smallfirst.core.errors import SmallfirstError, first_problem
 from smallfirst.core.files import Stored, StrPath
 from smallfirst.core.model_signature import Server
 from smallfirst.core.prices import Prices
+from smallfirst.task.answer_fields import field_rules
 
 
 class Pool(Stored):
@@ -39,8 +40,40 @@ class ModelSpec(Server):
     logprobs: bool | None = None  # whether to ask a server for them; by default all but the last model are asked
 
 
+def _rules(given: Any) -> dict[str, str]:
+    try:
+        return field_rules(given)
+    except (SmallfirstError, TypeError, AttributeError):
+        raise ValueError('give each field exact, within:X, judge or ignore, as in { reason = "ignore" }') from None
+
+
+def _several(given: Any) -> Any:
+    return (given,) if isinstance(given, str) else given
+
+
+class TaskSettings(Stored):
+    """`[tasks.NAME]`. What is left out is as the command line has it."""
+
+    keep: Annotated[float, Field(gt=0, le=0.999)] | None = None
+    metric: str | None = None
+    fields: Annotated[dict[str, str], BeforeValidator(_rules)] = {}
+    always_defer: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
+
+    def for_task(self, task: str, by_name: Mapping[str, "TaskSettings"]) -> "TaskSettings":
+        """A name that was found ends in a hash, which may be left out."""
+        fitting = (name for name in by_name if f"{task}-".casefold().startswith(f"{name}-".casefold()))
+        own = by_name.get(max(fitting, key=len, default=""), TaskSettings())
+        return TaskSettings(
+            keep=own.keep or self.keep,
+            metric=own.metric or self.metric,
+            fields=self.fields | own.fields,
+            always_defer=(*self.always_defer, *own.always_defer),
+        )
+
+
 class _Config(Stored):
-    models: dict[str, ModelSpec]
+    models: dict[str, ModelSpec] = {}
+    tasks: dict[str, TaskSettings] = {}
 
     @field_validator("models", mode="before")
     @classmethod
@@ -55,14 +88,24 @@ Config = Mapping[str, ModelSpec]
 
 
 def read_config(path: StrPath | None) -> Config:
+    return _read(path).models
+
+
+def read_task_settings(path: StrPath | None) -> dict[str, TaskSettings]:
+    return _read(path).tasks
+
+
+def _read(path: StrPath | None) -> _Config:
     if path is None:
-        return {}
+        return _Config()
     cure = 'Write each model as a table: [models.NAME] with model = "..." under it.'
     try:
-        return _Config(**tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))).models
+        return _Config(**tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
     except FileNotFoundError:
         raise SmallfirstError(f"{path} does not exist. Give -c the path of a models.toml.") from None
     except ValidationError as error:
-        raise SmallfirstError(f"{path}: {first_problem(error)}. {cure}") from None
+        raise SmallfirstError(
+            f"{path}: {first_problem(error)}. {'' if 'tasks' in error.errors()[0]['loc'][:1] else cure}".rstrip()
+        ) from None
     except ValueError as error:
         raise SmallfirstError(f"{path} is not valid UTF-8 TOML: {error}. {cure}") from None

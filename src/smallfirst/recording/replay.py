@@ -49,6 +49,7 @@ class Replay:
     routing: Floats | None = None  # a proxy's scores and its seconds
     path: Path | None = None
     left_out: LeftOut = field(default_factory=LeftOut)  # of the whole recording
+    keeps_conversations: bool = False  # with the last model, once they have reached it
     needs_last: bool = False  # since only the last model may give some answers
 
     def __len__(self) -> int:
@@ -194,6 +195,10 @@ class Replay:
     def proxy_seconds(self) -> Floats:
         assert self.routing is not None
         return np.asarray(self.routing[1])
+
+    def with_column(self, name: str, values: Mask) -> "Replay":
+        others = self.examples.drop_columns([name] if name in self.examples.column_names else [])
+        return replace(self, examples=others.append_column(name, pa.array(values)))
 
     def of_models(self, models: list[int]) -> "Replay":
         return replace(

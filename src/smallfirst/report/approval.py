@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from smallfirst.cascade.answer_cache import CACHE
 from smallfirst.cascade.field_metrics import field_table
 from smallfirst.cascade.fit_summary import FitSummary, MonthlyCost
 from smallfirst.cascade.label_metrics import label_table
@@ -68,6 +69,8 @@ class Approval:
             [share.model, f"{share.answers:.1%}", shown(share.cost_share, ".1%")]
             for share in self.summary.expected.stages
         ]
+        if (cached := self.summary.expected.cached) is not None:
+            rows.insert(-1, [CACHE, f"{cached:.1%}", "0.0%"])
         return ["model", "answers", "share of cost"], rows
 
     def measured(self) -> Table:

@@ -19,6 +19,9 @@ def write_report(path: Path, decision: Approval | str, comparison: Comparison | 
     whole = comparison is not None
     if comparison is None:
         assert isinstance(decision, Approval)
+        if len(decision.fit.tested.models) == 1:  # a cache alone has no curve
+            write_page(path, "report.html", decision=decision, comparison=None, whole=False)
+            return
         comparison = _on_test_rows(decision.fit, seed)
     ranked = plots.best_first(comparison)
     write_page(

@@ -82,7 +82,10 @@ class ReaderChooser:
     def choose(
         self, texts: Sequence[str], trial: Trial, seed: int, needs_encoder: bool = False, copies: bool = False
     ) -> FeatureReader:
-        """A student that `copies` compares no slots. The choice is made again once the texts have doubled."""
+        """A student that `copies` compares no slots, and gains nothing from the largest encoder.
+
+        The choice is made again once the texts have doubled.
+        """
         rows = np.sort(np.random.default_rng(seed).permutation(len(texts))[:SCREENED_ROWS])
         if not self._chosen or len(rows) >= 2 * self._chosen[1] or copies != self._chosen[2]:
             if needs_encoder:
@@ -112,7 +115,7 @@ class ReaderChooser:
             log.warning(f"The student reads n-grams alone, so it will defer more. {error}")
             return best
         deferred = lowest
-        for name in (first, SEARCH, LARGE) if first == ENGLISH else (first,):
+        for name in (first, SEARCH, *[LARGE] * (not copies)) if first == ENGLISH else (first,):
             seconds = _seconds(name, best, texts)
             time_cost = self.budget.in_calls(seconds * (1 if copies else QUICK_SHARE))
             hoped = 0 if name == first else (1 - LIKELY_GAIN) * deferred

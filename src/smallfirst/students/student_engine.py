@@ -19,11 +19,12 @@ from smallfirst.models.output_faults import NOVEL, OTHER_TASK, RARE
 from smallfirst.models.ray_engine import PooledEngine
 from smallfirst.students.fields.field_student import FieldStudent
 from smallfirst.students.fields.saved_field_student import SavedFieldStudent
-from smallfirst.students.label_encoding import answer_in
+from smallfirst.students.label_encoding import answer_in, answer_of_label
 from smallfirst.students.predictions import Predictions
 from smallfirst.students.saved_student import SavedStudent
 from smallfirst.students.slot_reading import SlotReader
 from smallfirst.students.student import Student
+from smallfirst.task.answer_types import label_key
 from smallfirst.task.prompt import Match, Prompt
 from smallfirst.task.turns import ATTACHED
 
@@ -78,6 +79,13 @@ class StudentModel:
             precision="int8" if encoder and encoder.form == "int8" else "float32",
             decoding=Decoding(max_new_tokens=0),
         )
+
+    def constants(self) -> list[str]:
+        """The keys of the labels, tools and values that it chooses among."""
+        saved = self.saved.student
+        if saved.kind == "classifier":
+            return sorted({label_key(answer_of_label(label)) for label in saved.labels})
+        return sorted(set(map(label_key, saved.layout.root.constants())))
 
     def text_for(self, request: Request) -> str | None:
         """What it reads of a request, or None for one that it must not answer."""

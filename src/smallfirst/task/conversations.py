@@ -15,7 +15,7 @@ def conversations(requests: Iterable[Request]) -> list[int]:
     A request continues one whose messages it starts with. The system prompt may have changed meanwhile, as with a
     clock in it. Each is continued once, so equal openings stay apart, as they are in traffic.
     """
-    rows = [_prefixes(request) for request in requests]
+    rows = [message_prefixes(request) for request in requests]
     first = list(range(len(rows)))
     tips = defaultdict[bytes, dict[int, str]](dict)  # by their messages: requests that nothing continues yet
     seen: dict[bytes, int] = {}
@@ -39,7 +39,7 @@ def conversations(requests: Iterable[Request]) -> list[int]:
     return first
 
 
-def _prefixes(request: Request) -> tuple[str, list[bytes]]:
+def message_prefixes(request: Request) -> tuple[str, list[bytes]]:
     """A hash of the instructions, and one of the messages up to each."""
     system = hashlib.blake2b(digest_size=12)
     running = hashlib.blake2b(digest_size=12)

@@ -8,11 +8,12 @@ are one task together.
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise, takewhile
 
 from smallfirst.core.hashing import digest
+from smallfirst.core.messages import Tool
 from smallfirst.core.request import Request
 
 MAX_FAMILIES = 256
@@ -28,6 +29,7 @@ EDGE_WORDS = 6
 OPENING_WORDS = 12
 
 MASK = "\0"
+ANY_TOOLS = (Tool("various"),)
 _WORD = re.compile(r"[\u2e80-\ud7ff]|\w+|\0")
 _VALUE = re.compile(
     r"(?<![\w@.+-])[\w.+-]*[\d@][\w@.:/+-]*(?<![.:])(?: ?[AaPp][Mm]\b)?|\bhttps?://\S+"
@@ -177,6 +179,15 @@ class TaskRecogniser:
         return wording
 
 
+def tool_names(request: Request) -> tuple[str, ...]:
+    return tuple(sorted(tool.name or "" for tool in request.tools or ()))
+
+
+def with_any_tools(request: Request) -> Request:
+    """An agent may be handed other tools for each job. Such requests are told apart by their instructions alone."""
+    return replace(request, tools=ANY_TOOLS) if request.tools else request
+
+
 def tasks_among(requests: Sequence[Request]) -> dict[str, list[int]]:
     """The places of each task's requests, as `import` tells them apart and names them."""
     recogniser = TaskRecogniser()
@@ -205,7 +216,7 @@ def _opening_of(request: Request) -> str:
 
 def frame_of(request: Request) -> object:
     """Descriptions and lists of allowed values may vary like a system prompt, so only names count."""
-    tools = sorted(tool.name or "" for tool in request.tools or ())
+    tools = list(tool_names(request))
     if not request.wants_json or not request.response_format:
         return tools
     properties = (request.response_format.schema or {}).get("properties")

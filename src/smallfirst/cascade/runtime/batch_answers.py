@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from smallfirst.cascade.answer_cache import CACHE
 from smallfirst.cascade.result import Answer, joined
 from smallfirst.cascade.runtime.runner import CascadeRun, Runner
 from smallfirst.core.audio_spans import Span
@@ -43,7 +44,7 @@ def answers_of(answering: CascadeRun) -> list[Answer]:
         made.append(
             Answer(
                 text=output.text or "",
-                model=model,
+                model=CACHE if output.from_cache else model,
                 deferred=stage > 0,
                 score=scores[row],
                 cost=cost,

@@ -13,6 +13,7 @@ from smallfirst.cascade.runtime.usage_estimates import RecentUsage
 from smallfirst.cascade.stage import Stage
 from smallfirst.core.arrays import Floats
 from smallfirst.core.errors import SmallfirstError
+from smallfirst.core.hashing import digest
 from smallfirst.core.output import Delta, Failure, Output
 from smallfirst.core.prices import CostUnit, output_costs
 from smallfirst.core.progress import log
@@ -61,6 +62,7 @@ class LoadedModel:
             )
             loaded[key] = backend_of(engine, stage.signature)
         self.backend = loaded[key]
+        self.identity = digest(key)
         verifier = stage.verifier and Stage(stage.verifier.name, stage.verifier.signature, stage.verifier.prices)
         self.verifier = LoadedModel(verifier, unit, hardware, serving) if verifier else None
         self._breaker = CircuitBreaker()

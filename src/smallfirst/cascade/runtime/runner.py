@@ -8,11 +8,13 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
+from cachetools import TTLCache
 
 from smallfirst.cascade.decision import Bypass, DecisionProcess, Decisions
 from smallfirst.cascade.decision_steps import Done, FetchStep, GenerateStep, RouteStep, ScoreStep, Step
 from smallfirst.cascade.output_policy import Policy
 from smallfirst.cascade.runtime import paid_signals
+from smallfirst.cascade.runtime.live_cache import AnswerCache, cache_key
 from smallfirst.cascade.runtime.live_scoring import LiveOutputs, router_scorer, scorer
 from smallfirst.cascade.runtime.loaded_model import Abandoned, LoadedModel
 from smallfirst.cascade.stage import Stage
@@ -25,8 +27,12 @@ from smallfirst.models.engine import Hardware, Needs, Start, Stream
 from smallfirst.models.output_faults import OTHER_TASK
 from smallfirst.rules.agreement import SecondOpinion
 from smallfirst.rules.signals import Samples, StartOfNext
+from smallfirst.task.conversations import message_prefixes
 from smallfirst.task.task import Task
 from smallfirst.task.turns import turns_of
+
+MAX_CONVERSATIONS = 100_000
+PROMPT_CACHE_SECONDS = 3600
 
 Misfit = Literal["pinned", "unfitted", "unlike"]  # by a client's other fields, by its settings, by its prompt
 
@@ -41,7 +47,10 @@ class Runner:
         self.policy = policy
         self.task = task
         self.large = task.model
+        self.cache = AnswerCache() if policy.caches else None
         self.models = models
+        # The conversations that the last model has answered in, while its server may have them cached.
+        self.conversations = TTLCache[bytes, bool](MAX_CONVERSATIONS, PROMPT_CACHE_SECONDS)
         self.unit = models[stages[0].model].unit
         self.scorers = {stage.model: scorer(stage.rule, policy, models[stage.model]) for stage in stages if stage.rule}
         self.routers = {stage.model: router_scorer(stage.skip.router, hardware) for stage in stages if stage.skip}
@@ -90,7 +99,8 @@ class CascadeRun:
 
     A lone request's last stage may `stream`. With `for_fitting`, every model but the large one gives its log-probs.
     With `direct`, all go straight to the large model. `as_stored` are the requests as a recording would hold them,
-    where that is redacted: students and rules learned from those, and so read those.
+    where that is redacted: students and rules learned from those, and so read those. A cached answer goes only to the
+    `caller` who paid for it, and None takes none.
     """
 
     def __init__(
@@ -102,6 +112,7 @@ class CascadeRun:
         direct: bool = False,
         as_stored: Sequence[Request] | None = None,
         abandoned: Abandoned | None = None,
+        caller: str | None = "",
     ) -> None:
         self.runner = runner
         self.requests = requests
@@ -112,13 +123,17 @@ class CascadeRun:
         self._stream = stream
         self._for_fitting = for_fitting
         self._abandoned = abandoned
+        self._caller = caller
         self._majorities: dict[tuple[str, int], str] = {}
         self._starts: dict[str, dict[int, Start]] = {}
         self._ahead: dict[str, asyncio.Task[Done]] = {}
         ties: Floats = np.zeros(len(requests))
         if len(runner.stages) > 1:  # only a threshold reads them
             ties = unit_interval([request.input_hash for request in requests])
-        bypass = Bypass(self.unfitted, runner.large) if self.unfitted.any() else None
+        self._prefixes = [message_prefixes(one)[1] for one in requests] if runner.policy.keeps_conversations else []
+        staying = [any(prefix in runner.conversations for prefix in own[:-1]) for own in self._prefixes]
+        to_large = self.unfitted | np.array(staying or False)
+        bypass = Bypass(to_large, runner.large) if to_large.any() else None
         self._deciding = DecisionProcess(runner.stages, ties, bypass)
 
     @property
@@ -180,9 +195,15 @@ class CascadeRun:
         starts = await self._started(stage, listed) if stage.model in self._starts else None
         self._starts.pop(stage.model, None)
         requests = self.as_stored if stage.student else self.requests
-        outputs = await model.generate(
-            [requests[row] for row in listed], needs, not stage.rule, starts, self._abandoned
-        )
+
+        async def ask(places: Sequence[int]) -> list[Output]:
+            asked = [requests[listed[at]] for at in places]
+            return await model.generate(asked, needs, not stage.rule, starts, self._abandoned)
+
+        if self.runner.cache and stage.model == self.runner.large and starts is None:
+            outputs = await self.runner.cache.answers(model.identity, list(map(self.cache_key, listed)), ask)
+        else:
+            outputs = await ask(range(len(listed)))
         for row, output in zip(listed, outputs, strict=True) if stage.student else ():
             if (
                 output.copied
@@ -191,7 +212,16 @@ class CascadeRun:
             ):
                 output.fault = OTHER_TASK  # it copied what a redaction put in place of the value
         self.outputs[stage.model].update(zip(listed, outputs, strict=True))
-        return Done(model.costs(outputs))
+        if self._prefixes and stage.model == self.runner.large:
+            self.runner.conversations.update((prefix, True) for row in listed for prefix in self._prefixes[row][-1:])
+        costs = model.costs(outputs)
+        return Done(np.where([output.from_cache for output in outputs], 0.0, costs) if self.runner.cache else costs)
+
+    def cache_key(self, row: int) -> str | None:
+        runner = self.runner
+        task = runner.task if runner.task.prompt.variants and not self.unfitted[row] else None
+        last = runner.models[runner.large].signature
+        return None if self._caller is None else cache_key(self.requests[row], last, task, self._caller)
 
     async def _started(self, stage: Stage, rows: list[int]) -> list[Start]:
         """Rows that skipped the stage before have not been started yet."""

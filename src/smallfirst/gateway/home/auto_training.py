@@ -1,64 +1,113 @@
 """One attempt at a cheaper cascade."""
 
+import shutil
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from smallfirst.cascade.fitted_cascade import FittedCascade
 from smallfirst.cascade.target import Target
 from smallfirst.core.arrays import Mask
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.hashing import digests, unit_interval
-from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
+from smallfirst.fitting.fit_cascade import FitOptions
 from smallfirst.fitting.split import with_test_rows
 from smallfirst.fitting.student_stage import StudentOptions
 from smallfirst.gateway.home.home_store import HomeStore
-from smallfirst.gateway.home.task_state import AutoConfig, FitAttempt, FitOutcome
+from smallfirst.gateway.home.task_state import FitAttempt, FitOutcome
+from smallfirst.jobs.plan.task_search import TaskSearch, TrialMeans, judged_fields, with_rules_that_apply
 from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.recording.replay import Replay
 from smallfirst.students.learnable_labels import NothingToLearn, OpenText
 
 TICK = 1e-6  # a recording rounds its times to these
+INHERITED_ROWS = 3000
+MOST_TESTED = 0.5  # of the draws
+MOST_TESTED_BY_AN_HEIR = 0.8
 
 
-def certified(replay: Replay, attempt: FitAttempt, goal: AutoConfig, student: StudentOptions | None) -> FittedCascade:
-    """The cascade states the goal's confidence, which covers all attempts together."""
+def search_for(replay: Replay, attempt: FitAttempt, options: FitOptions, may_try: bool = False) -> TaskSearch:
+    """Without calling a model, and at this attempt's risk."""
     within = (replay.times > attempt.since + TICK) & (replay.times <= attempt.until)
-    tests = _drawn(replay, within & replay.random & (replay.times > attempt.tests_since + TICK), within, attempt.tests)
+    share = MOST_TESTED_BY_AN_HEIR if options.student and options.student.learn_from else MOST_TESTED
+    most = min(attempt.tests, int(share * len(np.unique(replay.clusters[within]))))
+    tests = _drawn(replay, within & _may_test(replay, attempt), most)
     if not tests.any() or not (within & ~tests & replay.random).any():
         raise NothingToLearn("Too few of its rows are left to learn from some and test on others.")
     rows = with_test_rows(replay, tests).take(within)
     rows = replace(rows, manifest=rows.manifest.model_copy(update={"traffic": None}))  # which counts older rows too
-    target = Target(kind="keep", value=goal.keep, confidence=1 - attempt.risk)
-    fitted = fit_cascade(rows, FitOptions(target, seed=attempt.number, student=student)).cascade.fitted
-    stated = target.model_copy(update={"confidence": goal.confidence})
-    return replace(fitted, summary=fitted.summary.model_copy(update={"target": stated, "alternatives": ()}))
+    target = options.target.model_copy(update={"confidence": 1 - attempt.risk})
+    # The gateway's cache stands before every task, so it is no gain of one cascade's.
+    search = TaskSearch(rows, replace(options, target=target, seed=attempt.number, cache=False), may_try)
+    search.without_calls()
+    return search
 
 
-def _drawn(replay: Replay, among: Mask, within: Mask, wanted: int) -> Mask:
+def _may_test(replay: Replay, attempt: FitAttempt) -> Mask:
+    return replay.random & (replay.times > attempt.tests_since + TICK)
+
+
+def _drawn(replay: Replay, among: Mask, wanted: int) -> Mask:
     """Whole conversations, by a hash of their first rows. So each attempt draws much the same as the last."""
     draws, first = np.unique(replay.clusters[among], return_index=True)
     hashes = digests(replay.examples["id"].filter(among).take(first).to_pylist(), replay.times[among][first].tolist())
-    wanted = min(wanted, len(np.unique(replay.clusters[within])) // 2)
     return among & np.isin(replay.clusters, draws[np.argsort(unit_interval(hashes))[:wanted]])
 
 
-def make_attempt(home: HomeStore, task: str, attempt: FitAttempt, encoder: str) -> FitOutcome:
+def make_attempt(
+    home: HomeStore, task: str, attempt: FitAttempt, encoder: str, means: TrialMeans | None = None
+) -> FitOutcome:
+    """With `means`, cheaper models are tried too, on a sample that is deleted afterwards."""
     about = home.about
+    goal, settings = about.goal_of(task), about.settings(task)
+    target = Target(kind="keep", value=goal.keep, confidence=goal.confidence)  # which covers all attempts together
+    names = [model.name for model in about.models_of(attempt.model)]
+    trials = home.folder(task) / "trials"
     try:
-        replay = scored_replay(home.recording(task), [model.name for model in about.models], about.unit)
-        fitted = certified(replay, attempt, about.goal, None if encoder == "none" else StudentOptions(encoder))
+        replay = with_rules_that_apply(scored_replay(home.recording(task), names, about.unit), settings.fields)
+        student = None if encoder == "none" else _student(home, task, attempt, encoder, replay)
+        options = FitOptions(target, student=student, always_defer=settings.always_defer)
+        search = search_for(replay, attempt, options, bool(means))
+        if means and search.is_worth_trials:
+            shutil.rmtree(trials, ignore_errors=True)
+            rules = replay.manifest.scoring.answer_type
+            means = replace(means, fields={**(rules.fields if rules else {}), **judged_fields(settings.fields)})
+            search.with_cheaper_models(means, trials, _may_test(search.rows, attempt), means.spending.limit or 0.0)
     except SmallfirstError as error:
-        return FitOutcome(hopeless=isinstance(error, OpenText), detail=str(error))
-    expected = fitted.summary.expected
+        return FitOutcome(detail=str(error))
+    finally:
+        shutil.rmtree(trials, ignore_errors=True)
     draw_share = len(np.unique(replay.clusters)) / len(replay)
-    if fitted.summary.verdict not in ("cascade", "single-model") or expected.relative_cost is None:
-        held_back = fitted.summary.held_back_by and f"A cheaper cascade passed, but {fitted.summary.harm}."
-        failed = f"Nothing cheaper passed the test on {expected.rows:,} random audits."
-        return FitOutcome(draw_share=draw_share, detail=held_back or failed)
+    if not (fitted := search.fitted(target)):
+        return _failure(search).model_copy(update={"draw_share": draw_share})
+    expected = fitted.summary.expected
     detail = (
         f"{' > '.join(stage.model for stage in expected.stages)} passed the test on {expected.rows:,} random audits, "
         f"with {expected.quality:.1%} {expected.measure} at {expected.relative_cost:.0%} of the cost."
     )
     serving = home.keep(task, fitted, by_operator=False)
-    return FitOutcome(serving=serving, relative_cost=expected.relative_cost, draw_share=draw_share, detail=detail)
+    return FitOutcome(serving=serving, relative_cost=serving.relative_cost, draw_share=draw_share, detail=detail)
+
+
+def _student(home: HomeStore, task: str, attempt: FitAttempt, encoder: str, own: Replay) -> StudentOptions:
+    """Its ancestor's rows teach too, until it has as many itself."""
+    earlier = None
+    if attempt.ancestor == task and attempt.rows < INHERITED_ROWS:
+        earlier = own.take(own.times <= attempt.since + TICK)
+    elif attempt.ancestor and attempt.rows < INHERITED_ROWS:
+        with suppress(SmallfirstError):  # it may have been removed
+            last = home.about.last_model(attempt.model).name
+            earlier = scored_replay(home.recording(attempt.ancestor), [last], home.about.unit)
+    return StudentOptions(encoder, learn_from=(earlier,) if earlier else (), earlier_rows=INHERITED_ROWS)
+
+
+def _failure(search: TaskSearch) -> FitOutcome:
+    detail = str(search.hindrance)
+    if search.result:
+        summary = search.result.cascade.fitted.summary
+        detail = f"Nothing cheaper passed the test on {summary.expected.rows:,} random audits."
+        detail = f"A cheaper cascade passed, but {summary.harm}." if summary.held_back_by else detail
+        detail += f" {summary.blocking_fields}" if summary.blocking_fields else ""
+    if search.screened:
+        detail += f" It tried {', '.join(f'{one.name} ({one.quality:.0%})' for one in search.screened)}."
+    return FitOutcome(hopeless=isinstance(search.hindrance, OpenText), over_budget=search.stopped, detail=detail)

@@ -5,6 +5,7 @@ home, which trains nothing, has it in a thread.
 """
 
 import shutil
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -19,23 +20,30 @@ from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.files import Stored
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices
+from smallfirst.core.spending import Spending
 from smallfirst.gateway.home.auto_training import make_attempt
+from smallfirst.gateway.home.budgeted_judging import BudgetedJudging
+from smallfirst.gateway.home.daily_budget import DailyBudget
 from smallfirst.gateway.home.database import HOUR, DatabaseUnavailable, Transaction
 from smallfirst.gateway.home.database_tables import DISAGREEMENTS, EVENTS, INBOX
-from smallfirst.gateway.home.home_store import MAX_TASKS, OTHER, HomeStore
+from smallfirst.gateway.home.home_store import MAX_TASKS, HomeStore
 from smallfirst.gateway.home.inbox_rows import unpacked
 from smallfirst.gateway.home.promise_monitor import watch
-from smallfirst.gateway.home.task_discovery import TaskDiscovery
+from smallfirst.gateway.home.task_discovery import IS_UNSORTED, TaskDiscovery
 from smallfirst.gateway.home.task_recordings import GivenRecording, TaskRecordings
-from smallfirst.gateway.home.task_state import FitAttempt, FitOutcome, TaskState
+from smallfirst.gateway.home.task_retirement import endings
+from smallfirst.gateway.home.task_state import AutoConfig, FitAttempt, FitOutcome, TaskState
 from smallfirst.gateway.ledger import paid_to_judge
 from smallfirst.gateway.traffic_recorder import TrafficRow
+from smallfirst.jobs.plan.task_search import WORTH_A_TRIAL, TrialMeans
 from smallfirst.jobs.record.quality_scoring import MetricContext
+from smallfirst.models.engine import Hardware
 from smallfirst.models.model_config import Config
 
 PAUSE = 0.5
 BATCH = 2000  # rows
 BATCH_BYTES = 64 * 2**20
+FOLLOWING = 3  # seconds in which a replica may still serve a task that was removed
 AFTER_A_CRASH = 10  # seconds before an attempt that was cut short is made again
 OUTCOMES = {
     "switched": "",
@@ -43,6 +51,7 @@ OUTCOMES = {
     "fallen-back": "The last model answers.",
     "too-few-rows": "It is tried again with twice the rows.",
     "does-not-pay": "Nothing more is spent on it for a week, or until `gateway resume`.",
+    "over-budget": "--max-spend did not reach, so it is tried again in a day.",
     "outdated": "The task changed meanwhile, so that no longer counts.",
 }
 
@@ -68,11 +77,11 @@ class Controller:
         self._warn = warn
         self.home = home
         self.orders = orders
-        self.goal = home.about.goal
         means = MetricContext(device=orders.device, config=orders.config)
         self._recordings = TaskRecordings(home, means, stack, self._judged, recordings)
-        self._unwritten = defaultdict[tuple[str, int, str], float](float)
-        self._discovery = TaskDiscovery()
+        self._budget = DailyBudget(home)
+        self._judging = BudgetedJudging(home, means, self._budget)
+        self._discovery = TaskDiscovery(home)
         self._trainer = ThreadPoolExecutor(1)
         self._caller = ThreadPoolExecutor(1)
         self._training: tuple[str, FitAttempt, Future[FitOutcome]] | None = None
@@ -93,7 +102,7 @@ class Controller:
     def step(self) -> bool:
         """Whether more rows are waiting. One part's trouble does not hold up the others."""
         behind = False
-        for part in (self._discover, self._take_rows, self._write_costs, self._tend, self._delete_old, self._tell):
+        for part in (self._discover, self._take_rows, self._budget.write, self._tend, self._delete_old, self._tell):
             try:
                 behind |= bool(part())
             except DatabaseUnavailable:  # which the replicas report
@@ -109,52 +118,63 @@ class Controller:
 
     def _discover(self) -> None:
         if not self.home.is_temporary:
-            self._discovery.sort(self.home.database)
+            self._discovery.sort()
 
     def _judged(self, task: str, output: Output, prices: Prices | None) -> None:
-        """Each call is written at once, since a batch of verdicts can take longer than this process lives."""
-        for figure, value in paid_to_judge(output, prices, self.home.about.unit).items():
-            self._unwritten[task, int(time.time() // HOUR), figure] += value
-        with suppress(DatabaseUnavailable):
-            self._write_costs()
-
-    def _write_costs(self) -> None:
-        if self._unwritten:
-            with self.home.database.transaction() as transaction:
-                transaction.add(self._unwritten)
-            self._unwritten.clear()
+        self._budget.add(task, paid_to_judge(output, prices, self.home.about.unit))
 
     def _take_rows(self) -> bool:
         by_task = defaultdict[str, dict[int, TrafficRow]](dict)
         with self.home.database.transaction(writes=False) as transaction:
-            known = set(transaction.stored_states())
-            ids, behind = _next_rows(transaction, with_other=OTHER in known)
+            states = transaction.states()
+            ids, behind = _next_rows(transaction, with_other=self.home.is_temporary)
             for id, task, row in transaction.execute(
                 sa.select(INBOX.c.id, INBOX.c.task, INBOX.c.row).where(INBOX.c.id.in_(ids)).order_by(INBOX.c.id)
             ):
                 by_task[task][id] = unpacked(row)
+        for task in self._recordings.close_all_but(states):  # which may have been written to while it was removed
+            shutil.rmtree(self.home.folder(task), ignore_errors=True)
         for task, by_id in by_task.items():
-            has_room = task in known or len(known) < MAX_TASKS
-            rows = [self._recordings.whole(row) for row in by_id.values()]
-            lost = 0 if not has_room else self._record(task, [row for row in rows if row.request.stored_input()])
+            rows = list(by_id.values())
+            known = states.get(task) or self._named_task(task, rows[-1])
+            lost = 0
+            if known:
+                rows = self._with_verdicts(task, known, [self._recordings.whole(row, known.model) for row in rows])
+                lost = self._record(task, [row for row in rows if row.request.stored_input()], known.model)
             with self.home.database.transaction() as transaction:
                 transaction.execute(INBOX.delete().where(INBOX.c.id.in_(by_id)))
-                if not has_room:
+                if not known:
                     continue
-                if task not in known:
-                    known.add(task)
-                    transaction.create(task, TaskState())
-                    transaction.note(task, "found", "A request named it in x-smallfirst-task.")
                 with transaction.changing(task) as state:
-                    watch(transaction, task, state, rows, self.goal)
+                    watch(transaction, task, state, rows, self.home.about.goal_of(task))
                     state.has_only(max(state.rows - lost, 0))
                 transaction.add({(task, int(time.time() // HOUR), "unrecorded"): lost} if lost else {})
         return behind
 
-    def _record(self, task: str, rows: list[TrafficRow]) -> int:
+    def _named_task(self, task: str, row: TrafficRow) -> TaskState | None:
+        """None where there is no room, or the row is a straggler of a task that was removed."""
+        name = next(reversed(row.outputs))
+        state = TaskState(model=None if name == self.home.about.models[-1].name else name, found=row.time)
+        with self.home.database.transaction() as transaction:
+            if row.time < endings(transaction).get(task, -FOLLOWING) + FOLLOWING:
+                return None
+            if len(transaction.stored_states()) >= MAX_TASKS:
+                return None
+            transaction.create(task, state)
+            transaction.note(task, "found", "A request named it in x-smallfirst-task.")
+        return state
+
+    def _with_verdicts(self, task: str, state: TaskState, rows: list[TrafficRow]) -> list[TrafficRow]:
+        try:
+            return self._judging.judged(task, state, rows)
+        except SmallfirstError as error:
+            self._say_once(f"The audits of {task} are not judged. {first_line(error)}")
+            return rows
+
+    def _record(self, task: str, rows: list[TrafficRow], key: str | None) -> int:
         """How many were lost. The promise is still watched on those."""
         try:
-            self._recordings.add(task, rows)
+            self._recordings.add(task, rows, key)
         except Exception as error:
             reason = first_line(error) if isinstance(error, OSError | SmallfirstError) else type(error).__name__
             self._say_once(
@@ -170,34 +190,50 @@ class Controller:
         with self.home.database.transaction(writes=False) as transaction:
             states = transaction.states()
         for task, state in sorted(states.items(), key=lambda pair: pair[1].attempts):
-            if 0 < state.resting_until < time.time() or self._promises_too_little(state) or self._may_train(state):
-                self._tend_to(task)
+            goal = self.home.about.goal_of(task)
+            if (
+                0 < state.resting_until < time.time()
+                or _promises_too_little(state, goal)
+                or self._may_train(state, goal)
+            ):
+                self._tend_to(task, goal)
 
-    def _promises_too_little(self, state: TaskState) -> bool:
-        serving = state.serving
-        return bool(self.goal.auto and serving and not serving.by_operator and (serving.floor or 0) < self.goal.keep)
-
-    def _may_train(self, state: TaskState) -> bool:
+    def _may_train(self, state: TaskState, goal: AutoConfig) -> bool:
         rested = not state.training or time.time() > self._began + AFTER_A_CRASH
-        return not self._training and state.is_due(self.goal) and rested
+        return not self._training and state.is_due(goal) and rested
 
-    def _tend_to(self, task: str) -> None:
+    def _tend_to(self, task: str, goal: AutoConfig) -> None:
         attempt = None
         with self.home.database.transaction() as transaction, transaction.changing(task) as state:
-            if self._promises_too_little(state):
+            if _promises_too_little(state, goal):
                 state.switch(None)
                 state.tried_rows = 0
-                transaction.note(task, "switched-off", f"Its cascade promises less than --keep {self.goal.keep:g}.")
+                transaction.note(task, "switched-off", f"Its cascade promises less than --keep {goal.keep:g}.")
             elif 0 < state.resting_until < time.time():
                 paused = state.paused
                 state.wake()
                 state.paused = paused
-                transaction.note(task, "resumed", "A week has passed, so it is tried again.")
-            elif self._may_train(state):
-                attempt = state.begin_attempt(self.goal)
+                transaction.note(task, "resumed", "Its rest is over, so it is tried again.")
+            elif self._may_train(state, goal):
+                attempt = state.begin_attempt(goal)
         if attempt:
-            found = self._trainer.submit(make_attempt, self.home, task, attempt, self.orders.student)
-            self._training = task, attempt, found
+            self._training = task, attempt, self._trainer.submit(self._attempt, task, attempt)
+
+    def _attempt(self, task: str, attempt: FitAttempt) -> FitOutcome:
+        about = self.home.about
+        means = None
+        if about.goal.max_spend and attempt.to_beat > WORTH_A_TRIAL:
+            last = about.last_model(attempt.model)
+            left = max(self._budget.left("trial_cost"), sys.float_info.min)
+            means = TrialMeans(
+                last.signature,
+                [model.name for model in about.models[:-1] if model.is_cheaper_than(last) is not False],
+                self.orders.config,
+                Spending(left, on_spend=lambda cost: self._budget.add(task, {"trial_cost": cost})),
+                Hardware(self.orders.device),
+                about.settings(task).metric,
+            )
+        return make_attempt(self.home, task, attempt, self.orders.student, means)
 
     def _end_attempt(self, task: str, attempt: FitAttempt, future: Future[FitOutcome]) -> None:
         error = future.exception()
@@ -206,8 +242,12 @@ class Controller:
             if error
             else future.result()
         )
+        with self.home.database.transaction(writes=False) as transaction:
+            if task not in transaction.stored_states():
+                shutil.rmtree(self.home.folder(task), ignore_errors=True)
+                return
         with self.home.database.transaction() as transaction, transaction.changing(task) as state:
-            outcome = state.end_attempt(attempt, found, self.goal, time.time())
+            outcome = state.end_attempt(attempt, found, self.home.about.goal_of(task), time.time())
             cascade = found.serving.cascade if found.serving and outcome == "switched" else None
             transaction.note(task, outcome, f"{found.detail} {OUTCOMES[outcome]}".strip(), cascade)
         if found.serving and not cascade and found.serving.cascade not in state.cascades:
@@ -223,10 +263,11 @@ class Controller:
         with self.home.database.transaction() as transaction:
             for table in (INBOX, DISAGREEMENTS):
                 transaction.execute(table.delete().where(table.c.time < limit))
-            tasks = list(transaction.stored_states())
+            keys = {task: state.model for task, state in transaction.states().items()}
         self.home.database.erase_deleted()
-        for task in tasks:
-            left = self._recordings.delete_before(task, limit)
+        shutil.rmtree(self.home.path / "retired", ignore_errors=True)
+        for task, key in keys.items():
+            left = self._recordings.delete_before(task, limit, key)
             with self.home.database.transaction() as transaction, transaction.changing(task) as state:
                 state.has_only(left)
 
@@ -250,10 +291,15 @@ class Controller:
         self._warn(f"The webhook did not take the event {event['kind']} of {event['task']}.")
 
 
+def _promises_too_little(state: TaskState, goal: AutoConfig) -> bool:
+    serving = state.serving
+    return bool(goal.auto and serving and not serving.by_operator and (serving.floor or 0) < goal.keep)
+
+
 def _next_rows(transaction: Transaction, with_other: bool) -> tuple[list[int], bool]:
     """Their ids, and whether there are more. Rows of no task wait, where a task may be found for them."""
     listed = sa.select(INBOX.c.id, sa.func.length(INBOX.c.row)).order_by(INBOX.c.id)
-    listed = listed if with_other else listed.where(INBOX.c.task != OTHER)
+    listed = listed if with_other else listed.where(~IS_UNSORTED)
     ids: list[int] = []
     size = 0
     for id, length in transaction.execute(listed.limit(BATCH)).all():

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -146,6 +146,12 @@ class Transaction:
 
     def note(self, task: str, kind: str, reason: str, cascade: str | None = None) -> None:
         self.execute(EVENTS.insert().values(task=task, time=time.time(), kind=kind, reason=reason, cascade=cascade))
+
+    def saw_requests(self, tasks: Iterable[str]) -> None:
+        if rows := [{"task": task, "hour": 0, "figure": "latest", "value": time.time()} for task in sorted(tasks)]:
+            insert = self.insert(LEDGER)
+            later = {"value": insert.excluded.value}
+            self.execute(insert.on_conflict_do_update(index_elements=list(LEDGER.primary_key), set_=later), rows)
 
     def add(self, entries: Entries) -> None:
         """In one order, so that two replicas never wait for each other in a circle."""

@@ -11,9 +11,18 @@ from smallfirst.core.messages import Json
 from smallfirst.core.timestamps import format_moment
 from smallfirst.gateway.home.database import HOUR, Transaction
 from smallfirst.gateway.home.database_tables import DISAGREEMENTS, EVENTS, LEDGER, REPLICAS
-from smallfirst.gateway.home.home_store import MAX_TASKS, OTHER, HomeStore, TaskInfo
-from smallfirst.gateway.home.task_state import TaskState
-from smallfirst.gateway.ledger import Figures, agreement_of, bill_of, costs_of_a_task, saving_of, whole_saving
+from smallfirst.gateway.home.home_store import MAX_TASKS, OTHER, HomeStore, TaskInfo, key_of_other
+from smallfirst.gateway.home.task_retirement import Activity, endings
+from smallfirst.gateway.home.task_state import AutoConfig, TaskState
+from smallfirst.gateway.ledger import (
+    Figures,
+    agreement_of,
+    bill_of,
+    costs_of_a_task,
+    per_conversation,
+    saving_of,
+    whole_saving,
+)
 from smallfirst.stats.confidence_sequence import ConfidenceSequence
 
 ALIVE_SECONDS = 5
@@ -21,6 +30,7 @@ RECENT_DAYS = 7  # from which the rate of saving is taken
 MONTH_DAYS = 30
 SHOWN_EVENTS = 20
 POINTS = 30
+REMOVED = "(removed)"
 POINT_HOURS = 30 * 24
 
 
@@ -34,15 +44,25 @@ def overview(home: HomeStore) -> Json:
         days = _days_of_traffic(transaction, hour)
         recent = _sums(transaction, LEDGER.c.hour.between(hour - 24 * days, hour - 1))
         alive = transaction.execute(sa.select(sa.func.count()).where(REPLICAS.c.seen > now - ALIVE_SECONDS)).scalar()
+        for name in endings(transaction).keys() & sums.keys() - states.keys():
+            for own in (sums, recent):
+                for figure, value in own.pop(name, {}).items():
+                    own[REMOVED][figure] += value
+        activity = Activity(transaction, states)
         names = [*states, *(name for name in sums if name not in states and sums[name]["requests"] > 0.5)]
         tasks = {name: _task(home, transaction, name, states.get(name), sums[name], len(states)) for name in names}
-    units = {name: home.info(name).unit for name in (*states, *sums)}
-    savings = [saving_of(sums.get(name, {}), unit) for name, unit in (units or {OTHER: about.unit}).items()]
-    saving = whole_saving(savings)
+    for name, state in states.items():
+        if not state.paused and not home.is_temporary and activity.is_idle(name):
+            tasks[name] |= {"state": "idle", "waits_for": f"Requests, or `gateway remove {name}`."}
+    if REMOVED in tasks:
+        tasks[REMOVED] |= {"state": "idle", "waits_for": "Nothing. These are the figures of removed tasks."}
+    infos = {name: _info(home, name, states.get(name)) for name in [*states, *sums] or [OTHER]}
+    savings = [saving_of(sums.get(name, {}), info.unit) for name, info in infos.items()]
+    saving = whole_saving(savings, sum(own["passed_cost"] for own in sums.values()))
     bill = bill_of(sums.values(), savings[0]["unit"])
     saved = sum(_saved_lately(recent[name], sums[name], home) for name in sums)
     return {
-        "last_model": ", ".join(dict.fromkeys(home.info(name).model for name in units or [OTHER])),
+        "last_model": ", ".join(dict.fromkeys(info.model for info in infos.values())),
         "auto": about.goal.auto,
         "replicas": alive,
         **{name: sum(task[name] for task in tasks.values()) for name in ("requests", "errors", "large_calls")},
@@ -52,6 +72,10 @@ def overview(home: HomeStore) -> Json:
         "monthly_saving_from_hours": 24 * days,
         "tasks": tasks,
     }
+
+
+def _info(home: HomeStore, name: str, state: TaskState | None) -> TaskInfo:
+    return home.info(name, state.model if state else key_of_other(name))
 
 
 def _days_of_traffic(transaction: Transaction, hour: int) -> int:
@@ -79,22 +103,23 @@ def _task(
     home: HomeStore, transaction: Transaction, name: str, known: TaskState | None, sums: Figures, tasks: int
 ) -> Json:
     state = known or TaskState()
-    goal = home.about.goal
-    info = home.info(name)
+    goal = home.about.goal_of(name)
+    info = _info(home, name, known)
     serving = state.serving
     audits = ConfidenceSequence((serving and serving.confidence) or goal.confidence)
     audits.add_sum(state.audits, state.agreed)
-    metric = serving and (home.about.metric or serving.metric)
+    metric = serving and (home.about.settings(name).metric or serving.metric)
     agreement = agreement_of(audits, serving.floor if serving else None, metric or None)
     events = EVENTS.select().where(EVENTS.c.task == name).order_by(EVENTS.c.id.desc()).limit(SHOWN_EVENTS)
     differing = DISAGREEMENTS.select().where(DISAGREEMENTS.c.task == name).order_by(DISAGREEMENTS.c.id.desc())
     return {
         "state": state.phase(goal),
-        "waits_for": _waits_for(state, home, info) if known else _why_unknown(tasks),
+        "waits_for": _waits_for(state, goal, home, info) if known else _why_unknown(tasks),
         **{figure: round(sums[figure]) for figure in ("requests", "errors", "large_calls", "unrecorded")},
         "model": info.model,
         **costs_of_a_task(sums),
         "saving": saving_of(sums, info.unit),
+        "per_conversation": per_conversation(sums),
         "agreement": agreement | ({"promise": "broken"} if state.fallen else {}),
         "cascade": serving and serving.cascade,
         "cascade_path": str(home.cascade(name, serving.cascade)) if serving and not home.is_temporary else None,
@@ -135,12 +160,11 @@ def _over_time(transaction: Transaction, task: str, confidence: float) -> list[J
 
 def _why_unknown(tasks: int) -> str:
     if tasks >= MAX_TASKS:
-        return f"Nothing: the home is full with {MAX_TASKS} tasks, so the last model answers all other requests."
+        return f"Room: the home is full with {MAX_TASKS} tasks, until one falls silent or `gateway remove` takes one."
     return "Enough like requests to make a task of them. The last model answers these."
 
 
-def _waits_for(state: TaskState, home: HomeStore, info: TaskInfo) -> str:
-    goal = home.about.goal
+def _waits_for(state: TaskState, goal: AutoConfig, home: HomeStore, info: TaskInfo) -> str:
     if home.is_temporary and not state.serving:
         return "`fit` on its recording, and a restart with that cascade." if info.recording else "Nothing."
     if state.paused:

@@ -9,12 +9,12 @@ from filelock import FileLock
 from smallfirst.cascade import cascade_file
 from smallfirst.cascade.fitted_cascade import FittedCascade
 from smallfirst.core.errors import SmallfirstError
-from smallfirst.core.files import Stored, read_json, write_json
-from smallfirst.core.model_signature import Signature
-from smallfirst.core.prices import CostUnit, Prices
+from smallfirst.core.files import read_json, write_json
+from smallfirst.core.prices import CostUnit
 from smallfirst.gateway.home import sqlite_host_lock
 from smallfirst.gateway.home.database import Database, parse_url, without_secrets
-from smallfirst.gateway.home.task_state import ActiveCascade, AutoConfig
+from smallfirst.gateway.home.home_config import HomeConfig
+from smallfirst.gateway.home.task_state import ActiveCascade
 from smallfirst.models.engine_registry import public_name
 
 FILE = "home.json"
@@ -23,22 +23,17 @@ MAX_TASKS = 64
 _TASK = re.compile(r"\w[\w.-]{0,63}")
 
 
-class HomeModel(Stored):
-    name: str
-    signature: Signature
-    prices: Prices | None = None
+def other_task(key: str | None) -> str:
+    """Each model has one for its requests that belong to no task."""
+    return OTHER if key is None else f"{OTHER}:{key}"[:80]
 
 
-class HomeConfig(Stored):
-    """As the latest `serve` had it. The last of `models` is the one that every promise is about."""
+def is_other(task: str) -> bool:
+    return task.partition(":")[0] == OTHER
 
-    format_version: int = 1
-    models: tuple[HomeModel, ...]
-    unit: CostUnit
-    goal: AutoConfig
-    database: str | None = None  # without its password
-    metric: str | None = None
-    retain: float | None = None  # seconds
+
+def key_of_other(task: str) -> str | None:
+    return task.partition(":")[2] or None
 
 
 def task_name(given: str) -> str | None:
@@ -82,10 +77,10 @@ class HomeStore:
         assert self._folder
         return self._folder
 
-    def info(self, task: str) -> TaskInfo:
+    def info(self, task: str, key: str | None) -> TaskInfo:
         if self.is_temporary:
             return self.given_tasks[task]
-        return TaskInfo(public_name(self.about.models[-1].name), self.about.unit, self.recording(task))
+        return TaskInfo(public_name(key or self.about.models[-1].name), self.about.unit, self.recording(task))
 
     def close(self) -> None:
         self.database.close()
@@ -109,8 +104,7 @@ class HomeStore:
             database = without_secrets(parse_url(url)) if url else None
             if (path / FILE).exists():
                 before = _read(path)
-                about = _under_known_names(about, before)
-                _require_same_models(path, before, about)
+                about = about.continuing(before, path)
                 database = before.database and (database or before.database)
             home = cls(path, about.model_copy(update={"database": database}), url)
             if not (path / FILE).exists():
@@ -123,11 +117,14 @@ class HomeStore:
             (path / FILE).chmod(0o600)
         return home
 
+    def folder(self, task: str) -> Path:
+        return self.path / "tasks" / task
+
     def recording(self, task: str) -> Path:
-        return self.path / "tasks" / task / "recording"
+        return self.folder(task) / "recording"
 
     def cascade(self, task: str, checksum: str) -> Path:
-        return self.path / "tasks" / task / "cascades" / checksum[:16]
+        return self.folder(task) / "cascades" / checksum[:16]
 
     def keep(self, task: str, fitted: FittedCascade, by_operator: bool) -> ActiveCascade:
         folder = self.cascade(task, cascade_file.identity(fitted))
@@ -155,31 +152,3 @@ def _is_unused(path: Path) -> bool:
 
 def _read(path: Path) -> HomeConfig:
     return read_json(path / FILE, HomeConfig, "home", "`smallfirst serve --home`")
-
-
-def _under_known_names(now: HomeConfig, before: HomeConfig) -> HomeConfig:
-    """A name may hold an address. Recordings and cascades know a model by its first, so it keeps that when it moves."""
-    given = {model.name for model in now.models}
-    gone = {public_name(model.name): model.name for model in before.models if model.name not in given}
-    known = {model.name for model in before.models}
-    names = [
-        model.name if model.name in known else gone.pop(public_name(model.name), model.name)
-        for model in reversed(now.models)
-    ]
-    models = (model.model_copy(update={"name": name}) for model, name in zip(now.models, reversed(names), strict=True))
-    return now.model_copy(update={"models": tuple(models)})
-
-
-def _require_same_models(path: Path, before: HomeConfig, now: HomeConfig) -> None:
-    """Recordings, promises and the ledger are all about those."""
-    problems = []
-    if before.models[-1].name != now.models[-1].name:
-        problems.append(f"its last model is {before.models[-1].name}")
-    if before.unit != now.unit:
-        problems.append(f"its costs are in {before.unit}")
-    known = {model.name: model.signature for model in before.models}
-    for model in (model for model in now.models if model.name in known):
-        problems += [f"for {model.name}, {change}" for change in known[model.name].differences(model.signature)]
-    if problems:
-        cure = f"Start it as before, with -m {before.models[-1].name} and any -c, or choose another --home."
-        raise SmallfirstError(f"{path} was made for other models: {'; '.join(problems)}. {cure}")

@@ -8,13 +8,14 @@ from itertools import pairwise
 from smallfirst.core.files import Stored
 from smallfirst.core.hashing import digest
 from smallfirst.core.request import Request
-from smallfirst.task.task_clustering import frame_of, instructions_of, wording_of
+from smallfirst.task.task_clustering import ANY_TOOLS, frame_of, instructions_of, tool_names, with_any_tools, wording_of
 
 SHARED = 0.95  # of a task's requests
 MIN_REQUESTS = 10  # distinct ones, to tell what they share from chance
 MIN_OPENING = 3  # words
 OPENING_CHARACTERS = 400
 MAX_PAIRS = 2000
+SKETCH_WORDS = 64
 
 Words = tuple[str, ...]
 
@@ -53,6 +54,7 @@ class Pattern(Stored):
     end: TextEdge | None = None  # None where `start` is the whole
     pairs: tuple[str, ...] = ()
     opening: TextEdge = TextEdge()  # of the user's message
+    any_tools: bool = False
 
     @classmethod
     def of(cls, requests: Sequence[Request]) -> "Pattern":
@@ -62,6 +64,7 @@ class Pattern(Stored):
         opening = TextEdge.of(list(distinct.values())) if len(distinct) >= MIN_REQUESTS else TextEdge()
         known = {
             "frame": _frame(requests[0]),
+            "any_tools": requests[0].tools == ANY_TOOLS,
             "start": start,
             "opening": opening if opening.words >= MIN_OPENING else TextEdge(),
         }
@@ -72,12 +75,19 @@ class Pattern(Stored):
         return cls.model_validate(known | {"end": TextEdge.of([words[::-1] for words in texts]), "pairs": always})
 
     @property
-    def detail(self) -> tuple[int, int]:
-        return self.start.words + self.opening.words + (self.end.words if self.end else 1), len(self.pairs)
+    def detail(self) -> tuple[int, int, bool]:
+        return (
+            self.start.words + self.opening.words + (self.end.words if self.end else 1),
+            len(self.pairs),
+            not self.any_tools,
+        )
+
+    def takes_frame(self, request: Request) -> bool:
+        return self.frame == _frame(with_any_tools(request) if self.any_tools else request)
 
     def matches(self, request: Request) -> bool:
         words = wording_of(instructions_of(request))
-        if not self.start.starts(words) or self.frame != _frame(request):
+        if not self.start.starts(words) or not self.takes_frame(request):
             return False
         if self.opening.words and not self.opening.starts(_opening(request)):
             return False
@@ -92,6 +102,18 @@ def best_match(request: Request, tasks: Mapping[str, Sequence[Pattern]]) -> str 
     most = max((detail for detail, _ in matches), default=None)
     best = {name for detail, name in matches if detail == most and detail[0]}
     return best.pop() if len(best) == 1 else None
+
+
+def sketch_of(request: Request) -> tuple[str, ...]:
+    """Hashes of a sample of its instructions' words and its tools' names, which is much the same after an edit."""
+    words = wording_of(instructions_of(request)) or _opening(request)
+    return tuple(sorted({_hash((word,))[:8] for word in (*words, *tool_names(request))})[:SKETCH_WORDS])
+
+
+def likeness(first: Sequence[str], second: Sequence[str]) -> float:
+    """The share of their words that both have."""
+    sample = sorted({*first, *second})[:SKETCH_WORDS]
+    return len(set(sample).intersection(first, second)) / max(len(sample), 1)
 
 
 @lru_cache(maxsize=4096)

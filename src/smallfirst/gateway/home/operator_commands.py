@@ -1,5 +1,7 @@
 """What an operator can do to a task. Every replica follows within a second or two."""
 
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,26 +13,33 @@ from smallfirst.core.errors import SmallfirstError, unknown
 from smallfirst.gateway.home.database import Transaction
 from smallfirst.gateway.home.database_tables import EVENTS
 from smallfirst.gateway.home.home_store import MAX_TASKS, HomeStore, task_name
+from smallfirst.gateway.home.task_retirement import delete_task
 from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.models.engine_registry import public_name
 from smallfirst.models.person import is_person
 
 
-def promote(home: HomeStore, task: str, fitted: FittedCascade, unless_known: bool = False) -> None:
-    """With `unless_known`, a cascade that the task has had before is left as it is: it may have fallen back."""
+def promote(home: HomeStore, task: str, fitted: FittedCascade, unless_known: bool = False, rows: int = 0) -> None:
+    """With `unless_known`, a cascade that the task has had before is left as it is: it may have fallen back.
+
+    No cheaper one is tried before the home has twice as many `rows`.
+    """
     if not (name := task_name(task)):
         raise SmallfirstError(f"{task!r} cannot name a task. Use up to 64 letters, digits, dots, _ and -.")
-    _require_servable(home, fitted)
+    key = _servable_model(home, fitted)
     with home.database.transaction(writes=False) as transaction:
         known = transaction.states()
         had_it = sa.select(EVENTS.c.id).where(EVENTS.c.task == name, EVENTS.c.cascade == identity(fitted))
         if unless_known and transaction.execute(had_it).first():
             return
     if name not in known and len(known) >= MAX_TASKS:
-        raise SmallfirstError(f"A home holds {MAX_TASKS} tasks, and this one is full. Start a second one.")
+        raise SmallfirstError(f"A home holds {MAX_TASKS} tasks, and this one is full. Make room with `gateway remove`.")
+    if name in known and known[name].model != key:
+        model = home.about.last_model(known[name].model).name
+        raise SmallfirstError(f"The cascade's promise is about {fitted.task.model}, and {name} is a task of {model}.")
     serving = home.keep(name, fitted, by_operator=True)
     with home.database.transaction() as transaction:
-        transaction.create(name, TaskState())
+        transaction.create(name, TaskState(model=key, found=time.time(), tried_rows=rows))
         with transaction.changing(name) as state:
             if state.serving != serving:
                 state.promote(serving)
@@ -60,6 +69,13 @@ def resume(home: HomeStore, task: str) -> None:
         transaction.note(name, "resumed", "The operator resumed it.")
 
 
+def remove(home: HomeStore, task: str) -> None:
+    with _changing(home, task) as (transaction, name, _):
+        delete_task(transaction, name, "removed", "The operator removed it, with its recording and cascades.")
+    shutil.rmtree(home.folder(name), ignore_errors=True)
+    home.database.erase_deleted()
+
+
 @contextmanager
 def _changing(home: HomeStore, task: str) -> Iterator[tuple[Transaction, str, TaskState]]:
     with home.database.transaction() as transaction:
@@ -69,17 +85,18 @@ def _changing(home: HomeStore, task: str) -> Iterator[tuple[Transaction, str, Ta
             yield transaction, name, state
 
 
-def _require_servable(home: HomeStore, fitted: FittedCascade) -> None:
-    last = home.about.models[-1]
+def _servable_model(home: HomeStore, fitted: FittedCascade) -> str | None:
+    """The key of its last model."""
     large = fitted.summary.large_stage
-    names = {public_name(large.model), large.signature and large.signature.model}
+    names = [public_name(large.model), *([large.signature.model] if large.signature else [])]
+    model = next(filter(None, map(home.about.model_called, names)), None)
     if any(is_person(stage.signature) for stage in fitted.stages):
         raise SmallfirstError("No request can wait for a person. Use `run`, which leaves such rows to be answered.")
-    if not names & {public_name(last.name), last.signature.model}:
-        raise SmallfirstError(
-            f"The cascade's promise is about {large.model}, and this home's last model is {last.name}."
-        )
+    if not model:
+        last = home.about.models[-1].name
+        raise SmallfirstError(f"The cascade's promise is about {large.model}, and this home's last model is {last}.")
     if fitted.summary.expected.cost_unit == "seconds" != home.about.unit:
         raise SmallfirstError(
             "The cascade's costs are seconds, and this home's are money. Record it with prices, and fit again."
         )
+    return home.about.key_of(model)

@@ -84,6 +84,7 @@ class Outbox:
                 return
             transaction.execute(REPLICAS.update().where(ours).values(seen=time.time(), batch=batch.number))
             transaction.add(batch.entries)
+            transaction.saw_requests({task for task, _, figure in batch.entries if figure == "requests"})
             if batch.rows:
                 transaction.execute(INBOX.insert(), batch.rows)
 

@@ -28,6 +28,7 @@ def watch(transaction: Transaction, task: str, state: TaskState, rows: Sequence[
         serving = state.serving
         is_watched = goal.auto and row.random and serving and row.served_by == serving.cascade
         if is_watched and state.outgrows(row.fits, row.time):
+            state.ancestor = task
             reason = (
                 "The requests no longer fit the cascade's task. The last model answers them, until they are learned."
             )

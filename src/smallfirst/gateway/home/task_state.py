@@ -13,7 +13,7 @@ from smallfirst.core.files import Stored
 from smallfirst.gateway.home.known_task_matching import Pattern
 from smallfirst.stats import change_detection
 
-Phase = Literal["collecting", "testing", "serving", "fallen-back", "paused", "does-not-pay"]
+Phase = Literal["collecting", "testing", "serving", "fallen-back", "paused", "does-not-pay", "idle"]
 
 SERVING_SHARE = 0.03
 SUSPICIOUS_SHARE = 0.5
@@ -30,6 +30,9 @@ RECENT_VERSIONS = 8
 SETTLED_ROWS = 200  # of one version in a row, after which the earlier ones are forgotten
 MISFITS_IN_A_ROW = 10
 MAX_EARLIER = 20
+HEIR_ROWS = 0.9  # times the smallest test, for the first attempt of a task that an earlier prompt's rows teach
+HEIR_TESTS = 0.7
+BUDGET_SECONDS = 86_400
 
 
 class AutoConfig(Stored):
@@ -39,6 +42,7 @@ class AutoConfig(Stored):
     keep: float = 0.95
     confidence: float = 0.9
     audit: float | None = None  # the share while a cascade serves, where the operator chose it
+    max_spend: float | None = None  # a day, on cheaper models and judges
 
     @property
     def least_tests(self) -> int:
@@ -90,6 +94,10 @@ _DEPLOYMENT = tuple(Deployment.model_fields)
 
 class TaskState(Deployment):
     earlier: tuple[Deployment, ...] = ()  # what a rollback returns to, the latest last
+    model: str | None = None  # the key of its last model
+    found: float = 0.0
+    sketch: tuple[str, ...] = ()  # of its instructions
+    ancestor: str | None = None  # the task of the prompt before an edit, which may be this one before `since`
     paused: bool = False
     since: float = 0.0
     tests_since: float = 0.0
@@ -114,11 +122,25 @@ class TaskState(Deployment):
         """Those that it serves, or may return to."""
         return {standing.serving.cascade for standing in (self, *self.earlier) if standing.serving}
 
+    @property
+    def is_new_heir(self) -> bool:
+        return bool(self.ancestor) and not self.tried_rows
+
+    @property
+    def relative_cost(self) -> float:
+        if not self.serving or self.doubted:
+            return 1.0
+        return self.cost / self.large_cost if self.large_cost else self.serving.relative_cost
+
     def wanted_rows(self, goal: AutoConfig) -> int:
         """For the next attempt. They double, so that attempts cost ever less of the traffic."""
+        if self.is_new_heir:
+            return round(HEIR_ROWS * goal.least_tests)
         return max(goal.first_rows, self.rows if self.doubted else 2 * self.tried_rows)
 
     def wanted_tests(self, goal: AutoConfig) -> int:
+        if self.is_new_heir:
+            return round(HEIR_TESTS * goal.least_tests)
         return max(goal.least_tests, round(TESTED_PER_ROOT * math.sqrt(min(self.wanted_rows(goal), MAX_ROWS))))
 
     def learns(self, goal: AutoConfig) -> bool:
@@ -222,6 +244,7 @@ class TaskState(Deployment):
         self._serve(None)
         self.earlier = ()  # which were certified on the old traffic too
         self.fallen = True
+        self.ancestor = None
         self._forget_rows(time)
 
     def _serve(self, serving: ActiveCascade | None) -> None:
@@ -243,30 +266,37 @@ class TaskState(Deployment):
             tests=self.wanted_tests(goal),
             rows=self.rows,
             fresh=self.fresh,
+            model=self.model,
+            ancestor=self.ancestor,
+            to_beat=self.relative_cost,
         )
 
     def end_attempt(self, attempt: "FitAttempt", found: "FitOutcome", goal: AutoConfig, time: float) -> str:
-        """What became of it: `switched`, `kept`, `fallen-back`, `does-not-pay`, `too-few-rows` or `outdated`."""
+        """What became of it, as the kind of an event."""
         self.attempts += 1
         if not self.training:
             return "outdated"
         self.training = False
+        was_early = self.is_new_heir
         self.tried_rows = attempt.rows
         self.fresh_since = attempt.until
         self.fresh -= attempt.fresh
-        present = 1.0
-        if self.serving and not self.doubted:
-            present = self.cost / self.large_cost if self.large_cost else self.serving.relative_cost
         # A first cascade has to pay for its audits too.
-        to_beat = min(present, 1 - goal.serving_share) - LEAST_GAIN
+        to_beat = min(self.relative_cost, 1 - goal.serving_share) - LEAST_GAIN
         if found.serving and found.relative_cost <= to_beat:
             self.switch(found.serving)
             return "switched"
+        if was_early and (self.doubted or not self.serving):
+            self._serve(None)
+            return "too-few-rows"
         if self.doubted:
             self.fall_back(time)
             return "fallen-back"
         if self.serving:
             return "kept"
+        if found.over_budget:
+            self.resting_until = time + BUDGET_SECONDS
+            return "over-budget"
         if found.crashed or (not found.hopeless and attempt.rows * found.draw_share < ENOUGH_TO_TELL * goal.first_rows):
             return "too-few-rows"
         self.resting_until = time + REST_SECONDS
@@ -289,6 +319,9 @@ class FitAttempt(Stored):
     tests: int
     rows: int
     fresh: int
+    model: str | None = None
+    ancestor: str | None = None
+    to_beat: float = 1.0  # the share of the last model's cost that the task has now
 
 
 class FitOutcome(Stored):
@@ -299,4 +332,5 @@ class FitOutcome(Stored):
     draw_share: float = 1.0  # independent draws for each row
     hopeless: bool = False
     crashed: bool = False
+    over_budget: bool = False
     detail: str = ""

@@ -104,6 +104,10 @@ class ImportSources:
             return recent
         return CallSelector(options.choice, options.cost_of, options.known_models, by_task).of(recent, one_model)
 
+    def calls(self, failures: FailedRows, advance: Callable[[int], None]) -> Iterable[Entry]:
+        """Those of every task and model."""
+        return since(_readable(self._read()[0], failures, advance), self._options.choice.since, self.skips)
+
     def _read(self) -> tuple[Iterator[Read], bool, bool]:
         """The entries, whether to tell their tasks apart, and whether each has one output, of whichever model."""
         options = self._options

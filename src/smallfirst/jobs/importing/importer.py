@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -44,14 +44,17 @@ def import_sources(sources: Sequence[Source], out: Path, options: ImportOptions)
             raise SmallfirstError(f"Importing again would remove the outputs of {recorded[0]}. Choose another -o.")
 
     with building_aside(out, check) as writer:
-        importer = _Importer(writer, ImportSources(sources, options), options)
-        importer.run()
+        read = ImportSources(sources, options)
+        importer = Importer(writer, read, options)
+        with progress("Importing", None, quiet=True) as advance:
+            importer.add(read.entries(importer.failures, advance))
+        importer.finish()
         writer.update(imported_from=content, imported_paths=paths)
     importer.failures.write(out)
     return importer.failures
 
 
-class _Importer:
+class Importer:
     def __init__(self, writer: RecordingWriter, sources: ImportSources, options: ImportOptions) -> None:
         self.writer = writer
         self.sources = sources
@@ -69,14 +72,15 @@ class _Importer:
         self.all_audio = True
         self.unreferenced: str | None = None
 
-    def run(self) -> None:
-        with progress("Importing", None, quiet=True) as advance:
-            for entry in self.sources.entries(self.failures, advance):
-                if self._takes(entry):
-                    self._add(entry)
-                    if len(self.entries) == CHUNK or self.characters > CHUNK_CHARACTERS:
-                        self._flush()
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            if self._takes(entry):
+                self._add(entry)
+                if len(self.entries) == CHUNK or self.characters > CHUNK_CHARACTERS:
+                    self._flush()
         self._flush()
+
+    def finish(self) -> None:
         self._require_outputs()
         self._check_costs()
         self._score()

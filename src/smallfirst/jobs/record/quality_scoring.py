@@ -44,6 +44,7 @@ class MetricContext:
     spending: Spending | None = None
     fields: FieldRules = field(default_factory=dict)
     checks_fields: bool = True  # a gateway's rules may be for another task, or for a field that is yet to come
+    metrics: dict[str, Metric] | None = None  # keeps a judge between calls, so that it is tried only once
 
 
 class _Answers:
@@ -124,7 +125,12 @@ def score_recording(writer: RecordingWriter, metric: str | None, means: MetricCo
         if agreement_with:
             measured = measure_against(metric, agreement_with)
             log.info(f"There are no references, so results measure {measured}, not quality.")
-    scorer = make_metric(metric, scoring.labels, means.device, means.config, means.spending, scoring.answer_type)
+    scorer = (means.metrics or {}).get(metric)
+    scorer = scorer or make_metric(
+        metric, scoring.labels, means.device, means.config, means.spending, scoring.answer_type
+    )
+    if means.metrics is not None and scorer.reads_inputs:
+        means.metrics[metric] = scorer
     for model in writer.manifest.models:
         _score_model(writer, model, references, scorer)
 

@@ -78,13 +78,14 @@ class ItemShape(Stored):
 
 
 class Field(Stored):
-    """From `column` on, the head scores each option, then any other, then each member, and then any other member."""
+    """From `column` on, the head scores the options, the members and the usual sets. Each kind has an "other" too."""
 
     options: tuple[str, ...]
     column: int
     copying: Copying | None = None
     children: dict[str, "Field"] = {}
     members: tuple[str, ...] = ()  # a list's items that are constants
+    usual_sets: tuple[tuple[int, ...], ...] = ()  # of members that often come together
     shapes: tuple[ItemShape, ...] = ()
     item_copying: dict[str, Copying] = {}
     is_call: bool = False  # the arguments of a tool call
@@ -97,6 +98,16 @@ class Field(Stored):
         if option.startswith(CALLS):
             return list(json.loads(option.removeprefix(CALLS)))
         return [key for key in self.children if not self.children[key].is_call] if option == OBJECT else []
+
+    def constants(self) -> Iterator[str]:
+        """The texts and the tools that are chosen here or below."""
+        for option in (*self.options, *self.members):
+            if option.startswith(CALLS):
+                yield from (key.partition(" ")[2] for key in self.keys_of(option))
+            elif option.startswith('"') and option != '""':
+                yield json.loads(option)
+        for child in self.children.values():
+            yield from child.constants()
 
     def roles(self, option: str | None = None) -> Iterator[int]:
         """Those that the tagger may give, under one option or under any."""

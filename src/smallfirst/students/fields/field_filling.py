@@ -24,15 +24,16 @@ from smallfirst.students.fields.document import Document, PieceRange
 from smallfirst.students.fields.tagger import Tagging
 
 FieldPath = tuple[str, ...]
-Means = Literal["choosing", "member", "copying"]
+Means = Literal["choosing", "members", "copying"]
 
 SURE = 1e-4
 LEAST_CHANCE = 0.3  # by the tagger; where it never erred, calibration would trust any guess
+LIKELY_SET = 0.3
 LEAST_MASS = 0.3  # a field of one tool has scores only as high as that tool is likely
 
 
 class FieldChoice(NamedTuple):
-    """One thing that may be wrong. The head's target in `column` would confirm it, or else the field's `value`."""
+    """One thing that may be wrong. `value` is the head's targets from `column` on, or else the field's own."""
 
     path: FieldPath
     means: Means
@@ -102,9 +103,9 @@ class Filling:
         option = field.options[place]
         if field.copying:
             evidence = _log_odds(1 - self._rival(field.copying.roles)), margin
-            self.choices.append(FieldChoice(path, "copying", evidence, field.column + place, 1))
+            self.choices.append(FieldChoice(path, "copying", evidence, field.column + place, [1]))
         elif len(field.options) > 1 or margin < 0.99:
-            self.choices.append(FieldChoice(path, "choosing", _of_margin(margin), field.column + place, 1))
+            self.choices.append(FieldChoice(path, "choosing", _of_margin(margin), field.column + place, [1]))
         if option == LIST:
             return self._list(field, path)
         if option == OBJECT or option.startswith(CALLS):
@@ -143,16 +144,31 @@ class Filling:
         roles = [*(shape.role for shape in field.shapes), *(one.role for one in field.item_copying.values())]
         spans = self._spans(roles)
         items = self._items(field, spans)
-        for place, member in enumerate([*field.members, None]):
-            lead = 2 * float(self._scores[field.member_column + place]) - 1
-            is_in = lead > 0 and member is not None
-            items += [json.loads(member)] if is_in and member else []
-            evidence = _of_margin(lead if is_in else -lead)
-            self.choices.append(FieldChoice(path, "member", evidence, field.member_column + place, is_in))
+        items += self._members(field, path)
         if roles:
             chance = math.prod(chance for _, chance, _ in spans) * (1 - self._rival(roles))
             self.choices.append(FieldChoice(path, "copying", (_log_odds(chance), 0.0), None, items))
         return items
+
+    def _members(self, field: Field, path: FieldPath) -> list[Any]:
+        """Each member is scored alone, and each usual set as a whole, since members depend on each other."""
+        first_set = field.member_column + len(field.members) + 1
+        leads = [2 * score - 1 for score in self._scores[field.member_column : first_set].tolist()]
+        of_sets = self._scores[first_set : first_set + len(field.usual_sets) + 1].tolist()
+        chosen = tuple(place for place, lead in enumerate(leads[:-1]) if lead > 0)
+        best = max(range(len(of_sets)), key=of_sets.__getitem__)
+        margin = -of_sets[best] if best < len(field.usual_sets) else 0.0
+        if best < len(field.usual_sets) and (of_sets[best] >= LIKELY_SET or set(chosen) == set(field.usual_sets[best])):
+            chosen = field.usual_sets[best]
+            margin = of_sets.pop(best) - max(of_sets)
+        is_in = [place in chosen for place in range(len(leads))]
+        odds = (
+            2 * first + second
+            for first, second in (_of_margin(a if b else -a) for a, b in zip(leads, is_in, strict=True))
+        )
+        chance = math.prod(1 / (1 + math.exp(-max(one, -30))) for one in odds)
+        self.choices.append(FieldChoice(path, "members", (_log_odds(chance), margin), field.member_column, is_in))
+        return [json.loads(field.members[place]) for place in chosen]
 
     def _items(self, field: Field, spans: list[tuple[PieceRange, float, int]]) -> list[Any]:
         opened: list[tuple[ItemShape, dict[str, Any]]] = []

@@ -45,7 +45,7 @@ SENTENCE_PIECES = 64  # in longer texts the layout tells more than the encoder's
 STATE_SPREAD = 0.5
 ENOUGH_TO_TELL = 200  # rows, that a field is open text
 # Before any row is seen:
-FIELD_PRIORS = {"choosing": (0.0, 3.0, 1.0), "member": (0.0, 2.0, 1.0), "copying": (0.0, 1.0, 0.5)}
+FIELD_PRIORS = {"choosing": (0.0, 3.0, 1.0), "members": (0.0, 1.0, 1.0), "copying": (0.0, 1.0, 0.5)}
 ANSWER_PRIOR = (0.0, 1.0, 0.0, 0.0)
 FIELD_PRECISION = (0.3, 0.5, 1.0)
 ANSWER_PRECISION = (0.5, 4.0, 0.1, 0.5)
@@ -202,7 +202,7 @@ def _tagger(
 
 def _is_right(choice: FieldChoice, value: Any, targets: Floats) -> bool:
     if choice.column is not None:
-        return bool(targets[choice.column] == choice.value)
+        return bool(targets[choice.column :][: len(choice.value)].tolist() == choice.value)
     for key in choice.path:
         value = value.get(key, MISSING) if isinstance(value, dict) else MISSING
     if isinstance(value, list) and isinstance(choice.value, list):

@@ -36,6 +36,7 @@ MAX_COLUMNS = 3000
 MAX_ROLES = 200
 MAX_OPTIONS = 500
 MAX_SHAPES = 40
+MAX_USUAL_SETS = 150
 
 Places = list[tuple[ValueSource, float]]
 
@@ -193,6 +194,7 @@ class LayoutLearner:
         members = self._vetting.repeated((row, form) for row, form, copies in forms if form and not copies)
         members = _in_usual_order(members[:MAX_OPTIONS], lists)
         self._add_columns(members, [(row, form) for row, form, _ in forms if form not in shapes])
+        usual = self._usual_sets(lists, [(row, form) for row, form, _ in forms if form not in shapes], members)
         self.gaps[path].update(row for row, form, _ in forms if form not in shapes and form not in members)
         roles = {form: self._role(*name, ITEM, [form]) for form in shapes}
         for (row, form, _), of_item in zip(forms, places, strict=True):
@@ -202,7 +204,21 @@ class LayoutLearner:
         item_shapes = [
             ItemShape(role=roles[form], first=json.loads(form)[0], parts=json.loads(form)[1]) for form in roles
         ]
-        return {"members": members, "shapes": item_shapes, "item_copying": copying}
+        return {"members": members, "usual_sets": usual, "shapes": item_shapes, "item_copying": copying}
+
+    def _usual_sets(
+        self, lists: Sequence[GivenValue], given: Sequence[tuple[int, str | None]], members: Sequence[str]
+    ) -> list[list[int]]:
+        """Each in its commonest order."""
+        by_row: dict[int, list[int]] = {one.row: [] for one in lists}
+        for row, member in given:
+            by_row[row].append(members.index(member) if member in members else -1)
+        sets = {row: json.dumps(sorted(own)) for row, own in by_row.items()}
+        usual = [one for one in self._vetting.repeated(sets.items()) if "-" not in one][:MAX_USUAL_SETS]
+        self._add_columns(usual, list(sets.items()))
+        orders = Counter(map(tuple, by_row.values())).most_common()
+        commonest = {json.dumps(sorted(order)): list(order) for order, _ in reversed(orders)}
+        return [commonest[one] for one in usual]
 
     def _mark_item(self, row: int, places: dict[str, Places], roles: dict[str, int]) -> None:
         free = {key: [one for one in own if self._marks.is_free(row, one[0].span)] for key, own in places.items()}

@@ -14,7 +14,7 @@ MIN_TEXTS = 2  # that a feature must be in
 MAX_WEIGHTS = 6_000_000  # features times tags
 BATCH_ROWS = 32
 EPOCHS = 10
-MIN_STEPS = 250
+STEPS = (250, 900)  # which few rows get at least, and many at most
 FEATURE_RATE = 0.15
 STATE_RATE = 0.04
 TRANSITION_RATE = 0.3
@@ -60,7 +60,7 @@ def train_tagger(inputs: Sequence[TaggerInput], tags: Sequence[Ints], hashes: In
         onward = np.flatnonzero(batch.steps)
         moves = np.bincount(right[onward - 1] * count + right[onward], minlength=count**2).reshape(count, count)
         batches.append((batch, batch.sparse.data.copy(), right, moves.astype(np.float32)))
-    epochs = max(EPOCHS, math.ceil(MIN_STEPS / max(len(batches), 1)))
+    epochs = math.ceil(np.clip(EPOCHS * len(batches), *STEPS) / max(len(batches), 1))
     for number in (number for _ in range(epochs) for number in random.permutation(len(batches))):
         batch, known, right, moves = batches[number]
         batch.sparse.data = _dropped(known, random)

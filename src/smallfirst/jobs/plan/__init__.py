@@ -1,0 +1,1 @@
+"""`plan`: what each task of a whole log can save."""
