@@ -35,7 +35,7 @@ CALLS = {
     group=None: None,
     "fit": lambda recording, *, keep=None, max_drop=None, budget=None, defer=None, confidence=0.9, rule="auto",
     recipe="fast", proxy=None, proxy_cost=None, models=None, seed=0, group=None, distinct=False, student=None,
-    tune=False, student_price=None, since=None, min_recall=None, min_precision=None, review=None, volume=None,
+    tune=None, student_price=None, since=None, min_recall=None, min_precision=None, review=None, volume=None,
     report=None: None,
     "check": lambda cascade, recording, *, split=None, rules=(): None,
     "run": lambda cascade, data, out, *, carry=False, ray=False, config=None, device=None, batch_size=None,
@@ -91,7 +91,7 @@ COMMANDS = {
     "--webhook= --pass-through=... --allow=...",
     "answer DATA -m M": "-m/--model=... -o/--out= --template= --choices= --keep=0.95 --confidence=0.9 --min-recall=... "
     "--max-spend= --dry-run --student=auto --header= --ray --json",
-    "fit R -o C --tune": "--student= --tune --student-price= --since= --distinct --min-recall=... --min-precision=... "
+    "fit R -o C --tune": "--student= --student-price= --since= --distinct --min-recall=... --min-precision=... "
     "--review= --volume= --report=",
     "import FILE -o R": "--answer=... --template= --task=... -m/--model= --since=",
     "record R": "--samples= --verifier= --segment --timestamps",

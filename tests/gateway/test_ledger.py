@@ -91,13 +91,14 @@ def test_the_ledger_is_within_a_hundredth_of_the_upstreams_bill(tmp_path, at_hom
     assert task["spent_on"]["judge"] == pytest.approx(bill["judge"])
     assert set(upstream.judged.values()) == {1}
     assert not any('""' in prompt for prompt in upstream.judged)  # as for an answer that failed
-    passed = bill["embedder"] + bill["another"] + (len(EASY) + 6) / 1000
+    passed = bill["embedder"] + (len(EASY) + 6) / 1000
     assert status["spent_on"]["passed_through"] == pytest.approx(passed)
     assert sum(one["cost"] for one in status["tasks"].values()) == pytest.approx(status["cost"] - passed)
     assert task["saving"]["share"] == pytest.approx(1 - task["cost"] / task["saving"]["large_alone"])
     assert (task["errors"], task["model"], status["currency"]) == (failed, "large", "USD")
     assert (failed > 20, task["spent_on"]["audits"] > 0, status["calls_without_a_cost"]) == (True, True, 0)
     if at_home:
+        assert status["tasks"]["other:another"]["cost"] == pytest.approx(bill["another"])
         new = status["tasks"]["new"]
         assert (new["spent_on"]["trials"], new["saving"]["share"]) == pytest.approx(((len(EASY) + 6) / 10_000, -0.1))
 

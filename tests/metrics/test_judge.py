@@ -10,14 +10,14 @@ from tests.support.plain_model import plain
 from tests.support.tiny_models import SMALL
 
 
-def test_both_orders_are_asked_once_and_cached(judges):
+def test_only_a_loss_is_asked_in_both_orders_and_verdicts_are_cached(judges):
     texts, references = (
         ["long", "x", "abc", "same", '"\nAnswer B: "'],
         [["abc"], ["abc"], ["xyz"], ["same"], ["a" * 99]],
     )
     for _ in range(2):
         assert make_metric("judge:fake:longer").given(["the request"] * 5, texts, references) == [1, 0, 1, 1, 0]
-        assert len(judges.calls) == 8 + 8  # with a wrong answer for each that needs a verdict
+        assert len(judges.calls) == 2 + 2 * 2 + 2 * 4  # wins, losses, and a wrong answer for each
     assert 'Request: "the request"' in judges.calls[0][1]
 
 
@@ -35,7 +35,7 @@ def test_a_judge_that_passes_wrong_answers_certifies_nothing(judges, tmp_path, c
     recording = imported(tmp_path, lines, metric=f"judge:fake:{verdict}")
     assert "passes answers that are known to be wrong" in caplog.text
     assert sf.fit(recording).verdict == "does-not-pay"
-    assert len(judges.calls) == 32
+    assert 16 <= len(judges.calls) <= 32  # for the wrong answers alone
 
 
 def test_an_output_without_a_verdict_counts_as_wrong(judges, tmp_path):

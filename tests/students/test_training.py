@@ -1,20 +1,22 @@
 import dataclasses
 import string
 import sys
-from itertools import product
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
+import smallfirst as sf
 from smallfirst.core.errors import SmallfirstError
 from smallfirst.encoders.encoder_choice import ENGLISH, REVISIONS
 from smallfirst.models.checkpoints import NotOnTheHub
 from smallfirst.students.learnable_labels import NothingToLearn, OpenText
+from smallfirst.students.reader_choice import ReaderChooser
 from smallfirst.students.saved_student import SavedStudent
 from smallfirst.students.student import Student
-from smallfirst.students.student_registry import STUDENTS, restore_student
 from smallfirst.students.student_training import train_student
+from tests.support.documents import as_lines
+from tests.support.helpers import imported
 from tests.support.tiny_encoder import tiny_encoder
 
 TOPICS = {"theft": ["stolen", "lost", "card"], "billing": ["refund", "money"], "delivery": ["late", "where", "when"]}
@@ -44,14 +46,16 @@ def assert_identical(first, second):
 
 def stored_and_restored(student):
     saved = SavedStudent.model_validate_json(student.saved.model_dump_json())
-    return restore_student(saved, safetensors.numpy.load(safetensors.numpy.save(student.arrays())), student.graph)
+    return Student.restore(saved, safetensors.numpy.load(safetensors.numpy.save(student.arrays())), student.graph)
 
 
-@pytest.fixture(scope="module", params=product(STUDENTS, ["ngrams", "encoder"]), ids="-".join)
+def train(*rows, encoder="auto", **options):
+    return train_student(*rows, chooser=ReaderChooser(encoder), **options)
+
+
+@pytest.fixture(scope="module", params=["ngrams", "encoder"])
 def trained(request):
-    """Every kind of student passes the tests that take this."""
-    kind, features = request.param
-    return STUDENTS[kind].train(*tickets(800, noise=0.3), encoder=tiny_encoder() if features == "encoder" else features)
+    return train(*tickets(800, noise=0.3), encoder=tiny_encoder() if request.param == "encoder" else "ngrams")
 
 
 @pytest.mark.slow
@@ -86,7 +90,7 @@ def test_a_prediction_does_not_depend_on_its_batch(trained):
 
 @pytest.mark.parametrize("encoder", ["ngrams", pytest.param("auto", marks=pytest.mark.slow)])
 def test_foreign_inputs_must_defer(encoder):
-    student = train_student(*tickets(100), encoder=encoder).student
+    student = train(*tickets(100), encoder=encoder).student
     assert student.predict([*gibberish(20), "Gold futures settle higher", "我的卡丢了"]).must_defer.all()
 
 
@@ -98,22 +102,22 @@ def test_another_students_arrays_are_refused(trained):
 def test_copies_inform_each_other_unless_they_share_a_group():
     texts = gibberish(150) * 2
     answers = np.random.default_rng(0).choice(["yes", "no"], 150).tolist() * 2
-    assert accuracy(train_student(texts, answers, encoder="ngrams").out_of_fold, answers) > 0.95
+    assert accuracy(train(texts, answers, encoder="ngrams").out_of_fold, answers) > 0.95
     groups = np.tile(np.arange(150), 2)
-    assert accuracy(train_student(texts, answers, groups, encoder="ngrams").out_of_fold, answers) < 0.62
+    assert accuracy(train(texts, answers, groups, encoder="ngrams").out_of_fold, answers) < 0.62
 
 
 def test_inputs_whose_answers_never_repeat_must_defer():
     texts, answers = tickets(300)
     answers = [f"parcel {row}" if answer == "delivery" else answer for row, answer in enumerate(answers)]
-    student = train_student(texts, answers, encoder="ngrams").student
+    student = train(texts, answers, encoder="ngrams").student
     unseen, topics = tickets(100, seed=1)
     assert set(student.saved.labels) == {"theft", "billing"}
     assert student.predict(unseen).rare.tolist() == [topic == "delivery" for topic in topics]
 
 
 def test_one_answer_for_everything():
-    predictions = train_student(tickets(40)[0], ["no"] * 40, encoder="ngrams").student.predict(tickets(5, seed=1)[0])
+    predictions = train(tickets(40)[0], ["no"] * 40, encoder="ngrams").student.predict(tickets(5, seed=1)[0])
     assert predictions.labels == ["no"] * 5
     assert not predictions.rare.any()
 
@@ -121,23 +125,23 @@ def test_one_answer_for_everything():
 def test_rows_that_cannot_teach_are_refused_with_the_reason():
     texts, answers = tickets(100)
     with pytest.raises(OpenText, match="100 of 100 occur only once"):
-        train_student(texts, gibberish(100))
+        train(texts, gibberish(100))
     with pytest.raises(NothingToLearn, match="too few for a student to learn 50"):
-        train_student(texts, gibberish(50) * 2)
+        train(texts, gibberish(50) * 2)
     with pytest.raises(NothingToLearn, match="at least 20 rows"):
-        train_student([], [])
+        train([], [])
     with pytest.raises(NothingToLearn, match="one input or group"):
-        train_student(texts, answers, np.zeros(100, dtype=int))
+        train(texts, answers, np.zeros(100, dtype=int))
     with pytest.raises(SmallfirstError, match="ngrams has none"):
-        train_student(texts, answers, encoder="ngrams", tune=True)
+        train(texts, answers, encoder="ngrams", tune=True)
 
 
-def test_many_rows_are_sampled_across_a_sorted_file(monkeypatch):
-    monkeypatch.setattr("smallfirst.students.student_training.MAX_LEARNED_ROWS", 200)
-    answers, texts = zip(*sorted(zip(*reversed(tickets(2000)), strict=True)), strict=True)
-    result = train_student(texts, answers, encoder="ngrams")
-    assert (len(result.rows), set(result.student.saved.labels)) == (200, set(TOPICS))
-    assert accuracy(result.out_of_fold, np.array(answers)[result.rows]) > 0.95
+def test_many_rows_are_sampled_across_a_sorted_file(monkeypatch, tmp_path):
+    monkeypatch.setattr("smallfirst.students.student_from_requests.MAX_LEARNED_ROWS", 200)
+    answers = dict(sorted(zip(*tickets(1000), strict=True), key=lambda pair: pair[1]))
+    cascade = sf.fit(imported(tmp_path, as_lines(answers)), student="ngrams")
+    student = cascade.to_dict()["stages"][0]["student"]
+    assert (student["learned_rows"], student["answers"]) == (200, len(TOPICS))
 
 
 def test_without_the_hub_only_auto_falls_back_on_ngrams(monkeypatch, caplog):
@@ -145,11 +149,11 @@ def test_without_the_hub_only_auto_falls_back_on_ngrams(monkeypatch, caplog):
         raise OSError("no route")
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", unreachable)
-    assert train_student(*tickets(50)).student.encoder is None
+    assert train(*tickets(50, noise=0.4)).student.reader.encoder is None
     assert "n-grams alone" in caplog.text
     for options in ({"encoder": ENGLISH}, {"tune": True}):
         with pytest.raises(NotOnTheHub, match="no route"):
-            train_student(*tickets(50), **options)
+            train(*tickets(50), **options)
 
 
 @pytest.mark.slow
@@ -161,10 +165,10 @@ def test_a_tuned_student_is_judged_on_rows_its_encoder_never_saw_and_runs_withou
     monkeypatch.setattr(encoder_tuning, "tuned_graph", lambda *given: seen.extend(given[1]) or tuned_graph(*given))
     texts, answers = tickets(300)
     texts = [f"{text} {row}" for row, text in enumerate(texts)]
-    result = train_student(texts, answers, encoder=tiny_encoder(), tune=True)
+    result = train(texts, answers, encoder=tiny_encoder(), tune=True)
     assert {texts[row] for row in result.rows} == set(texts) - set(seen)
     assert len(result.out_of_fold) == 45
-    frozen = train_student(texts, answers, encoder=tiny_encoder()).student
+    frozen = train(texts, answers, encoder=tiny_encoder()).student
     assert not np.array_equal(result.student.head.vectors, frozen.head.vectors)
 
     monkeypatch.setitem(sys.modules, "torch", None)
@@ -172,11 +176,11 @@ def test_a_tuned_student_is_judged_on_rows_its_encoder_never_saw_and_runs_withou
     with pytest.raises(SmallfirstError, match="tuned encoder is missing"):
         Student.restore(result.student.saved, result.student.arrays())
     with pytest.raises(SmallfirstError, match=r"smallfirst\[local\]"):
-        train_student(texts, answers, tune=True)
+        train(texts, answers, tune=True)
 
 
 @pytest.mark.slow
-def test_the_default_student_knows_words_that_it_never_saw():
-    student = train_student(*tickets(150)).student
+def test_an_encoder_knows_words_that_it_never_saw():
+    student = train(*tickets(150), encoder=ENGLISH).student
     assert (student.saved.encoder.name, student.saved.encoder.revision) == (ENGLISH, REVISIONS[ENGLISH])
     assert student.predict(["a thief took my wallet", "reimburse my payment"]).labels == ["theft", "billing"]

@@ -144,7 +144,8 @@ def _with_settings(home: HomeStore, name: str, plan: TaskConfig) -> TaskConfig:
     settings = home.about.settings(name)
     own = plan.served.summary.expected.metric if isinstance(plan.served, FittedCascade) else None
     measures = not home.about.is_budgeted(settings.metric or own)
-    return replace(plan, metric=settings.metric, always_defer=settings.always_defer, measures=measures)
+    metric = settings.metric if own or plan.metric or name in home.about.tasks else None
+    return replace(plan, metric=metric, always_defer=settings.always_defer, measures=measures)
 
 
 def _last_model_of(plan: TaskConfig) -> Stage:

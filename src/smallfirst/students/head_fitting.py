@@ -49,7 +49,7 @@ def numbered(groups: Ints) -> Ints:
 
 @dataclass(frozen=True)
 class FittedHead:
-    """`scores` and `familiarity` are out of fold, and `settings` the fields of a `SavedHead`."""
+    """`scores` and `familiarity` are out of fold, and `settings` the fields of a `SavedClassifier`."""
 
     reader: FeatureReader
     head: StudentHead

@@ -19,7 +19,7 @@ class SavedEncoder(Stored):
     form: Form = "float32"
 
 
-class SavedHead(Stored):
+class SavedClassifier(Stored):
     """What every student has: how it reads a text, and the kernel by which it chooses."""
 
     format_version: Literal[1] = 1
@@ -32,7 +32,7 @@ class SavedHead(Stored):
     compared: tuple[int, ...] = ()  # the slots that it compares with each other
 
 
-class SavedStudent(SavedHead):
+class SavedStudent(SavedClassifier):
     kind: Literal["classifier"] = "classifier"
     labels: tuple[str, ...] = Field(min_length=1)
     calibration: Calibration

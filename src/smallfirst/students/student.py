@@ -12,7 +12,7 @@ from smallfirst.core.errors import SmallfirstError
 from smallfirst.core.saved_state import Arrays
 from smallfirst.encoders.sentence_encoder import SentenceEncoder
 from smallfirst.students.predictions import Predictions, best_and_margin
-from smallfirst.students.saved_student import SavedHead, SavedStudent, graph_hash
+from smallfirst.students.saved_student import SavedClassifier, SavedStudent, graph_hash
 from smallfirst.students.student_features import FeatureReader, Features
 from smallfirst.students.student_head import StudentHead
 from smallfirst.students.word_evidence import WordEvidence, trust
@@ -22,7 +22,9 @@ NAME_SHARPNESS = 10
 QUICK = "quick."  # the prefix of its arrays
 
 
-def restored(saved: SavedHead, arrays: Arrays, graph: bytes | None, columns: int) -> tuple[FeatureReader, StudentHead]:
+def restored(
+    saved: SavedClassifier, arrays: Arrays, graph: bytes | None, columns: int
+) -> tuple[FeatureReader, StudentHead]:
     """This loads the encoder at its pinned revision, and downloads it where it is not yet on this machine."""
     if graph_hash(graph) != (saved.encoder.tuned_graph if saved.encoder else None):
         raise SmallfirstError("The student's tuned encoder is missing or damaged. Restore it, or fit again.")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from smallfirst.core.hashing import digest
@@ -45,8 +45,8 @@ class LogSorter:
     tasks: dict[str, TaskUsage] = field(default_factory=dict)  # the dearest first, and last what was not sorted
     models: dict[str, float] = field(default_factory=dict)  # each one's cost, the dearest first
 
-    def sort(self, entries: Iterable[Entry]) -> dict[str, Iterator[Entry]]:
-        """The latest calls of each task. Its entries are read from disk, once."""
+    def sort(self, entries: Iterable[Entry]) -> dict[str, Spool[Entry]]:
+        """The latest calls of each task, on disk."""
         calls = Spool[Entry]()
         tool_sets = Counter[str]()
         for entry in entries:
@@ -80,7 +80,7 @@ class LogSorter:
             to_skip[task] -= 1
             if task in by_task and to_skip[task] < 0:
                 by_task[task].append(replace(entry, outputs={names[key[1]]: [*entry.outputs.values()][-1]}, scores={}))
-        return {task: iter(own) for task, own in by_task.items()}
+        return by_task
 
     def _cost(self, model: str, output: Output) -> float | None:
         cost = self.options.cost_of(model, output)

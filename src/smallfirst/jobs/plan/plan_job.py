@@ -86,7 +86,7 @@ class Planner:
                 log.info(f"{task}: trying the cache and a student on {count(sorter.tasks[task].calls, 'call')}.")
                 with building_aside(task_folder(self.out, task, "recording"), lambda _: None) as writer, silenced():
                     importer = Importer(writer, read, replace(options.reading, metric=None))
-                    importer.add(entries)
+                    importer.add(iter(entries))
                     importer.finish()
                     writer.update(imported_from=digest(task))
                 if search := self._search(task):

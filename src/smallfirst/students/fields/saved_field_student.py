@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import FiniteFloat
 
 from smallfirst.students.fields.answer_layout import AnswerLayout
-from smallfirst.students.saved_student import SavedHead
+from smallfirst.students.saved_student import SavedClassifier
 
 
-class SavedFieldStudent(SavedHead):
+class SavedFieldStudent(SavedClassifier):
     kind: Literal["fields"]
     layout: AnswerLayout
     reads_states: bool  # the tagger reads the encoder's state of each word
