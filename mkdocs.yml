@@ -33,6 +33,7 @@ nav:
   - Tutorial: tutorial.md
   - The promise: promise.md
   - Guides:
+      - plan.md
       - api-bill.md
       - tables.md
       - speech.md

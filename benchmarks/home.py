@@ -6,7 +6,7 @@ import random
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ import numpy as np
 
 import smallfirst as sf
 from benchmarks.common import arguments, hardware, markdown, parser, timed
-from benchmarks.students import pairs_of, recording_of
+from benchmarks.students import RECORDED_COST, pairs_of, recording_of
 from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.home.task_state import AutoConfig
 from smallfirst.recording.replay import load_replay
@@ -152,44 +152,83 @@ class Slow(Recorded):
         return await super().handle(request)
 
 
-def latency(given, folder):
-    """Run it on an idle machine."""
-    pairs = pairs_of(given, "banking77_deepseek")[:5000]
-    sf.fit(recording_of(pairs[:2000], folder)).save(folder / "cascade")
+def edit(given, folder):
+    """A harmless edit of the prompt, and then one that swaps two labels."""
+    pairs = pairs_of(given, "banking77_deepseek", given.seed)
+    texts = (text for text, _ in pairs)
+    first, second = (label for label, _ in Counter(label_key(answer) for _, answer in pairs).most_common(2))
+    prompt = "Name the customer's intent in a few words, as our list has it, and do not {} your choice."
 
-    async def client(session, url, texts, seconds):
-        for text in texts:
+    def until_served(verb, tasks):
+        for sent in range(STEP, 3000, STEP):
+            send(gateway.url, itertools.islice(texts, STEP), prompt.format(verb))
+            time.sleep(1)
+            while any("Training" in task["waits_for"] for task in gateway.get("/status")["tasks"].values()):
+                time.sleep(2)
+            if sum(bool(task["cascade"]) for task in gateway.get("/status")["tasks"].values()) == tasks:
+                time.sleep(5)
+                replies = send(gateway.url, later := list(itertools.islice(texts, 1000)), prompt.format(verb))
+                given_and_right = [
+                    (label_key(reply), label_key(server.answers[text]))
+                    for text, (_, reply) in zip(later, replies, strict=True)
+                ]
+                agreement = np.mean([ours == right for ours, right in given_and_right])
+                stale = sum({ours, right} == {first, second} for ours, right in given_and_right)
+                taken = np.mean([model == "student" for model, _ in replies])
+                return f"{verb}: served after {sent:,} requests, took {taken:.2f} at {agreement:.3f}, {stale} swapped."
+        return f"{verb}: nothing served."
+
+    with Recorded(dict(pairs)) as server:
+        flags = ["-m", "large", "-c", write_config(folder / "m.toml", server.url), "--home", folder / "home", "--auto"]
+        with serving(*flags, "--student", given.student) as gateway:
+            print(until_served("explain", 1), until_served("justify", 2), sep="\n", flush=True)
+            server.answers = {text: {first: second, second: first}.get(label_key(own), own) for text, own in pairs}
+            print(until_served("defend", 3))
+            print(gateway.log, file=sys.stderr)
+
+
+def latency(given, folder):
+    """Before a model as cheap as the recorded one. Run it on an idle machine."""
+    pairs = pairs_of(given, "banking77_deepseek")
+    sf.fit(recording_of(pairs[:2000], folder, cost=RECORDED_COST)).save(folder / "cascade")
+    texts = (text for text, _ in pairs[2000:])
+
+    async def client(session, url, turns, rate, seconds):
+        for number in turns:
+            await asyncio.sleep(max(start + number / rate - time.perf_counter(), 0))
             began = time.perf_counter()
-            async with session.post(
-                f"{url}/chat/completions", json={"model": "large", "messages": chat(text)}
-            ) as reply:
+            body = {"model": "large", "messages": chat(next(texts))}
+            async with session.post(f"{url}/chat/completions", json=body) as reply:
                 seconds[(await reply.json())["model"]].append(time.perf_counter() - began)
 
-    async def everyone(url, texts):
-        seconds = defaultdict(list)
+    async def everyone(url, requests, rate):
+        seconds, turns = defaultdict(list), iter(range(requests))
         async with aiohttp.ClientSession() as session:
-            await asyncio.gather(*(client(session, url, texts, seconds) for _ in range(8)))
+            await asyncio.gather(*(client(session, url, turns, rate, seconds) for _ in range(8)))
         return seconds
 
+    rows = []
     with Slow(dict(pairs)) as server:
-        config = write_config(folder / "m.toml", server.url)
-        with serving(
-            f"banking={folder / 'cascade'}", "-m", "large", "-c", config, "--home", folder / "home"
-        ) as gateway:
-            asyncio.run(everyone(gateway.url, (text for text, _ in pairs[2000:2500])))
-            seconds = asyncio.run(everyone(gateway.url, (text for text, _ in pairs[2500:])))
-    rows = [
-        [model, f"{len(each):,}", *(f"{1000 * q:.1f} ms" for q in np.quantile(each, [0.5, 0.99]))]
-        for model, each in seconds.items()
-    ]
-    print(markdown(["answered by", "requests", "p50", "p99"], rows))
+        flags = ["-m", "large", "-c", write_config(folder / "m.toml", server.url), "--home", folder / "home"]
+        with serving(f"banking={folder / 'cascade'}", *flags) as gateway:
+            for requests, rate in ((400, np.inf), (2000, 100), (2000, np.inf)):
+                start = time.perf_counter()
+                seconds = asyncio.run(everyone(gateway.url, requests, rate))
+                reached = f"{rate:g}: {requests / (time.perf_counter() - start):.0f}"
+                rows += [
+                    [reached, model, f"{len(each):,}", *(f"{1000 * q:.1f} ms" for q in np.quantile(each, [0.5, 0.99]))]
+                    for model, each in seconds.items()
+                    if requests > 400
+                ]
+    print(markdown(["requests a second, asked: reached", "answered by", "requests", "p50", "p99"], rows))
 
 
 def main():
-    parts = {part.__name__: part for part in (auto, watching, kills, latency)}
+    parts = {part.__name__: part for part in (auto, edit, watching, kills, latency)}
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--rate", type=float, default=40, help="requests a second, at most, in `auto`")
+    options.add_argument("--student", default="auto", help="in `edit`")
     options.add_argument("--seed", type=int, default=0)
     given = arguments(options)
     given.out.mkdir(exist_ok=True)

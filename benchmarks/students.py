@@ -1,11 +1,11 @@
 """Students: how much they defer beside TRACER, whether the promise holds, and how fast they are."""
 
+import os
 import pickle
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
@@ -15,7 +15,7 @@ from unittest.mock import patch
 import numpy as np
 
 import smallfirst as sf
-from benchmarks.common import arguments, markdown, parser, run_parts, spread, timed
+from benchmarks.common import ROOT, arguments, markdown, parser, run_parts, timed
 from benchmarks.peers.tracer import tracer_answers
 from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.core.files import replacing
@@ -38,6 +38,7 @@ MODELS = {"banking77_deepseek": "deepseek-v4.1-flash", "headlines": "gpt-4o"}
 SIZES = [("banking77_deepseek", 2000), ("banking77_deepseek", 8000), ("headlines", 2000), ("headlines", 7499)]
 UNSEEN = 2500
 COST = 0.001
+RECORDED_COST = 6e-6  # of Banking77's answers
 
 
 def pairs_of(given, name, seed=0):
@@ -47,10 +48,10 @@ def pairs_of(given, name, seed=0):
     return [(lines[row]["prompt"], lines[row]["outputs"][MODELS[name]]["text"]) for row in order]
 
 
-def recording_of(pairs, folder, fitted_on=None):
+def recording_of(pairs, folder, fitted_on=None, cost=COST):
     lines = [
         {"prompt": text, "split": "test" if fitted_on and row >= fitted_on else "train"}
-        | {"outputs": {"large": {"text": answer, "cost": COST}}}
+        | {"outputs": {"large": {"text": answer, "cost": cost}}}
         for row, (text, answer) in enumerate(pairs)
     ]
     return sf.import_(write_lines(folder / "lines.jsonl", lines), folder / "recording")
@@ -198,45 +199,64 @@ def promise(given):
     return f"{missed} of {len(results)} fits missed the promise. Their mean cost is {cost.mean():.3f}."
 
 
-def speed(given):
-    """From a log to a cascade, and its student beside the bare encoder. Run it on an idle machine."""
-    pairs = pairs_of(given, "banking77_deepseek")
-    texts = [text for text, _ in pairs[8000:9024]]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        log = write_litellm_log(folder / "logs.jsonl", pairs[:8000])
-        commands = [["import", log, "-o", folder / "r"], ["fit", folder / "r", "--keep", "0.95", "-o", folder / "c"]]
-        began = time.perf_counter()
-        for command in commands:
-            subprocess.run([sys.executable, "-m", "smallfirst", *command], check=True, capture_output=True)
-        fitting = time.perf_counter() - began
-        cascade = _without_deferring(sf.Cascade.load(folder / "c"), folder)
-        bare = _bare_encoder(english_encoder(texts))
-        cascade.batch(texts[:8])
-        unseen = [text for text, _ in pairs[8000:]]
-        file = write_lines(folder / "in.jsonl", [{"prompt": text} for text in unseen])
-        runs = [timed(bare, unseen)[0] / timed(sf.run, cascade, file, folder / f"{turn}.jsonl")[0] for turn in range(5)]
-    ratios = [timed(bare, texts)[0] / timed(cascade.batch, texts)[0] for _ in range(5)]
-    rate = len(texts) / timed(cascade.batch, texts)[0]
-    alone = np.median([[timed(bare, [text])[0], timed(cascade, text)[0]] for text in texts[:300]], axis=0)
-    return (
-        f"`import` and `fit` took {fitting:.0f} s. The cascade answers {rate:.0f} inputs a second, which is "
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) of the bare encoder's speed. "
-        f"One input takes {alone[1] * 1000:.1f} ms, or {alone[1] / alone[0]:.1f} times the bare encoder's. "
-        f"`run` on {len(unseen):,} rows has {spread(runs)} the bare encoder's speed."
-    )
-
-
+TIMED_RUN = """
+import sys, time
+import smallfirst as sf
 class Instant(sf.Engine):
     def generate(self, requests, needs):
         yield [(position, sf.Output("")) for position in range(len(requests))]
+sf.register_engine("nothing", Instant)
+folder, name, turn = sys.argv[1:]
+cascade = sf.Cascade.load(f"{folder}/{name}", config=f"{folder}/models.toml")
+cascade("warm")
+began = time.perf_counter()
+sf.run(cascade, f"{folder}/in.jsonl", f"{folder}/{name}{turn}.jsonl")
+print(time.perf_counter() - began)
+"""
 
 
-def _without_deferring(cascade, folder):
-    """The whole path of a call, with a last model that takes no time."""
-    sf.register_engine("nothing", Instant)
-    (folder / "models.toml").write_text('[models.gpt-4o]\nmodel = "nothing:at-all"')
-    return sf.Cascade.load(folder / "c", config=folder / "models.toml")
+def speed(given):
+    """`run` before a model as cheap as the recorded one, which here takes no time. Run it on an idle machine.
+
+    `--beside` is the `src` of another version, which fits and runs in turns with this one.
+    """
+    pairs = pairs_of(given, "banking77_deepseek")
+    unseen = [text for text, _ in pairs[8000:]]
+    sides = {"this": ROOT / "src"} | ({"beside": given.beside} if given.beside else {})
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def python(side, *words):
+            env = os.environ | {"PYTHONPATH": str(sides[side])}
+            return subprocess.run(
+                [sys.executable, *map(str, words)], check=True, stdout=subprocess.PIPE, env=env
+            ).stdout
+
+        def fit(side):
+            python(side, "-m", "smallfirst", "import", log, "-o", folder / f"{side}.recording")
+            python(side, "-m", "smallfirst", "fit", folder / f"{side}.recording", "--keep", 0.95, "-o", folder / side)
+
+        log = write_litellm_log(folder / "logs.jsonl", pairs[:8000], system="Name the intent.", cost=RECORDED_COST)
+        write_lines(folder / "in.jsonl", [{"prompt": text} for text in unseen])
+        (folder / "models.toml").write_text('[models.gpt-4o]\nmodel = "nothing:at-all"')
+        fitting = {side: timed(fit, side)[0] for side in sides}
+        bare, seconds = _bare_encoder(english_encoder(unseen)), defaultdict(list)
+        for turn in range(3):
+            seconds["bare"].append(timed(bare, unseen)[0])
+            for side in sides:
+                seconds[side].append(float(python(side, "-c", TIMED_RUN, folder, side, turn)))
+        rows = [["the bare encoder, at float32", "", f"{len(unseen) / np.median(seconds['bare']):.0f}", "", ""]]
+        for side in sides:
+            lines = read_lines(folder / f"{side}0.jsonl")
+            given_and_right = (
+                (line.get("answer", line.get("text")), pair[1]) for line, pair in zip(lines, pairs[8000:], strict=True)
+            )
+            agreement = np.mean([not ours or label_key(ours) == label_key(right) for ours, right in given_and_right])
+            deferred = np.mean([line["deferred"] for line in lines])
+            rate = len(unseen) / np.median(seconds[side])
+            rows.append([side, f"{fitting[side]:.0f} s", f"{rate:.0f}", f"{deferred:.3f}", f"{agreement:.3f}"])
+        print(sf.Cascade.load(folder / "this").to_dict()["stages"][0], dict(seconds), file=sys.stderr)
+    return markdown(["", "`import` and `fit`", "inputs a second", "deferred", "agreement"], rows)
 
 
 def _bare_encoder(encoder):
@@ -317,6 +337,7 @@ def main():
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(parts)}")
     options.add_argument("--seeds", type=int, default=5)
+    options.add_argument("--beside", type=Path, help="another version's src, in `speed`")
     options.add_argument("--only", default="", help="a data set, in `default`")
     options.add_argument("--fits", type=int, default=200)
     options.add_argument("--model", default="google/flan-t5-large")

@@ -10,7 +10,7 @@ import typer
 
 import smallfirst as sf
 from smallfirst.cli.main import app
-from smallfirst.models.model_config import read_config
+from smallfirst.models.model_config import read_config, read_task_settings
 
 ROOT = Path(__file__).parents[1]
 pages = pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def test_commands_parse_and_settings_load(page, tmp_path):
             assert command.make_context("smallfirst", words).params
     for block in blocks(page, "toml"):
         (tmp_path / "models.toml").write_text(block)
-        assert read_config(tmp_path / "models.toml")
+        assert read_config(tmp_path / "models.toml") or read_task_settings(tmp_path / "models.toml")
 
 
 @pages
@@ -51,6 +51,17 @@ def test_the_reference_has_every_public_name_and_argument():
         r"^::: smallfirst\.(\w+)", (ROOT / "docs" / "reference" / "python.md").read_text(), re.MULTILINE
     )
     assert sorted(listed) == sorted(sf.__all__)
-    for call in (sf.answer, sf.check, sf.compare, sf.fit, sf.import_, sf.record, sf.run, sf.serve, sf.Proxy.fit):
+    for call in (
+        sf.answer,
+        sf.check,
+        sf.compare,
+        sf.fit,
+        sf.import_,
+        sf.plan,
+        sf.record,
+        sf.run,
+        sf.serve,
+        sf.Proxy.fit,
+    ):
         described = re.findall(r"^    (\w+): ", inspect.getdoc(call), re.MULTILINE)
         assert described == list(inspect.signature(call).parameters)

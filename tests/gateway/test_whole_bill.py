@@ -130,12 +130,12 @@ def test_a_budget_finds_a_cheaper_model_for_open_text_and_is_kept(tmp_path):
 
 def test_tool_calls_are_learned_and_streamed_but_not_the_one_that_a_task_reserves(tmp_path):
     calls = documents.commands(4000)
-    (tmp_path / "m.toml").write_text('[tasks.agent]\nalways_defer = ["close_ticket"]')
+    (tmp_path / "m.toml").write_text('[tasks.serve-user]\nalways_defer = ["close_ticket"]')
     with (
         Hosted(lambda _, text: calls[text]) as openai,
         home_before(tmp_path, openai, None, *AUTO, "-c", tmp_path / "m.toml") as gateway,
     ):
-        bodies = (request_for(GPT, "Agent, call one of the tools.", text, tools=documents.TOOLS) for text in calls)
+        bodies = (request_for(GPT, "Serve the user with a tool.", text, tools=documents.TOOLS) for text in calls)
         ask_until(gateway, bodies, serving_tasks(1))
         eventually(lambda: "student" in sources(ask(gateway, islice(bodies, 5))))
         later = list(islice(bodies, 100))

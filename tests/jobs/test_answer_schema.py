@@ -42,8 +42,8 @@ def test_each_field_is_a_column_and_most_rows_need_no_call(server, tmp_path):
     shown = cli(*command, "--dry-run")
     assert "Read the note." in shown.out + shown.err
     assert not server.calls
-    assert cli(*command, "--limit", 5, "--json").json["new_calls"] == server.calls[GPT] == 5
-    assert cli(*command, "--json").json["new_calls"] == server.calls[GPT] - 5 < 700
+    assert cli(*command, "--limit", 5, "--json").json["new_calls"][MODEL] == server.calls[GPT] == 5
+    assert cli(*command, "--json").json["new_calls"][MODEL] == server.calls[GPT] - 5 < 700
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     expected = [json.loads(server.answers[row["prompt"]]) for row in rows]

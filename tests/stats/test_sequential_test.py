@@ -22,4 +22,4 @@ def test_looking_after_every_draw_passes_a_bad_model_no_more_often_than_stated()
 
 def test_a_good_model_passes_early_but_never_before_an_exact_test_could():
     draws = [draws_to_pass(0.99, seed) for seed in range(100)]
-    assert np.log(0.1) / np.log(0.95) <= min(draws) <= np.median(draws) < 120
+    assert np.log(0.1) / np.log(0.95) <= min(draws) <= np.median(draws) < 150

@@ -53,9 +53,10 @@ def logged(number, body, answer):
 class Hosted(Upstream):
     """`answer(model, text)` answers the last message. A judge prefers the higher `quality(request, answer)`."""
 
-    def __init__(self, answer, quality=None, models=(GPT, MINI)):
+    def __init__(self, answer, quality=None, models=(GPT, MINI), noticeable=0):
         super().__init__()
         self.answer, self.quality, self.models = answer, quality, models
+        self.noticeable = noticeable
         self.bill, self.calls = Counter(), Counter()
 
     def app(self):
@@ -70,7 +71,7 @@ class Hosted(Upstream):
     def _verdict(self, prompt):
         asked, *answers = map(json.loads, re.findall(r"^(?:Request|Answer .): (.*)$", prompt, re.MULTILINE))
         first, second = (self.quality(asked, answer) for answer in answers)
-        return "tie" if first == second else "AB"[second > first]
+        return "tie" if abs(first - second) <= self.noticeable else "AB"[second > first]
 
     async def handle(self, request):
         body = await request.json()

@@ -60,8 +60,7 @@ class TaskSettings(Stored):
     always_defer: Annotated[tuple[str, ...], BeforeValidator(_several)] = ()
 
     def for_task(self, task: str, by_name: Mapping[str, "TaskSettings"]) -> "TaskSettings":
-        """A name that was found ends in a hash, which may be left out."""
-        fitting = (name for name in by_name if f"{task}-".casefold().startswith(f"{name}-".casefold()))
+        fitting = (name for name in by_name if names_task(name, task))
         own = by_name.get(max(fitting, key=len, default=""), TaskSettings())
         return TaskSettings(
             keep=own.keep or self.keep,
@@ -69,6 +68,11 @@ class TaskSettings(Stored):
             fields=self.fields | own.fields,
             always_defer=(*self.always_defer, *own.always_defer),
         )
+
+
+def names_task(given: str, task: str) -> bool:
+    """A name that was found ends in a hash, which may be left out."""
+    return f"{task}-".casefold().startswith(f"{given}-".casefold())
 
 
 class _Config(Stored):

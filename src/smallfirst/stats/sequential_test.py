@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable
 
 MAX_STAKE = 0.9
-PRIOR_DRAWS = 20  # that the hoped-for mean and square count as
-HOPELESS = 1.5  # standard errors
+PRIOR_DRAWS = 100  # that the hoped-for mean and square count as
+HOPELESS = 2  # standard errors
 
 
 class SequentialTest:
@@ -23,7 +23,8 @@ class SequentialTest:
 
     def add(self, values: Iterable[float]) -> None:
         for value in values:
-            stake = min(max(self._sum / max(self._squares, 1e-12), 0.0), MAX_STAKE)
+            # Kelly's stake, for small gains and rare losses of 1.
+            stake = min(self._sum / (self._squares + self._sum), MAX_STAKE) if self._sum > 0 else 0.0
             self._to_go -= math.log1p(stake * value)
             self.passed |= self._to_go <= 0
             self.draws += 1

@@ -33,7 +33,7 @@ from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware
 from smallfirst.models.hosted_models import AS_IT_CAME, CHEAPER, locate
-from smallfirst.models.model_config import TaskSettings
+from smallfirst.models.model_config import TaskSettings, names_task
 from smallfirst.recording.writer import building_aside
 
 SAVED_EVERY = 0.25  # seconds, what has been spent
@@ -74,6 +74,8 @@ class Planner:
         if not sorter.tasks:
             why = self.failures.first or (f"It has {read.skips}." if read.skips else "It is empty.")
             raise SmallfirstError(f"{read.name} has no call to plan for. {why}")
+        for name in (name for name in options.by_task if not any(names_task(name, task) for task in sorter.tasks)):
+            log.warning(f"[tasks.{name}] is not used, since the log's tasks are: {', '.join(sorter.tasks)}.")
         if read.skips:
             log.warning(f"Skipped {read.skips}.")
         skipped = read.skips.total() + len(self.failures)
