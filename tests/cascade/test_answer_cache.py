@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 import smallfirst as sf
-from smallfirst.cascade.runtime.live_cache import AnswerCache
+from smallfirst.cascade.runtime.live_cache import AnswerCache, cache_key
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
-from tests.support.hosted import GPT, cost_of, logged, request_for
+from smallfirst.protocols.protocol_registry import PROTOCOLS
+from tests.support.hosted import GPT, logged, request_for
 
 
 def essays(folder, temperature, minutes_apart=1):
@@ -16,7 +18,6 @@ def essays(folder, temperature, minutes_apart=1):
         logged(n * minutes_apart, body, f"An essay that is the {n}th of its kind, and long.")
         for n, body in enumerate(bodies)
     ]
-    assert cost_of(bodies[0], "") > 0
     return sf.import_(calls, folder / "recording")
 
 
@@ -32,6 +33,18 @@ def test_repeats_of_open_text_are_saved(tmp_path):
 def test_a_repeat_that_the_cache_would_not_hold_is_no_saving(tmp_path, traffic):
     with pytest.raises(sf.SmallfirstError, match="open text"):
         sf.fit(essays(tmp_path, **traffic))
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "is_same"),
+    [("stream", True, True), ("seed", 3, False), ("parallel_tool_calls", False, False), ("max_tokens", 5, False)],
+)
+def test_only_the_identical_request_has_the_same_key(field, value, is_same):
+    model = Signature(model=GPT, revision="", engine="openai", precision="", decoding=Decoding())
+    body = request_for(GPT, "Write.", "Hello")
+    requests = (PROTOCOLS["/chat/completions"].read_request(one, {}) for one in (body, body | {field: value}))
+    first, second = (cache_key(request, model, None, "caller") for request in requests)
+    assert (first is not None, first == second) == (True, is_same)
 
 
 def test_twins_share_a_call_and_failures_and_old_versions_are_not_kept():

@@ -97,8 +97,8 @@ def find_spec(name: str, config: Config) -> ModelSpec:
 
 def public_name(name: str) -> str:
     """A model's name as a gateway's clients see it, without its engine or address."""
-    prefix, _, rest = name.partition(":")
-    return _ADDRESS.sub("", rest) if prefix in ENGINES or prefix in _known() else name
+    prefix, colon, rest = name.partition(":")
+    return _ADDRESS.sub("", rest) if colon and (prefix in ENGINES or prefix in _known()) else name
 
 
 def sign(spec: ModelSpec, decoding: Decoding, hardware: Hardware, embeddings: bool = False) -> Signature:

@@ -18,6 +18,16 @@ from smallfirst.task.task import Task
 MAX_BYTES = 64 * 2**20
 MAX_ANSWER_BYTES = 2**20
 ENTRY_BYTES = 1000  # beside its text
+OF_DELIVERY = (
+    "model",
+    "stream",
+    "stream_options",
+    "metadata",
+    "store",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+)
 
 
 def _size(output: Output) -> int:
@@ -31,7 +41,8 @@ def cache_key(request: Request, model: Signature, task: Task | None, caller: str
         return None
     if original and original.pinned:
         return None
-    return digest(request.key, caller, original and original.fields.get("seed"))
+    sent = (original.body or original.fields) if original else {}
+    return digest(request.key, caller, {name: value for name, value in sent.items() if name not in OF_DELIVERY})
 
 
 class AnswerCache:

@@ -26,7 +26,10 @@ class HomeModel(Stored):
     alias: str | None = None  # by which clients ask for this snapshot
 
     def is_called(self, name: str) -> bool:
-        return name in (self.name, public_name(self.name), self.signature.model, self.alias)
+        """Every request asks this, so the engines are looked up only where the name could be the public one."""
+        if name in (self.name, self.signature.model, self.alias):
+            return True
+        return f":{name}" in self.name and name == public_name(self.name)
 
     def is_cheaper_than(self, other: "HomeModel") -> bool | None:
         """None where their prices cannot be compared."""

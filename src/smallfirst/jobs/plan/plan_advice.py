@@ -1,6 +1,7 @@
 """What a plan says of one task: its figures, its promise, and the next step."""
 
 import shlex
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,7 +55,7 @@ class Advice:
             )
         return PlannedTask(
             model=usage.model or None,
-            instructions=usage.instructions[:SHOWN_CHARACTERS],
+            instructions=textwrap.shorten(usage.instructions, SHOWN_CHARACTERS, placeholder=" …"),
             calls=usage.calls,
             unpriced_calls=usage.unpriced,
             cost=usage.cost,
