@@ -103,7 +103,7 @@ def test_copies_within_a_group_are_not_more_evidence(tmp_path):
     lines = [
         {**line, "id": f"{line['id']}-{copy}", "group": line["id"]} for line in simulated(30) for copy in range(30)
     ]
-    assert sf.fit(imported(tmp_path, lines), rule="chow-sum").verdict == "too-few-rows"
+    assert sf.fit(imported(tmp_path, lines), rule="chow-sum", cache=False).verdict == "too-few-rows"
 
 
 @pytest.mark.slow

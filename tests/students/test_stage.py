@@ -10,6 +10,7 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.cascade.replay_runner import ReplayRunner
+from smallfirst.encoders.encoder_choice import ENGLISH
 from smallfirst.fitting import student_stage as teaching
 from smallfirst.fitting.fit_cascade import FitOptions, fit_cascade
 from smallfirst.recording.replay import load_replay
@@ -218,7 +219,7 @@ def test_with_several_models_a_student_is_only_hinted_at_until_it_is_asked_for(t
     recording = imported(tmp_path, lines).path
     plain = cli("fit", recording, "-o", tmp_path / "c", "--json", "--student", "none")
     assert plain.json == cli("fit", recording, "-o", tmp_path / "c", "--json", "-m", "small", "-m", "large").json
-    with patch("smallfirst.students.student_training.load_encoder", return_value=None):
+    with patch("smallfirst.students.reader_choice.SETTLED", 1):
         taught = cli("fit", recording, "-o", tmp_path / "c", "--json").json
     assert taught["stages"][0]["model"] == "student"
     assert taught["expected"]["cost"] < plain.json["expected"]["cost"] / 2
@@ -268,13 +269,13 @@ def test_since_keeps_the_recent_rows(folder):
 
 
 @pytest.mark.slow
-def test_the_default_student_needs_no_torch(folder, tmp_path):
+def test_a_student_with_an_encoder_needs_no_torch(folder, tmp_path):
     def without_extras(*command):
         return subprocess.run(
             [sys.executable, "-c", WITHOUT_EXTRAS, *map(str, command)], capture_output=True, text=True
         )
 
-    fitted = without_extras("fit", folder / "r", "-o", tmp_path / "c", "--json")
+    fitted = without_extras("fit", folder / "r", "-o", tmp_path / "c", "--json", "--student", ENGLISH)
     student = json.loads(fitted.stdout)["stages"][0]["student"]
     assert ("MiniLM" in student["encoder"], len(student["revision"])) == (True, 40)
     data = write_lines(tmp_path / "in.jsonl", [{"prompt": "please refund my invoice today"}])

@@ -27,7 +27,7 @@ def system_prompt(labels):
 
 def litellm_call(number, messages, answer, model="gpt-4o", cost=None, **fields):
     """A standard logging payload. Call `number` is made that many minutes after `START`."""
-    read = sum(len(message["content"]) for message in messages) // 4
+    read = sum(len(message["content"] or "") for message in messages) // 4
     written = len(answer) // 4 + 1
     usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": answer}}

@@ -7,7 +7,7 @@ from typing import Any
 from smallfirst.core.formatting import count
 from smallfirst.core.money_formatting import format_money
 from smallfirst.jobs.plan.plan_file import PlannedTask
-from smallfirst.jobs.plan.plan_summary import Plan, answered_by, conversation_costs
+from smallfirst.jobs.plan.plan_summary import Plan, answered_by, conversation_costs, tried_models
 from smallfirst.report.html_page import write_page
 
 COMMAND = "smallfirst "
@@ -23,14 +23,14 @@ def write_plan_report(path: Path, plan: Plan) -> None:
 
 def _card(name: str, task: PlannedTask, dearest: float) -> dict[str, Any]:
     costs = f"{format_money(task.cost)} now" + f", {format_money(task.planned_cost)} as planned" * task.has_cascade
-    tried = "; ".join(f"{one.model} matched {one.quality:.0%} at {one.cost:.0%} of the cost" for one in task.tried)
+
     facts = {
         "calls": count(task.calls, "call") + f" to {task.model}" * bool(task.model),
         "answers": task.answer_type,
         "cost": " ".join(filter(None, [f"{costs}.", conversation_costs(task)])),
         "answers first": answered_by(task) if task.has_cascade else None,
         "promise": " ".join(filter(None, [task.promise, *task.remarks])),
-        "tried": tried and f"On a few rows, {tried}.",
+        "tried": tried_models(task),
         "spent": task.spent and f"{format_money(task.spent)}, to find this out",
     }
     step, found, command = task.next.partition(f": {COMMAND}")

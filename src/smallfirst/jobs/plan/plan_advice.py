@@ -111,7 +111,7 @@ class Advice:
             reason, _, flags = str(blocked).partition("fit again with ")
             return f"{reason}run: {self.command} {flags}"
         if self.max_spend is None and search.is_worth_trials:
-            is_prose = self._answer_type == "text"
+            is_prose = self._answer_type == "text" and "--metric" not in shlex.split(self.command)
             why = "The answers are open text, where other wording counts only if a judge says so. " * is_prose
             return f"{why}Try cheaper models{' and a judge' * is_prose}: {self.command} --max-spend {FIRST_BUDGET}"
         if summary and summary.rows_needed:

@@ -87,6 +87,8 @@ class Plan(Tabular):
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         def figures(calls: int, cost: float, planned: float) -> list[str]:
+            if not cost:
+                return [f"{calls:,}", "unknown", "unknown", "-"]
             saved = rounded_share(1 - planned / cost) if planned < cost else "-"
             return [f"{calls:,}", format_money(cost), format_money(planned), saved]
 
@@ -111,7 +113,9 @@ class Plan(Tabular):
         parts = [textwrap.fill(" ".join([self.headline(), *self.notes()]), 100), table(*self.table(), left=3)]
         for name, task in self.saved.tasks.items():
             spent = f"Finding out cost {format_money(task.spent)}." if task.spent else None
-            said = " ".join(filter(None, [task.promise, conversation_costs(task), *task.remarks, spent]))
+            said = " ".join(
+                filter(None, [task.promise, conversation_costs(task), *task.remarks, tried_models(task), spent])
+            )
             lines = textwrap.wrap(said, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
             parts.append("\n".join([name, *lines, f"  Next: {task.next}"]))
         return "\n\n".join([*parts, *([f"To serve all of it: {self.serve_command}"] if self.serve_command else [])])
@@ -120,6 +124,11 @@ class Plan(Tabular):
 def answered_by(task: PlannedTask) -> str:
     names = [public_name(stage["model"]) for stage in task.stages]
     return " > ".join(names[:-1]) if names[-1:] == [task.model] else f"{' > '.join(names)} instead" if names else "-"
+
+
+def tried_models(task: PlannedTask) -> str | None:
+    tried = "; ".join(f"{one.model} scored {one.quality:.0%} at {one.cost:.0%} of the cost" for one in task.tried)
+    return f"On a few rows, {tried}." if tried else None
 
 
 def conversation_costs(task: PlannedTask) -> str | None:
