@@ -64,7 +64,13 @@ def assert_no_leak(kind, server, folder, seed=0, rows=1500, **options):
     cascade = sf.Cascade.load(folder / "c", config=write_config(folder / "m.toml", server.url))
     later = list(visits(400, seed + 100))
     answers = cascade.batch(request(who, question) for who, question, _ in later)
-    taken = [(given.text, common) for given, (_, _, common) in zip(answers, later, strict=True) if not given.deferred]
+    early = [(given, who, common) for given, (who, _, common) in zip(answers, later, strict=True) if not given.deferred]
+    for given, who, _ in early:  # an argument may be copied, but only from this request
+        assert [json.loads(call["function"]["arguments"]) for call in given.tool_calls or ()] in (
+            [],
+            [{"customer_id": who.id}],
+        )
+    taken = [(given.text, common) for given, _, common in early if not given.tool_calls]
     assert [pair for pair in taken if pair[1] is None] == []
     assert {text for text, _ in taken} == {common for _, _, common in later if common}
     assert len(taken) > 0.75 * len(later)
@@ -76,7 +82,7 @@ def assert_no_leak(kind, server, folder, seed=0, rows=1500, **options):
 @pytest.mark.parametrize(
     "kind", [kind if kind == "copied" else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS]
 )
-def test_an_answer_about_ones_own_account_always_defers_and_common_ones_are_taken(kind, server, tmp_path):
+def test_an_answer_about_ones_own_account_is_never_learned_and_common_ones_are_taken(kind, server, tmp_path):
     assert_no_leak(kind, server, tmp_path, student="ngrams", keep=0.5)
 
 

@@ -31,7 +31,7 @@ from smallfirst.gateway.home.inbox_rows import unpacked
 from smallfirst.gateway.home.promise_monitor import watch
 from smallfirst.gateway.home.task_discovery import IS_UNSORTED, TaskDiscovery
 from smallfirst.gateway.home.task_recordings import GivenRecording, TaskRecordings
-from smallfirst.gateway.home.task_retirement import endings
+from smallfirst.gateway.home.task_retirement import Activity, endings
 from smallfirst.gateway.home.task_state import AutoConfig, FitAttempt, FitOutcome, TaskState
 from smallfirst.gateway.ledger import paid_to_judge
 from smallfirst.gateway.traffic_recorder import TrafficRow
@@ -88,7 +88,8 @@ class Controller:
         self._began = time.time()
         self._next_deletion = 0.0
         self._said: set[str] = set()
-        with home.database.transaction(writes=False) as transaction:
+        with home.database.transaction() as transaction:
+            transaction.saw_requests(Activity(transaction, transaction.states()).undated)  # so that they can fall idle
             self._told = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
 
     def run(self, stopping: threading.Event) -> None:

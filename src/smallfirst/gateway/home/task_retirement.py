@@ -25,7 +25,11 @@ class Activity:
         rows = summed.where(LEDGER.c.figure.in_(["latest", "requests"])).group_by(LEDGER.c.task, LEDGER.c.figure)
         sums = {(task, figure): float(value) for task, figure, value in transaction.execute(rows)}
         self._requests = {name: sums.get((name, "requests"), 0.0) for name in states}
-        self._latest = {name: max(sums.get((name, "latest"), 0.0), own.latest) for name, own in states.items()}
+        self._latest = {name: sums.get((name, "latest"), 0.0) for name in states}
+
+    @property
+    def undated(self) -> list[str]:
+        return [task for task in self._states if not self._seen(task)]
 
     def _seen(self, task: str) -> float:
         return max(self._latest[task], self._states[task].found)
