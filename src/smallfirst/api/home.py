@@ -71,7 +71,7 @@ class HomeStatus(Tabular):
         several = len({task["model"] for task in self.tasks.values()}) > 1
         words = ["task", *["model"] * several, "state", "waits for"]
         header = [*words, "requests", "errors", "cost", "saved"]
-        header.append(" or ".join(sorted(measures)) or "agreement")
+        header.append("audited" if len(measures) > 1 else min(measures, default="agreement"))
         rows = [
             [
                 *(row[name] for name in words),

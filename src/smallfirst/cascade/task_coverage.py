@@ -11,7 +11,7 @@ from smallfirst.core.messages import Json
 from smallfirst.core.model_signature import Signature
 from smallfirst.core.request import INPUT_KEYS
 from smallfirst.recording.parquet_parts import examples_of
-from smallfirst.recording.reader import RecordingReader
+from smallfirst.recording.reader import RecordingReader, read_latest
 from smallfirst.recording.replay import Replay
 from smallfirst.task.prompt import Prompt
 from smallfirst.task.task import Task, is_among
@@ -32,9 +32,14 @@ def rows_with_settings(replay: Replay, fitted: Sequence[Json], first: Signature 
 
 def rows_with_prompt(replay: Replay, prompt: Prompt) -> Mask:
     """So does a row whose input was not recorded."""
-    unfit: list[str] = []
-    for table in RecordingReader(replay.path).chunks("examples") if replay.path and prompt.variants else ():
-        filled = {name for name in INPUT_KEYS if table[name].null_count < len(table)}
-        if filled - ({"prompt"} if prompt.takes_any_text else set()):
-            unfit += (example.id for example in examples_of(table) if example.has_input and not prompt.fits(example))
+
+    def misfits(reader: RecordingReader) -> list[str]:
+        ids: list[str] = []
+        for table in reader.chunks("examples"):
+            filled = {name for name in INPUT_KEYS if table[name].null_count < len(table)}
+            if filled - ({"prompt"} if prompt.takes_any_text else set()):
+                ids += (example.id for example in examples_of(table) if example.has_input and not prompt.fits(example))
+        return ids
+
+    unfit = read_latest(replay.path, misfits) if replay.path and prompt.variants else []
     return ~np.asarray(pc.is_in(replay.examples["id"], pa.array(unfit, pa.string())).to_numpy())

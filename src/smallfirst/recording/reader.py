@@ -1,8 +1,8 @@
 """Reading a recording."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,9 +14,10 @@ from smallfirst.core.output_table import Outputs
 from smallfirst.core.tabular import Tables, Tabular
 from smallfirst.data.failed_rows import FailedRows
 from smallfirst.recording.manifest import Manifest, RecordedModel, read_manifest
-from smallfirst.recording.parquet_parts import aligned, examples_of, read_chunks, read_parts
+from smallfirst.recording.parquet_parts import MissingPart, aligned, examples_of, read_chunks, read_parts
 
 CHUNK = 4096  # rows
+T = TypeVar("T")
 
 
 class Recording(Tabular):
@@ -106,3 +107,14 @@ class RecordingReader:
         for row, example in enumerate(examples_of(examples)):
             known = {"id": example.id, "input": example.as_text(), "reference": next(iter(example.references), None)}
             yield known | {name: values[row] for name, values in columns.items()}
+
+
+def read_latest(path: StrPath, read: Callable[[RecordingReader], T]) -> T:
+    """A gateway that is still writing may merge a part into another meanwhile. Then it is read again."""
+    while True:
+        reader = RecordingReader(path)
+        try:
+            return read(reader)
+        except MissingPart:
+            if RecordingReader(path).manifest == reader.manifest:
+                raise

@@ -24,8 +24,7 @@ from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.recording import replay_columns
 from smallfirst.recording.manifest import Manifest, RecordedModel
-from smallfirst.recording.parquet_parts import MissingPart
-from smallfirst.recording.reader import RecordingReader
+from smallfirst.recording.reader import RecordingReader, read_latest
 from smallfirst.recording.unusable_rows import LeftOut, count_as_wrong, usable_rows
 from smallfirst.stats.folds import joined
 from smallfirst.task.answer_types import measure_name
@@ -145,7 +144,7 @@ class Replay:
     def whole_examples(self) -> list[Example]:
         """With their inputs and references, which are read only when something asks."""
         assert self.path
-        return RecordingReader(self.path).examples(self.examples["id"])
+        return read_latest(self.path, lambda reader: reader.examples(self.examples["id"]))
 
     @cached_property
     def requests(self) -> list[Request]:
@@ -233,14 +232,7 @@ def load_replay(
     path: StrPath, names: Sequence[str] | None = None, unit: CostUnit | None = None, group: str | None = None
 ) -> Replay:
     """The named models, or all. Costs are in `unit` if given, and otherwise in money where every model has it."""
-    while True:
-        reader = RecordingReader(path)
-        try:
-            return _load(reader, names, unit, group)
-        except MissingPart:
-            # A gateway that is still writing may have merged the part into another.
-            if RecordingReader(path).manifest == reader.manifest:
-                raise
+    return read_latest(path, lambda reader: _load(reader, names, unit, group))
 
 
 def _load(reader: RecordingReader, names: Sequence[str] | None, unit: CostUnit | None, group: str | None) -> Replay:

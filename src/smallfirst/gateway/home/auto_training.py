@@ -86,7 +86,11 @@ def make_attempt(
         f"with {expected.quality:.1%} {expected.measure} at {expected.relative_cost:.0%} of the cost."
     )
     serving = home.keep(task, fitted, by_operator=False)
-    return FitOutcome(serving=serving, relative_cost=serving.relative_cost, draw_share=draw_share, detail=detail)
+    # A trial's sample is capped, so without a student more rows would only pay for the same trial again.
+    is_final = bool(search.screened) and not any(stage.student for stage in fitted.stages)
+    return FitOutcome(
+        serving=serving, relative_cost=serving.relative_cost, draw_share=draw_share, hopeless=is_final, detail=detail
+    )
 
 
 def _student(home: HomeStore, task: str, attempt: FitAttempt, encoder: str, own: Replay) -> StudentOptions:

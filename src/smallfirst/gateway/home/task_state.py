@@ -285,6 +285,7 @@ class TaskState(Deployment):
         to_beat = min(self.relative_cost, 1 - goal.serving_share) - LEAST_GAIN
         if found.serving and found.relative_cost <= to_beat:
             self.switch(found.serving)
+            self.tried_rows = MAX_ROWS if found.hopeless else self.tried_rows
             return "switched"
         if was_early and (self.doubted or not self.serving):
             self._serve(None)

@@ -18,7 +18,7 @@ from smallfirst.jobs.record.record_outputs import run_models
 from smallfirst.metrics.metric import Metric
 from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.recording.parquet_parts import aligned
-from smallfirst.recording.reader import RecordingReader
+from smallfirst.recording.reader import RecordingReader, read_latest
 from smallfirst.recording.replay import Replay
 from smallfirst.recording.writer import RecordingWriter
 
@@ -32,7 +32,7 @@ class TrialRecording:
         assert rows.path
         self.rows = rows
         self._writer = writer
-        self._source = RecordingReader(rows.path)
+        self._source = rows.path
         self._job = job
         self._metric = metric
         self._metrics: dict[str, Metric] = {}
@@ -82,8 +82,11 @@ class TrialRecording:
         if not new.any():
             return
         ids = self.rows.examples["id"].filter(new)
-        parts = (part.filter(pc.is_in(part["id"], ids.combine_chunks())) for part in self._source.chunks("examples"))
-        examples = aligned(pa.concat_tables(parts), "id", ids)
+
+        def wanted(reader: RecordingReader) -> list[pa.Table]:
+            return [part.filter(pc.is_in(part["id"], ids.combine_chunks())) for part in reader.chunks("examples")]
+
+        examples = aligned(pa.concat_tables(read_latest(self._source, wanted)), "id", ids)
         may_test = pa.array(self.places[new] >= SCREENING_DRAWS)
         examples = examples.set_column(examples.column_names.index("random"), "random", may_test)
         writer.append_all(
