@@ -103,7 +103,7 @@ def speed(given):
             for line in lines
         ]
         requests = [Request(**read_input(line)) for line in lines[2000:2400]]
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, remembering_vectors(given):
             fields = sf.fit(_imported(folder, lines[:2000])).fitted.stages[0].student
             encoder = fields.saved.student.encoder
             of_labels = _imported(folder, labelled[:2000], "labels")
@@ -117,9 +117,9 @@ def speed(given):
         seconds = np.zeros((3, len(students)))
         for turn, at in np.ndindex(seconds.shape):
             engine = StudentEngine(type(students[at])(students[at].saved, students[at].arrays, students[at].prompt))
-            began = time.perf_counter()
+            began = time.process_time()
             list(engine.generate(requests))
-            seconds[turn, at] = time.perf_counter() - began
+            seconds[turn, at] = time.process_time() - began
         speeds = len(requests) / np.median(seconds, axis=0)
         rows.append(
             [
@@ -130,7 +130,7 @@ def speed(given):
                 ),
             ]
         )
-    return markdown(["inputs a second", "fields", "labels, with that encoder", "labels, by default"], rows)
+    return markdown(["inputs a second of one core", "fields", "labels, with that encoder", "labels, by default"], rows)
 
 
 PARTS = {part.__name__: part for part in (calls, invoices, categories, pairs, table, speed)}
