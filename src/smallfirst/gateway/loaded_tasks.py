@@ -96,7 +96,7 @@ class LoadedTasks:
         """A home takes up a model when a client first names it."""
         if not (known := self._home.about.model_called(model)):
             return None
-        key = self._home.about.key_of(known)
+        key = self._home.about.key_of(known.name)
         name = other_task(key)
         if name not in self._others and not self._home.is_temporary and len(self._others) < MAX_MODELS:
             self.follow(name, TaskState(model=key))

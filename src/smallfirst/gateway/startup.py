@@ -216,7 +216,7 @@ def _add_given_tasks(home: HomeStore, tasks: LoadedTasks, plans: Mapping[str, Ta
             state.serving = serving_of(plan.served, by_operator=True)
         if home.about.models:
             model = plan.served.task.model if isinstance(plan.served, FittedCascade) else plan.served[-1].model
-            state.model = None if model == home.about.models[-1].name else model
+            state.model = home.about.key_of(model)
         tasks.follow(name, state)
         with home.database.transaction() as transaction:
             transaction.create(name, state)

@@ -15,7 +15,7 @@ from smallfirst.fitting.split import with_test_rows
 from smallfirst.fitting.student_stage import StudentOptions
 from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.home.task_state import FitAttempt, FitOutcome
-from smallfirst.jobs.plan.task_search import TaskSearch, TrialMeans, judged_fields, with_rules_that_apply
+from smallfirst.jobs.plan.task_search import TaskSearch, TrialMeans, with_rules_that_apply
 from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.recording.replay import Replay
 from smallfirst.students.learnable_labels import NothingToLearn, OpenText
@@ -70,8 +70,6 @@ def make_attempt(
         search = search_for(replay, attempt, options, bool(means))
         if means and search.is_worth_trials:
             shutil.rmtree(trials, ignore_errors=True)
-            rules = replay.manifest.scoring.answer_type
-            means = replace(means, fields={**(rules.fields if rules else {}), **judged_fields(settings.fields)})
             search.with_cheaper_models(means, trials, _may_test(search.rows, attempt), means.spending.limit or 0.0)
     except SmallfirstError as error:
         return FitOutcome(detail=str(error))

@@ -154,8 +154,7 @@ class Controller:
 
     def _named_task(self, task: str, row: TrafficRow) -> TaskState | None:
         """None where there is no room, or the row is a straggler of a task that was removed."""
-        name = next(reversed(row.outputs))
-        state = TaskState(model=None if name == self.home.about.models[-1].name else name, found=row.time)
+        state = TaskState(model=self.home.about.key_of(next(reversed(row.outputs))), found=row.time)
         with self.home.database.transaction() as transaction:
             if row.time < endings(transaction).get(task, -FOLLOWING) + FOLLOWING:
                 return None
@@ -224,7 +223,7 @@ class Controller:
         about = self.home.about
         means = None
         if about.goal.max_spend and attempt.to_beat > WORTH_A_TRIAL:
-            last = about.last_model(attempt.model)
+            last, settings = about.last_model(attempt.model), about.settings(task)
             left = max(self._budget.left("trial_cost"), sys.float_info.min)
             means = TrialMeans(
                 last.signature,
@@ -232,7 +231,8 @@ class Controller:
                 self.orders.config,
                 Spending(left, on_spend=lambda cost: self._budget.add(task, {"trial_cost": cost})),
                 Hardware(self.orders.device),
-                about.settings(task).metric,
+                settings.metric,
+                settings.fields,
             )
         return make_attempt(self.home, task, attempt, self.orders.student, means)
 

@@ -80,8 +80,8 @@ class HomeConfig(Stored):
             prices = list_prices(signature := at_server_of(host.signature, name))
         return HomeModel(name=name, signature=signature, prices=prices) if prices else None
 
-    def key_of(self, model: HomeModel) -> str | None:
-        return None if model.name == self.models[-1].name else model.name
+    def key_of(self, name: str) -> str | None:
+        return None if name == self.models[-1].name else name
 
     def last_model(self, key: str | None) -> HomeModel:
         if not (model := self.model_called(key) if key else self.models[-1]):

@@ -99,4 +99,4 @@ def _servable_model(home: HomeStore, fitted: FittedCascade) -> str | None:
         raise SmallfirstError(
             "The cascade's costs are seconds, and this home's are money. Record it with prices, and fit again."
         )
-    return home.about.key_of(model)
+    return home.about.key_of(model.name)

@@ -28,7 +28,7 @@ from smallfirst.jobs.plan.log_sorting import UNSORTED, LogSorter, TaskUsage
 from smallfirst.jobs.plan.model_trials import JUDGE_COST, MAX_DRAWS, MAX_JUDGED_DRAWS
 from smallfirst.jobs.plan.plan_advice import Advice
 from smallfirst.jobs.plan.plan_file import FILE, SavedPlan, is_plan, read_plan, task_folder
-from smallfirst.jobs.plan.task_search import TaskSearch, TrialMeans, judged_fields, with_rules_that_apply
+from smallfirst.jobs.plan.task_search import TaskSearch, TrialMeans, with_rules_that_apply
 from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware
@@ -136,7 +136,6 @@ class Planner:
             spending = Spending(options.max_spend, sum(self._spent.values()), on_spend=partial(self._note, task))
             last = self._last_model(usage[task].model) if options.max_spend else None
             named = [name for name in options.models if engine_registry.public_name(name) != usage[task].model]
-            rules = search.rows.manifest.scoring.answer_type
             means = TrialMeans(
                 last,
                 named,
@@ -144,7 +143,7 @@ class Planner:
                 spending,
                 options.hardware,
                 settings.metric,
-                {**(rules.fields if rules else {}), **judged_fields(settings.fields)},
+                settings.fields,
             )
             sample = digest(search.rows.examples["id"].to_pylist(), search.rows.ties.tolist())[:8]
             log.info(f"{task}: trying cheaper models.")

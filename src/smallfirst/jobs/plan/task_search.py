@@ -96,6 +96,12 @@ class TaskSearch:
     def is_worth_trials(self) -> bool:
         return self.relative_cost > WORTH_A_TRIAL and int(self.rows.clusters.max()) >= 2 * SCREENING_DRAWS
 
+    def _field_rules(self, given: FieldRules) -> FieldRules:
+        """Those that apply to its rows, and those for a judge, which only a trial can ask."""
+        answer_type = self.rows.manifest.scoring.answer_type
+        judged = {name: rule for name, rule in given.items() if rule == JUDGE}
+        return {**(answer_type.fields if answer_type else {}), **judged}
+
     def with_cheaper_models(self, means: TrialMeans, folder: Path, draws: Mask, budget: float = math.inf) -> None:
         """`draws` marks the rows that may test."""
         with silenced():
@@ -123,7 +129,13 @@ class TaskSearch:
             student=self._options.student if has_student else None,
         )
         job = RecordOptions(
-            config, Decoding(), None, False, means.hardware, spending=means.spending, fields=means.fields
+            config,
+            Decoding(),
+            None,
+            False,
+            means.hardware,
+            spending=means.spending,
+            fields=self._field_rules(means.fields),
         )
         with writing(folder) as writer:
             is_judged = bool(metric and metric.startswith("judge:"))
@@ -141,10 +153,6 @@ def with_rules_that_apply(rows: Replay, rules: FieldRules) -> Replay:
         with suppress(SmallfirstError):
             rows = with_field_rules(rows, {name: rule})
     return rows
-
-
-def judged_fields(rules: FieldRules) -> FieldRules:
-    return {name: rule for name, rule in rules.items() if rule == JUDGE}
 
 
 def _found(rows: Replay, last: Signature, means: TrialMeans) -> list[dict[str, ModelSpec]]:
