@@ -21,6 +21,7 @@ from urllib.request import urlopen
 import numpy as np
 
 from benchmarks.common import arguments, environment, hardware, markdown, parser, timed
+from tests.support.postgres import Postgres
 from tests.support.serving import load, serving, sums_cascade, write_config
 
 CLIENTS = 32
@@ -66,17 +67,22 @@ def litellm(given, folder, url):
         yield f"http://127.0.0.1:{port}/v1"
 
 
-def speed(given, folder, url, api):
+def speed(given, folder, url, api, database):
     """The upstream speaks the clients' protocol, so no gateway translates."""
     folder.mkdir()
     cascade = sums_cascade(folder, url, more='api = "responses"' * (api == "responses"))
     keyed = os.environ | {"SMALLFIRST_API_KEY": KEY}
+    (folder / "keys.toml").write_text(f'[keys.app]\nkey = "{KEY}"')
+    traced = os.environ | {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{url}/traces"}
+    deployed = ["--home", folder / "home", "--database", database.url, "--keys", folder / "keys.toml"]
     with (
         litellm(given, folder, url) as peer,
         serving("-m", "large", "-c", folder / "models.toml", env=keyed) as plain,
         serving(cascade, env=keyed) as served,
+        serving(f"sums={cascade}", *deployed, env=traced) as whole,
     ):
         sides = {"the upstream itself": url, "LiteLLM": peer, "`serve -m`": plain.url, "`serve CASCADE`": served.url}
+        sides["with a home on PostgreSQL, audits, named keys and spans"] = whole.url
         rates, waits = ({name: [] for name in sides} for _ in range(2))
         for turn in range(given.repeats + 1):
             for name, address in sides.items():
@@ -125,7 +131,8 @@ def main():
     print(hardware(), end="\n\n")
     with tempfile.TemporaryDirectory() as name, upstream(0) as url:
         for api in ("chat", "responses"):
-            speed(given, Path(name, api), url, api)
+            with Postgres() as database:
+                speed(given, Path(name, api), url, api, database)
         faults(Path(name), Path(name, "chat", "cascade"))
 
 

@@ -1,11 +1,9 @@
 """Gateways with a home."""
 
-import json
 import os
 import re
 import shutil
 import stat
-from html import unescape
 
 import httpx2
 import openai
@@ -13,7 +11,7 @@ import pytest
 from aiohttp import web
 
 import smallfirst as sf
-from tests.report.test_report import BROWSER, HOSTILE, browse
+from tests.report.test_report import HOSTILE
 from tests.support.helpers import chat, cli, eventually
 from tests.support.homes import Recorded, controller_of, send
 from tests.support.postgres import PASSWORD, Postgres
@@ -23,8 +21,6 @@ from tests.support.topics import tickets
 pytestmark = pytest.mark.slow
 
 AUTO = ["--auto", "--keep", 0.9, "--student", "ngrams"]
-PROBE = """<script>document.body.dataset.found = JSON.stringify({ title: document.title, images: document.images.length,
-  text: document.body.textContent, sideways: document.documentElement.scrollWidth > innerWidth })</script>"""
 
 
 class WithWebhook(Recorded):
@@ -104,7 +100,6 @@ def test_it_collects_switches_on_falls_back_and_serves_again(tmp_path):
             assert f"Warning: {name}, fallen-back" in gateway.log
             assert f'smallfirst_task_state{{state="fallen-back",task="{name}"}} 1' in gateway.get("/metrics")
             eventually(lambda: "fallen-back" in [event["kind"] for event in upstream.requests])
-            page = gateway.get("/")
             send_until(gateway, texts, "serving")
             assert only_task(gateway)["cascade"] != first
             assert HOSTILE in {
@@ -118,13 +113,6 @@ def test_it_collects_switches_on_falls_back_and_serves_again(tmp_path):
             assert "failed" not in gateway.log
     assert len(list(home.glob("tasks/*/cascades/*"))) >= 2
     assert [path for path in (home, *home.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o77] == []
-    assert not re.search(r"\b(src|href)=[\"']", page)
-    if BROWSER:
-        (tmp_path / "page.html").write_text(page + PROBE)
-        dom = browse(tmp_path / "page.html", tmp_path / "profile", "--dump-dom", "--window-size=500,900")
-        found = json.loads(unescape(re.search('data-found="([^"]*)"', dom)[1]))
-        assert (found["title"], found["images"], found["sideways"]) == ("smallfirst gateway", 0, False)
-        assert all(text in found["text"] for text in (HOSTILE, "Was broken", "agreement over time"))
 
 
 def test_an_operator_steers_two_replicas_through_kills_and_the_ledger_adds_up(tmp_path, upstream):

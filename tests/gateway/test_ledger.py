@@ -15,7 +15,7 @@ from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.gateway.home import sqlite_host_lock, task_discovery
-from smallfirst.gateway.home.database import HOUR
+from smallfirst.gateway.home.database import minute_of
 from smallfirst.gateway.home.home_config import HomeConfig, HomeModel
 from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.home.outbox import Outbox
@@ -94,7 +94,10 @@ def test_the_ledger_is_within_a_hundredth_of_the_upstreams_bill(tmp_path, at_hom
     passed = bill["embedder"] + (len(EASY) + 6) / 1000
     assert status["spent_on"]["passed_through"] == pytest.approx(passed)
     assert sum(one["cost"] for one in status["tasks"].values()) == pytest.approx(status["cost"] - passed)
-    assert task["saving"]["share"] == pytest.approx(1 - task["cost"] / task["saving"]["large_alone"])
+    alone = task["saving"]["large_alone"]
+    assert task["saving"]["share"] == pytest.approx(
+        (alone - task["cost"] - task["saving"]["failed_audits"]) / (alone + task["saving"]["unanswered"])
+    )
     assert (task["errors"], task["model"], status["currency"]) == (failed, "large", "USD")
     assert (failed > 20, task["spent_on"]["audits"] > 0, status["calls_without_a_cost"]) == (True, True, 0)
     if at_home:
@@ -143,9 +146,9 @@ def home(tmp_path):
 @pytest.mark.parametrize(("hours_ago", "monthly"), [([0], None), ([30], None), ([0, 24], -30), ([0, 24, 48, 72], -30)])
 def test_a_monthly_rate_takes_whole_days_and_may_be_a_loss(home, hours_ago, monthly):
     figures = {"requests": 10, "spent": 1, "large_cost": 1, "judge_cost": 1}
-    now = int(time.time() // HOUR)
+    now = minute_of(time.time())
     with home.database.transaction() as transaction:
-        transaction.add({("t", now - ago, name): value for ago in hours_ago for name, value in figures.items()})
+        transaction.add({("t", now - 60 * ago, name): value for ago in hours_ago for name, value in figures.items()})
     assert sf.Home(home.path).status().to_dict()["monthly_saving"] == monthly
     said = " ".join(cli("gateway", "status", "--home", home.path).out.split())
     assert f"cost ${len(hours_ago)}.00 more than the last model alone" in said

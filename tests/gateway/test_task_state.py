@@ -86,7 +86,7 @@ def test_a_task_that_does_not_pay_spends_nothing_until_it_is_woken():
     assert [attempted(state, FitOutcome())[1] for _ in range(3)] == ["too-few-rows", "too-few-rows", "does-not-pay"]
     assert (state.phase(GOAL), state.audit_share(GOAL)) == ("does-not-pay", 0)
     state.wake()
-    assert attempted(state, FitOutcome(hopeless=True))[1] == "does-not-pay"
+    assert attempted(state, FitOutcome(is_final=True))[1] == "does-not-pay"
 
 
 def test_a_new_version_has_to_pass_again_and_an_attempt_from_before_a_change_is_void():

@@ -121,7 +121,7 @@ def test_a_budget_finds_a_cheaper_model_for_open_text_and_is_kept(tmp_path):
         ask(gateway, islice(bodies, 900))
         eventually(lambda: gateway.get("/status")["cost"] == pytest.approx(openai.bill.total()))
         [task] = found(gateway).values()
-        assert task["waits_for"] == "Nothing."  # more rows would only pay for the same trial again
+        assert "nothing to do" in task["waits_for"]  # more rows would only pay for the same trial again
         assert "judge" in task["agreement"]["measure"]
         assert (task["agreement"]["mean"], 0 < task["agreement"]["audits"] < 400) == (1, True)
         assert 0 < task["spent_on"]["judge"] <= 0.3 * 0.4

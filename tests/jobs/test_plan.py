@@ -102,7 +102,9 @@ def test_a_budget_is_never_passed_and_nothing_is_paid_twice(servers, log, tmp_pa
 @pytest.mark.parametrize("at_home", [False, True])
 def test_a_served_plan_saves_what_it_said_at_each_models_own_server(servers, log, tmp_path, at_home):
     plan = sf.plan(log, tmp_path / "plan", student="ngrams", max_spend=5)
-    before, later = bill(servers), traffic(1000, 1400)
+    later = traffic(1000, 1400)
+    for server in servers:
+        server.bill.clear()
     flags = ["--home", tmp_path / "home", "--audit", 0.001] * at_home
     with (
         serving(plan.path, *flags, env=os.environ) as gateway,
@@ -114,7 +116,10 @@ def test_a_served_plan_saves_what_it_said_at_each_models_own_server(servers, log
         other = client.post(f"{gateway.url}/chat/completions", json=request_for(MINI, SORT, next(iter(TOPICS))))
     assert Counter(reply.status_code for reply in replies) == {200: len(later)}
     assert other.json()["model"] == MINI
-    share = (bill(servers) - before) / sum(cost_of(body, answer_to(body)) for body in later)
+    # The first audit that is drawn also tests the judge, which is much of so short a bill.
+    share = (bill(servers) - sum(server.bill["judge"] for server in servers)) / sum(
+        cost_of(body, answer_to(body)) for body in later
+    )
     assert share == pytest.approx(plan.planned_cost / plan.cost, abs=0.05)
 
 

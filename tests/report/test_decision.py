@@ -1,5 +1,6 @@
 """What the report tells whoever approves a cascade."""
 
+import datetime
 import html
 import re
 
@@ -41,7 +42,15 @@ def test_a_students_report_has_the_money_the_labels_and_what_gets_worse(tmp_path
     assert "in place of $2,000" in page
     differing = round((1 - fitted["expected"]["quality"]) * fitted["expected"]["rows"])
     assert f"differs from the last model's on {differing} of the {fitted['expected']['rows']} test rows" in page
-    headings = ["What another promise", "What more rows", "Which labels", "Latency", "What gets worse", "For research"]
+    headings = [
+        "The next step",
+        "What another promise",
+        "Would more rows",
+        "Which labels",
+        "Latency",
+        "What gets worse",
+        "For research",
+    ]
     assert sorted(headings, key=page.index) == headings
     topics = {row["text"]: row["topic"] for row in rows}
     examples = re.findall(r"input ([a-z ]+\d+) large (\w+) student (\w+)", page)
@@ -56,3 +65,25 @@ def test_a_student_whose_costs_are_seconds_has_a_summary_and_latencies(tmp_path)
     assert "in place of 2.00 hours" in str(cascade)
     assert "with n-grams." in " ".join(str(cascade).split())
     assert "large alone 2 s 2 s 2 s" in words(tmp_path / "report.html")
+
+
+def test_it_opens_with_the_decision_the_warnings_and_a_command(tmp_path):
+    rows = [
+        row | {"topic": row["topic"] if n % 25 == 0 else "other"} for n, row in enumerate(tickets(900, clarity=0.9))
+    ]
+    lines = [{"prompt": row["text"], "outputs": {"large": {"text": row["topic"], "cost": 3.61e-9}}} for row in rows]
+    recording = imported(tmp_path, lines)
+    flags = ["--student", "ngrams", "--student-price", 0, "--defer", 0.2, "--report", tmp_path / "report.html"]
+    result = cli("fit", recording.path, "-o", tmp_path / "my cascade", *flags)
+    page = words(tmp_path / "report.html")
+    assert page.count(f"{tmp_path.name}, {datetime.date.today()}") == 1
+    assert re.search(
+        r"Read on before you switch: .* 1,000 inputs cost \$0.0000+\d+ in place of \$0.0000036", page[:400]
+    )
+    assert "of the answers change" in page[:500]
+    warnings = re.findall(r"^Warning: (.*)", result.err, re.MULTILINE)
+    assert warnings
+    assert all(" ".join(warning.split()) in page[: page.index("The next step")] for warning in warnings)
+    assert f"smallfirst serve '{tmp_path / 'my cascade'}'" in page
+    assert not re.search(r"1,000,000|\de-\d", page)
+    assert all(term in page for term in ("called a cascade", "a student, which is", "Agreement is the share"))

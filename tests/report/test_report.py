@@ -2,10 +2,7 @@
 
 import base64
 import json
-import os
 import re
-import shutil
-import subprocess
 from html import unescape
 
 import matplotlib.image
@@ -14,13 +11,12 @@ import pytest
 
 import smallfirst as sf
 from smallfirst.evaluation.diagnostics import LengthBias, relative_costs
+from tests.support.browser import browse, needs_browser
 from tests.support.helpers import imported, simulated
 
 pytestmark = pytest.mark.slow
 
 HOSTILE = '<script>document.title="owned"</script><img src=x onerror=alert(1)> $x^$ {{ 7*7 }}'
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-needs_browser = pytest.mark.skipif(not BROWSER, reason="Chromium is not on the PATH")
 
 # Runs in a copy of the page without its content policy, so that only the escaping protects it.
 PROBE = """<script>addEventListener("load", () => { document.body.dataset.found = JSON.stringify({
@@ -42,14 +38,6 @@ def report(tmp_path_factory):
     return folder / "report.html"
 
 
-def browse(page, profile, *flags):
-    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    quiet += ["--disable-component-update", "--disable-sync", f"--user-data-dir={profile}"]
-    root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [BROWSER, "--headless", *quiet, *root, *flags, page.as_uri()]
-    return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-
-
 def test_the_page_needs_no_other_file_and_its_figures_can_be_saved(report):
     addresses = re.findall(r'\b(?:src|srcset|href)="([^"]*)"', report.read_text())
     assert len(addresses) == 25
@@ -62,8 +50,8 @@ def test_it_opens_with_the_answer_and_users_text_stays_text(report, tmp_path):
     (tmp_path / "probed.html").write_text(re.sub("<meta http-equiv[^>]*>", "", report.read_text()) + PROBE)
     dom = browse(tmp_path / "probed.html", tmp_path / "profile", "--dump-dom", "--window-size=500,900")
     found = json.loads(unescape(re.search('data-found="([^"]*)"', dom)[1]))
-    assert re.fullmatch(r"A cascade saves \d\d%", found["heading"])
-    assert found["title"].startswith(HOSTILE)
+    assert re.fullmatch(r"Recommended: a cascade saves \d\d%", found["heading"])
+    assert HOSTILE in found["title"]
     assert found["text"].startswith(HOSTILE)
     assert (found["scripts"], found["sideways"], len(found["widths"])) == (1, False, 5)
     assert min(found["widths"]) > 0

@@ -8,7 +8,7 @@ from collections import Counter
 from aiohttp import web
 
 from tests.support.serving import write_config
-from tests.support.upstream import Upstream, answer
+from tests.support.upstream import Upstream, answer, error
 
 PRICES = {"small": 100, "large": 1000, "judge": 50, "another": 300, "embedder": 10}  # output costs twice as much
 TIERS = {"flex": 0.5, "priority": 2}
@@ -68,3 +68,25 @@ class Billing(Upstream):
         choice = {"message": {"content": "tie" if right[0] == right[1] else "AB"[right[1]]}, "finish_reason": "stop"}
         usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": 1}
         return web.json_response({"choices": [choice], "usage": usage})
+
+
+class Changeable(Billing):
+    """Its large model can go down, answer otherwise, or take a new version's name."""
+
+    def __init__(self):
+        super().__init__()
+        self.is_down = False
+        self.rewrite = None  # of the large model's answer
+        self.version = "2026"
+
+    async def handle(self, request):
+        is_large = (await request.json())["model"] == "large"
+        if is_large and self.is_down:
+            return error(500, "Down.")
+        reply = await super().handle(request)
+        if is_large and reply.status == 200 and isinstance(reply, web.Response):
+            body = json.loads(reply.text) | {"model": f"large-{self.version}"}
+            message = body["choices"][0]["message"]
+            message["content"] = self.rewrite(message["content"]) if self.rewrite else message["content"]
+            return web.json_response(body)
+        return reply

@@ -59,8 +59,13 @@ class Providers(Upstream):
         app = super().app()
         app.router.add_post("/v1/responses", self.response)
         app.router.add_post("/v1/messages", self.message)
+        app.router.add_post("/v1/traces", self.spans)
         app.router.add_route("*", "/{path:.*}", self.anything)
         return app
+
+    async def spans(self, request):
+        await request.read()
+        return web.Response()
 
     async def noted(self, request):
         body = await request.json()

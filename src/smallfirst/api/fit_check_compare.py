@@ -12,8 +12,8 @@ from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.fit_summary import FitSummary, MonthlyCost
 from smallfirst.cascade.target import Floors, Target, floors_of
 from smallfirst.core.errors import SmallfirstError, require_positive, require_seed
-from smallfirst.core.files import StrPath
-from smallfirst.core.progress import log, silenced
+from smallfirst.core.files import StrPath, require_own_folder
+from smallfirst.core.progress import collected_warnings, log, silenced
 from smallfirst.core.timestamps import When
 from smallfirst.evaluation.check_cascade import Check, check_cascade
 from smallfirst.evaluation.compare_rules import compare_rules, route
@@ -79,7 +79,12 @@ def compare(
         try:
             options = FitOptions(DEFAULT_TARGET, seed=seed, router=None if proxy is None else _router(proxy))
             options = _with_default_student(options, replay, bool(models))
-            decision: Approval | str = Approval(fit_cascade(_routed(replay, options), options))
+            with collected_warnings() as warnings:
+                result = fit_cascade(_routed(replay, options), options)
+            flags = [word for model in models or () for word in ("-m", model)]
+            flags += [f"--{name}={value}" for name, value in {"seed": seed, "group": group}.items() if value]
+            flags += [f"--proxy={proxy}"] if isinstance(proxy, str | os.PathLike) else []
+            decision: Approval | str = Approval(result, warnings, fit_flags=flags)
         except SmallfirstError as reason:
             decision = str(reason)
         write_report(Path(report), decision, comparison)
@@ -88,6 +93,7 @@ def compare(
 
 def fit(
     recording: StrPath,
+    out: StrPath | None = None,
     *,
     keep: float | None = None,
     max_drop: float | None = None,
@@ -119,10 +125,11 @@ def fit(
 ) -> Cascade:
     """Find the cheapest cascade that keeps a promise, or the best one within a limit.
 
-    It replays the recording, and calls none of its models. Print the result for the verdict, and `save` it.
+    It replays the recording, and calls none of its models. Print the result for the verdict.
 
     Args:
         recording: A folder from `record` or `import_`. Rows with the split "test" are left for `check`.
+        out: A folder to save the cascade in. Without it, call the result's `save`.
         keep: Promise this share of the last model's quality. With no target at all, it is 0.95.
         max_drop: Promise to lose at most this much quality.
         budget: Spend at most this share of the last model's cost. It makes no promise.
@@ -153,6 +160,8 @@ def fit(
         report: An HTML file to write, for whoever approves the change.
     """
     require_positive(volume=volume)
+    if out:
+        require_own_folder(Path(out), "cascade.json", "cascade")
     if report:
         report_at(Path(report)).check()
     target = Target.of(keep, max_drop, budget, defer, confidence).with_floors(floors_of(min_recall, min_precision))
@@ -175,17 +184,20 @@ def fit(
             raise SmallfirstError("--learn-from teaches a student that is not tuned. Drop --student none or --tune.")
         lessons = tuple(scored_replay(path, Recording(path).models[-1:]) for path in earlier)
         options = replace(options, student=replace(options.student, learn_from=lessons))
-    rows = with_field_rules(scored_replay(recording, models, group=group), field_rules(fields))
-    require_given(rows, options.always_defer)
-    rows = rows if since is None else cut.since(rows, since)
-    rows = _routed(cut.distinct_inputs(rows) if distinct else rows, options)
-    if student is None and not tune and student_price is None and student_latency is None and not earlier:
-        options = _with_default_student(options, rows, bool(models or review))
-    result = fit_cascade(rows, options)
+    with collected_warnings() as warnings:
+        rows = with_field_rules(scored_replay(recording, models, group=group), field_rules(fields))
+        require_given(rows, options.always_defer)
+        rows = rows if since is None else cut.since(rows, since)
+        rows = _routed(cut.distinct_inputs(rows) if distinct else rows, options)
+        if student is None and not tune and student_price is None and student_latency is None and not earlier:
+            options = _with_default_student(options, rows, bool(models or review))
+        result = fit_cascade(rows, options)
     cascade = result.cascade
     if volume:
         summary = cascade.fitted.summary.model_copy(update={"monthly": MonthlyCost.of(cascade.expected, int(volume))})
         cascade.fitted = replace(cascade.fitted, summary=summary)
+    if out:
+        cascade.save(out)
     if report:
         from smallfirst.report.approval import Approval
         from smallfirst.report.fit_report import write_report
@@ -193,7 +205,7 @@ def fit(
         encoders = [stage.student.saved.student.encoder for stage in cascade.fitted.stages if stage.student]
         taught = encoders and not any(encoder and encoder.tuned_graph for encoder in encoders) and not review
         with_fewer = _on_a_quarter(rows, options) if taught else None
-        write_report(Path(report), Approval(result, with_fewer), seed=seed)
+        write_report(Path(report), Approval(result, warnings, with_fewer, Path(out) if out else None), seed=seed)
     return cascade
 
 

@@ -1,5 +1,6 @@
 """`serve`."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -63,13 +64,17 @@ def serve(
     retain: str | None = None,
     redact: str | Callable[[str], str] | None = None,
     webhook: str | None = None,
+    max_size: float | None = None,
+    keys: StrPath | None = None,
+    forward_keys: bool = False,
+    drain: int | None = None,
 ) -> None:
     """Answer OpenAI's and Anthropic's APIs, until the process is told to stop.
 
     Args:
         cascade: One that takes every request, a dict of them by task, or a plan.
         models: The last answers what no cascade takes. Cheaper ones are tried in its place.
-        host: Any but loopback needs the key SMALLFIRST_API_KEY.
+        host: Any but loopback needs a key, in SMALLFIRST_API_KEY or in `keys`.
         port: Where it listens.
         audit: The share of requests on which every model runs.
         record_to: A recording for the audits.
@@ -95,6 +100,10 @@ def serve(
         retain: Delete requests and answers of more than this age, such as "30d".
         redact: Rewrites each text before it is stored: a function, or "package.module:function".
         webhook: An address that is told of each change of a task's state.
+        max_size: The gigabytes at which a home stops recording, by default 20.
+        keys: A TOML file of named keys for clients. Changes to it take effect within a second.
+        forward_keys: Call the provider with each client's own key and project.
+        drain: Seconds for which the port stays open after SIGTERM. By default 15, behind a load balancer.
     """
     require_extra("serve", "The gateway")
     from smallfirst.gateway import auth, server, task_model_loading
@@ -131,7 +140,11 @@ def serve(
     by_task = cascade if isinstance(cascade, Mapping) else {}
     _check_names(list(by_task), OTHER)
     of_a_home = {"database": database, "auto": auto or None, "retain": retain, "redact": redact, "webhook": webhook}
-    _refuse_without("--home DIR", bool(home), of_a_home)
+    _refuse_without("--home DIR", bool(home), of_a_home | {"max-size": max_size})
+    if max_size is not None and not 0 < max_size < math.inf:
+        raise SmallfirstError(f"--max-size is {max_size:g}. Give a number of gigabytes above 0.")
+    if drain is not None and drain < 0:
+        raise SmallfirstError(f"--drain is {drain}. Give a number of seconds, or 0.")
     of_auto = {
         "keep": keep,
         "confidence": confidence,
@@ -162,11 +175,12 @@ def serve(
         at_home = HomeSettings(
             Path(home), url, goal, _age(retain), _function(redact), _address(webhook), student or "auto", rules
         )
-    auth.check_host(host)
+    known_keys = auth.Keys(host, Path(keys) if keys else None)
     model_arguments.allow(allow)
     at_home = replace(
         at_home, fields=rules_of_fields, by_task=read_task_settings(config), cache=cache, planned_models=planned_models
     )
+    at_home = replace(at_home, max_size=max_size or at_home.max_size, config_file=Path(config) if config else None)
 
     def folder(task: str) -> Path | None:
         return (Path(record_to, task) if by_task else Path(record_to)) if record_to else None
@@ -197,7 +211,11 @@ def serve(
         other = planned(OTHER, cascade)
     routes = [pass_through] if isinstance(pass_through, str) else pass_through
     plans = {task: planned(task, given) for task, given in by_task.items()}
-    server.serve(plans, other, server.ServerConfig(host, port, timeout, max_requests, routes, at_home))
+    server.serve(
+        plans,
+        other,
+        server.ServerConfig(host, port, timeout, max_requests, routes, known_keys, forward_keys, drain, at_home),
+    )
 
 
 def _refuse_without(needed: str, has_it: bool, flags: Mapping[str, object]) -> None:

@@ -44,14 +44,23 @@ class BlockingFields(Stored):
     agreement: float
     without: float
 
-    def __str__(self) -> str:
-        flags = " ".join(f"--field {shlex.quote(f'{name}={IGNORE}')}" for name in self.names)
-        it = "it" if len(self.names) == 1 else "them"
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(word for name in self.names for word in ("--field", f"{name}={IGNORE}"))
+
+    @property
+    def _it(self) -> str:
+        return "it" if len(self.names) == 1 else "them"
+
+    @property
+    def fact(self) -> str:
         return (
             f"What blocks the saving is {' and '.join(self.names)}: {self.model} gives the same answer on "
-            f"{self.agreement:.0%} of the rows, and on {self.without:.0%} without {it}. If you can do without {it}, "
-            f"fit again with {flags}"
+            f"{self.agreement:.0%} of the rows, and on {self.without:.0%} without {self._it}."
         )
+
+    def __str__(self) -> str:
+        return f"{self.fact} If you can do without {self._it}, fit again with {shlex.join(self.flags)}"
 
 
 @dataclass(frozen=True)

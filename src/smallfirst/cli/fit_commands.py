@@ -71,13 +71,8 @@ def fit(
     report: o.Report = None,
 ) -> None:
     """Find the cheapest cascade that keeps a stated quality."""
-    arguments = o.as_arguments(locals(), "out")
-    from smallfirst.core.files import require_own_folder
-
-    require_own_folder(out, "cascade.json", "cascade")
-    cascade = sf.fit(**arguments)
-    cascade.save(out)
-    show(cascade, as_json)
+    arguments = o.as_arguments(locals())
+    show(sf.fit(**arguments), as_json)
 
 
 def check(

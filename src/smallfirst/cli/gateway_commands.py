@@ -24,7 +24,7 @@ def serve(
     models: Annotated[
         list[str] | None, Option("-m", "--model", help="For requests without a cascade. The last answers.")
     ] = None,
-    host: Annotated[str, Option(help="Any but loopback needs a key in SMALLFIRST_API_KEY.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="Any but loopback needs a key, in SMALLFIRST_API_KEY or --keys.")] = "127.0.0.1",
     port: Annotated[int, Option(help="0 takes a free one.")] = 8000,
     audit: Annotated[
         float | None, Option(help="Run every model on this share. With --record-to: 1 under -m, else 0.02.")
@@ -62,6 +62,22 @@ def serve(
     webhook: Annotated[
         str | None, Option(metavar="URL", help="Is sent each change. Or set SMALLFIRST_WEBHOOK.")
     ] = None,
+    max_size: Annotated[
+        float | None, Option(metavar="GB", help="The home stops recording here. By default 20.")
+    ] = None,
+    keys: Annotated[
+        Path | None, Option(metavar="keys.toml", help="Named keys for clients. It is read again when it changes.")
+    ] = None,
+    forward_keys: Annotated[
+        bool, Option("--forward-keys", help="Call the provider with each client's own key and project.")
+    ] = False,
+    drain: Annotated[
+        int | None,
+        Option(
+            metavar="SECONDS",
+            help="Keep the port open after SIGTERM. By default 15, if /readyz is probed or --host is not loopback.",
+        ),
+    ] = None,
 ) -> None:
     """Answer OpenAI's and Anthropic's APIs with cascades, or collect traffic to fit one."""
     sf.serve(_by_task(cascades or []), **o.as_arguments(locals(), "cascades"))
@@ -85,6 +101,28 @@ def _by_task(arguments: list[str]) -> Path | dict[str, Path] | None:
 def status(home: Folder, database: o.Database = None, as_json: o.Json = False) -> None:
     """Show each task's state and figures."""
     printing.show(sf.Home(home, database).status(), as_json)
+
+
+@app.command()
+def history(task: Task, home: Folder, database: o.Database = None, as_json: o.Json = False) -> None:
+    """Show everything that has happened to a task."""
+    printing.show(sf.Home(home, database).history(task), as_json)
+
+
+@app.command()
+def fit(
+    task: Task,
+    home: Folder,
+    models: Annotated[list[str] | None, Option("-m", "--model", help="A cheaper model to try.")] = None,
+    max_spend: Annotated[float | None, Option(help="Also look for cheaper models, and spend at most this.")] = None,
+    config: o.Config = None,
+    student: Annotated[str, Option(help="auto, none, ngrams or an encoder.")] = "auto",
+    fields: o.Fields = None,
+    database: o.Database = None,
+) -> None:
+    """Look for a cheaper cascade for a task now, and serve it if it passes the test."""
+    arguments = o.as_arguments(locals(), "home", "database")
+    print(sf.Home(home, database).fit(**arguments))
 
 
 @app.command()

@@ -25,14 +25,29 @@ def format_money(amount: float) -> str:
 def format_cost(cost: float, unit: str) -> str:
     """The mean cost of one example, in a unit that people can read."""
     if unit == "seconds":
-        return f"{cost:.3g} s" if cost >= 0.9995 else f"{cost * 1000:.3g} ms"
+        return f"{_digits(cost, 3)} s" if cost >= 0.9995 else f"{_digits(cost * 1000, 3)} ms"
     return f"{format_money(cost * 1000)} per 1,000"
+
+
+def _digits(value: float, significant: int) -> str:
+    """Never with an exponent."""
+    return np.format_float_positional(value, precision=significant, fractional=False, trim="-")
+
+
+def format_spent(value: float | None, unit: str) -> str:
+    """What a gateway's calls cost."""
+    if value is None:
+        return "unknown"
+    value = round(value, 9) + 0.0  # without a negative zero
+    return format_money(value) if unit == "money" else f"{format_amount(value) if value else '0.00'} s"
 
 
 def format_total(cost: float, unit: str | None) -> str:
     """The cost of many examples."""
-    return f"{format_amount(cost / 3600)} hours" if unit == "seconds" else format_money(cost)
+    if unit != "seconds":
+        return format_money(cost)
+    return f"{format_amount(cost / 3600)} hours" if abs(cost) >= 360 else f"{format_amount(cost)} s"
 
 
 def format_amount(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 else f"{value:.2g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}" if abs(value) >= 0.1 else _digits(value, 2)

@@ -1,6 +1,7 @@
 """Progress and warnings, both on standard error."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -71,3 +72,21 @@ def silenced(warnings: bool = True) -> Iterator[None]:
     finally:
         log.removeFilter(is_heard)
         _SILENT.reset(token)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Those that this thread gives meanwhile. They are still logged."""
+    warnings: list[str] = []
+    thread = threading.get_ident()
+
+    def collect(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING and threading.get_ident() == thread and not _SILENT.get():
+            warnings.append(record.getMessage())
+        return True
+
+    log.addFilter(collect)
+    try:
+        yield warnings
+    finally:
+        log.removeFilter(collect)

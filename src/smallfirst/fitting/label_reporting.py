@@ -6,6 +6,7 @@ import numpy as np
 
 from smallfirst.cascade.fit_summary import Measurement
 from smallfirst.cascade.target import Target
+from smallfirst.core.formatting import count
 from smallfirst.core.progress import log
 from smallfirst.metrics.rescoring import targets
 from smallfirst.recording.replay import Replay
@@ -27,7 +28,7 @@ def warn_of_labels(expected: Measurement, target: Target) -> None:
     ]
     if losing:
         name = max(losing, key=lambda name: labels[name].lost)
-        others = f", and {len(losing) - 1} more labels lose much" if len(losing) > 1 else ""
+        others = f", and that of {count(len(losing) - 1, 'other label')} falls much too" if len(losing) > 1 else ""
         log.warning(
             f"The recall of {name!r} falls from {labels[name].large_recall:.2f} to {labels[name].recall:.2f}{others}. "
             f"If that matters, promise it: --min-recall '{name}={0.9 * labels[name].large_recall:.2f}'."

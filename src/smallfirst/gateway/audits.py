@@ -106,6 +106,8 @@ class Auditor:
                 cache.keep(last.identity, None, large)
             if not large.error:
                 self.monitor.audited_spared(costs[last])
+            elif not costs[last] > 0:
+                self.monitor.meters.add(failed_audits=1)
         agreement = None
         answer = answer_of(answering.answer(0)) or ""
         try:

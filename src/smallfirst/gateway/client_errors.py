@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from smallfirst.core.output import Failure
 from smallfirst.models.output_faults import cure_for
+from smallfirst.models.remote.forwarding import blames_client_key
 from smallfirst.protocols.protocol import ApiError
 
 OVERLOADED = 529
@@ -41,6 +42,9 @@ def _worded(model: str, failure: Failure, names_state: bool) -> ClientError:
     if failure.blames_input or (names_state and failure.status in (404, 405, 409, 415)):
         status = failure.status if names_state and failure.status else 400
         return ClientError(status, failure.detail or f"{model} {failure.reason}.", failure.code, failure.param)
+    if failure.blames_setup and blames_client_key(failure):
+        message = f"{model} {failure.reason} to the provider key that you sent."
+        return ClientError(failure.status or 401, message, failure.code or "invalid_api_key")
     if failure.blames_setup:
         # Not the upstream's own status, which a client would take to be about its key or its route.
         message = f"{model} {failure.reason}. This is for the gateway's operator to mend: {cure_for(failure, False)}"

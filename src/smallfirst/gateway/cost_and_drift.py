@@ -12,14 +12,17 @@ from smallfirst.core.messages import Json
 from smallfirst.core.output import Output
 from smallfirst.core.prices import CostUnit, Prices
 from smallfirst.core.progress import log
-from smallfirst.gateway.ledger import paid, paid_to_judge
+from smallfirst.gateway.ledger import BY, DOWN, paid, paid_to_judge
 from smallfirst.gateway.prometheus import TaskCounters
+from smallfirst.models.remote.forwarding import blames_client_key
 
 RECENT = 1000  # scores
 DRIFT_ALPHA = 0.001
 MIN_DRIFT = 0.05  # less may be real, and is too small to matter
 MIN_UNLIKE = 10  # requests, which must also be this share of all, before a warning
 UNLIKE_SHARE = 0.05
+OUTAGE_FAILURES = 5  # in a row
+MISFITS = 20  # likewise
 
 
 class TaskMonitor:
@@ -33,11 +36,13 @@ class TaskMonitor:
         self.recent: deque[float] = deque(maxlen=RECENT)
         self._spared_cost = summary.spared_cost if summary and summary.expected.cost_unit == unit else None
         self.requests = 0
+        self._failures = self._misfits = 0
         self._warned_of_unlike = bool(fitted and fitted.task.caution)  # which has been said
 
     def asked(self) -> None:
         self.requests += 1
         self.meters.add(requests=1)
+        self.meters.mark("latest")
 
     def unlike(self) -> None:
         self.meters.count("unlike")
@@ -67,6 +72,12 @@ class TaskMonitor:
         large = {} if large_cost is None or math.isnan(large_cost) else {"large_cost": large_cost}
         self.meters.add(spent=sum(cost for cost in costs if not math.isnan(cost)), **large)
 
+    def routed(self, reason: str, fits: bool) -> None:
+        self.meters.add(**{f"{BY}{reason}"[:40]: 1})
+        self._misfits = 0 if fits else self._misfits + 1
+        if fits or self._misfits >= MISFITS:
+            self.meters.mark("fit" if fits else "misfit")
+
     def stepped(self, when: str, cost: float, begins_conversation: bool) -> None:
         if not math.isnan(cost):
             self.meters.add(**{f"{when}_calls": 1, f"{when}_cost": cost, f"{when}_conversations": begins_conversation})
@@ -84,6 +95,14 @@ class TaskMonitor:
     def called_large(self, output: Output) -> None:
         timed = {"large_timed": 1, "large_seconds": output.seconds} if output.seconds and not output.error else {}
         self.meters.add(large_calls=1, **timed)
+        failure = output.failure
+        if not failure:
+            self._failures = 0
+            self.meters.mark("up")
+        elif not failure.blames_input and not blames_client_key(failure):
+            self._failures += 1
+            if self._failures >= OUTAGE_FAILURES:
+                self.meters.mark(f"{DOWN}{failure.status or 0}")
 
     def audited_spared(self, large_cost: float) -> None:
         """Where only an audit ran the large model."""

@@ -17,8 +17,20 @@
 | unrecorded | rows that had to be dropped |
 | before_calls, before_cost, before_conversations | answers while no cascade served; their cost; the first turns |
 | after_calls, after_cost, after_conversations | the same while one did |
+| by:REASON | answers, by why their model gave them |
+| unanswered | failed requests for which the large model was not paid, though it would have been |
+| failed_audits | audits for which it was not paid, because it failed |
+| input_tokens, output_tokens | those of all calls to a server |
+| account_requests, account_errors, account_cost | the same requests again, under `key:NAME` and `passed:NAME` |
 
-One figure is no sum: `latest`, under hour 0, is the time of the task's last request.
+The figures under hour 0 are no sums. Each is the latest time at which something happened.
+
+| mark | when |
+|---|---|
+| latest | a request came |
+| up, down:STATUS | the large model answered; it had failed several times in a row |
+| fit, misfit | a request fitted the cascade's task; many in a row had not |
+| full | a row was dropped, because the home had reached its size |
 """
 
 import math
@@ -34,6 +46,10 @@ from smallfirst.task.answer_types import measure_name
 
 Figures = Mapping[str, float]
 
+BY_KEY = "key:"
+UNTASKED = "passed:"
+BY = "by:"
+DOWN = "down:"
 MIN_AUDITS = 10  # before they, and not the recording, say what the large model would have cost
 OVERHEADS = {"audits": "audit_cost", "judge": "judge_cost", "trials": "trial_cost"}
 
@@ -45,7 +61,11 @@ def paid(figure: str, cost: float) -> Figures:
 def paid_to_judge(output: Output, prices: Prices | None, unit: CostUnit) -> Figures:
     cost = float(output_costs([output], unit, prices)[0])
     is_estimate = output.timeouts and prices and unit == "money"  # at its worst case
-    return {**paid("judge_cost", cost), **({"estimated": cost} if is_estimate else {})}
+    return {**paid("judge_cost", cost), **tokens_of(output), **({"estimated": cost} if is_estimate else {})}
+
+
+def tokens_of(output: Output) -> dict[str, float]:
+    return {"input_tokens": output.input_tokens or 0, "output_tokens": output.output_tokens or 0}
 
 
 def costs_of_a_task(figures: Figures) -> Json:
@@ -70,18 +90,28 @@ def bill_of(by_task: Iterable[Figures], unit: CostUnit) -> Json:
 
 
 def saving_of(figures: Figures, unit: CostUnit) -> Json:
-    """Its `audits` are all that was spent beside the answers. The share is negative where the gateway costs more."""
+    """Its `audits` are all that was spent beside the answers. The share is negative where the gateway costs more.
+
+    A failure is no saving. So the share is also of what the `unanswered` requests would have cost, and what the
+    `failed_audits` would have cost does not count as saved.
+    """
     sums = defaultdict(float, figures)
     overhead = sum(sums[figure] for figure in OVERHEADS.values())
     audited = sums["spared_audits"] >= MIN_AUDITS
     spared = sums["spared"] * sums["spared_cost"] / sums["spared_audits"] if audited else sums["spared_fitted"]
     alone = None if sums["spared_unknown"] and not audited else sums["large_cost"] + spared
+    unanswered = sums["unanswered"] * (alone or 0.0) / max(sums["requests"] - sums["errors"], 1)
+    failed_audits = sums["failed_audits"] * spared / max(sums["spared"], 1)
+    saved = (alone or 0.0) - sums["spent"] - overhead - failed_audits
     return {
         "unit": unit,
         "spent": sums["spent"],
         "audits": overhead,
         "large_alone": alone,
-        "share": 1 - (sums["spent"] + overhead) / alone if alone else None,
+        "unanswered": unanswered,
+        "failed_audits": failed_audits,
+        "saved": None if alone is None else saved,
+        "share": saved / (alone + unanswered) if alone else None,
         "estimated_from": None if not sums["spared"] or alone is None else "audits" if audited else "recording",
         "answers_without_a_cost": round(sums["uncosted"]),
     }
@@ -102,10 +132,14 @@ def whole_saving(savings: list[Json], passed_cost: float = 0.0) -> Json | None:
     """The share is of the whole bill, with what only passed through. None where tasks mix money and seconds."""
     if len({saving["unit"] for saving in savings}) != 1:
         return None
-    total = {name: sum(saving[name] for saving in savings) for name in ("spent", "audits", "answers_without_a_cost")}
+    total = {
+        name: sum(saving[name] for saving in savings)
+        for name in ("spent", "audits", "unanswered", "failed_audits", "answers_without_a_cost")
+    }
     alone = [saving["large_alone"] for saving in savings]
     large = None if None in alone else sum(alone)
-    share = (large - total["spent"] - total["audits"]) / (large + passed_cost) if large else None
+    total["saved"] = saved = None if large is None else sum(saving["saved"] for saving in savings)
+    share = saved / (large + total["unanswered"] + passed_cost) if large and saved is not None else None
     sources = sorted(filter(None, (saving["estimated_from"] for saving in savings)))
     estimated_from = sources[-1] if sources and large is not None else None
     return {"unit": savings[0]["unit"], **total, "large_alone": large, "share": share, "estimated_from": estimated_from}

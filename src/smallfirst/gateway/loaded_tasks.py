@@ -19,6 +19,7 @@ from smallfirst.gateway.redaction import Redaction
 from smallfirst.gateway.request_parsing import ClientCall
 from smallfirst.gateway.task_model_loading import TaskConfig, load_task
 from smallfirst.gateway.task_serving import ServedTask
+from smallfirst.gateway.tracing import Tracing
 
 # What a task in this state is to run, given what it runs now.
 Planner = Callable[[str, TaskState, ServedTask | None], TaskConfig]
@@ -37,6 +38,7 @@ class LoadedTasks:
         others: Sequence[str],
         meters: PrometheusMetrics,
         timeout: float,
+        tracing: Tracing | None,
         redaction: Redaction | None = None,
     ) -> None:
         self.named: dict[str, ServedTask] = {}
@@ -48,6 +50,8 @@ class LoadedTasks:
         self._other_names = others
         self._others: dict[str, ServedTask] = {}
         self._serving = ServingConfig(timeout, lambda model, fault: meters.faults.labels(model, fault).inc())
+        if tracing:
+            self._serving = replace(self._serving, trace=tracing.call)
         self._redaction = redaction
         self._states: dict[str, TaskState] = {}
         self._task_meters: dict[str, TaskCounters] = {}
@@ -56,6 +60,9 @@ class LoadedTasks:
     @property
     def all(self) -> list[ServedTask]:
         return [*self.named.values(), *self._others.values()]
+
+    def state_of(self, name: str) -> TaskState | None:
+        return self._states.get(name)
 
     def of(self, call: ClientCall) -> ServedTask:
         other = self.other(call.model)
@@ -73,7 +80,8 @@ class LoadedTasks:
             if name not in self.named and not call.bypass:
                 self.follow(name, TaskState(model=self._states[other.name].model))
         task = self._called(call.task)
-        return task if task and (keys is None or self._states[task.name].model in keys) else other
+        state = task and self._states.get(task.name)
+        return task if task and state and (keys is None or state.model in keys) else other
 
     def _called(self, name: str) -> ServedTask | None:
         return self.named.get(name) or self.named.get(task_name(name) or "")
@@ -160,11 +168,14 @@ class LoadedTasks:
 
     def forget(self, name: str) -> None:
         self.named.pop(name, None)
+        self._states.pop(name, None)
+        self._task_meters.pop(name, None)
+        self.meters.forget(name)
         self._cache.clear()
 
     def load(self, name: str, plan: TaskConfig, key: str | None = None) -> ServedTask:
         if name not in self._task_meters:
-            self._task_meters[name] = TaskCounters(self.meters, name, self.outbox.add_figures)
+            self._task_meters[name] = TaskCounters(self.meters, name, self.outbox)
         meters = self._task_meters[name]
         called = f"the task {name}" if self.meters.task_label else "the cascade"
         task = load_task(plan, meters, self._serving, self.pending, called)

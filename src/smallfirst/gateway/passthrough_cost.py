@@ -43,13 +43,16 @@ class PassthroughUsage:
         self._head += piece[:room]
         self._tail = (self._tail + piece[room:])[-EDGE_BYTES:]
 
-    def cost(self) -> float:
-        """NaN where the reply has no usage, or its model no prices."""
+    def output(self) -> Output | None:
+        """With the usage, unless the reply has none."""
         try:
-            output = replace(self._output(), seconds=time.time() - self._began, called_at=self._began)
+            return replace(self._output(), seconds=time.time() - self._began, called_at=self._began)
         except (Malformed, TypeError, AttributeError):
-            return math.nan
-        return float(output_costs([output], self._last.unit, self._prices())[0])
+            return None
+
+    def cost(self, output: Output | None) -> float:
+        """NaN where the reply has no usage, or its model no prices."""
+        return float(output_costs([output], self._last.unit, self._prices())[0]) if output else math.nan
 
     def _output(self) -> Output:
         text = (self._head + self._tail).decode(errors="replace")

@@ -14,11 +14,13 @@ from smallfirst.core.messages import Json
 from smallfirst.core.progress import log
 from smallfirst.gateway.home.controller_process import ControllerProcess, ControllerThread
 from smallfirst.gateway.home.database_tables import EVENTS, INBOX
-from smallfirst.gateway.home.home_status import overview
 from smallfirst.gateway.home.home_store import HomeStore
+from smallfirst.gateway.home.outbox import Audit
 from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.gateway.loaded_tasks import LoadedTasks
-from smallfirst.gateway.process_status import counts_of, merged
+from smallfirst.gateway.local_watch import LocalWatch
+from smallfirst.gateway.status.home_status import overview
+from smallfirst.gateway.status.process_status import counts_of, merged
 
 PAUSE = 0.5
 STATUS_SECONDS = 2  # after which older figures are given
@@ -33,6 +35,7 @@ class Replica:
         self.tasks = tasks
         self._outbox = tasks.outbox
         self._controller = controller
+        self._watch = LocalWatch(tasks)
         self._followed: dict[str, str] = {}
         self._logged: int | None = None  # the latest event
         self._error: str | None = None
@@ -49,7 +52,8 @@ class Replica:
         self._asking.put(fresh)
         await asyncio.wait([asyncio.wrap_future(fresh)], timeout=STATUS_SECONDS)
         error = self._error or (None if fresh.done() else "The home's database is slow to answer.")
-        return merged(self._overview, own) | {"database": {"error": error, "unwritten": self._outbox.unwritten}}
+        database = {"error": error, "unwritten": self._outbox.unwritten}
+        return merged(self._overview, own, database, {task: why for task, (_, why) in self._watch.fallen.items()})
 
     def close(self) -> None:
         self._asking.put(None)
@@ -73,7 +77,9 @@ class Replica:
                 fresh.set_result(None)
 
     def _step(self, stopping: bool, figures: bool) -> None:
+        audits = self._outbox.take_audits()
         try:
+            self._watch.report(self.home.database)
             self._outbox.send(self.home.database)
             if not stopping:
                 self._follow()
@@ -84,12 +90,20 @@ class Replica:
                 str(error) if isinstance(error, SmallfirstError) else f"The home failed with {type(error).__name__}."
             )
             if not self._error:
-                log.warning(f"{reason} This replica keeps its cascades, and holds its figures until that is mended.")
+                log.warning(f"{reason} This replica keeps its cascades, watches them itself, and holds its figures.")
             self._error = reason
+            self._watch_alone(audits)
         else:
             if self._error:
                 log.info("The home can be reached again, and has this replica's figures.")
             self._error = None
+
+    def _watch_alone(self, audits: list[Audit]) -> None:
+        self._followed = dict.fromkeys(self._followed, "")  # so that the home's states replace this replica's own
+        try:
+            self._watch.watch(audits)
+        except Exception as error:
+            log.warning(f"Falling back without the home failed with {type(error).__name__}.")
 
     def _follow(self) -> None:
         with self.home.database.transaction(writes=False) as transaction:

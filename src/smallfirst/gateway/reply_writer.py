@@ -18,6 +18,7 @@ from smallfirst.gateway.client_errors import ClientError, request_id_headers
 from smallfirst.gateway.connection import Connection, encoded
 from smallfirst.gateway.request_parsing import ClientCall
 from smallfirst.gateway.task_serving import ServedRequest, ServedTask
+from smallfirst.gateway.traffic_accounts import OPTED_OUT
 from smallfirst.protocols.openai.chat_requests import wants_logprobs
 from smallfirst.protocols.protocol import StreamWriter, Untranslatable
 
@@ -39,6 +40,11 @@ class ReplyWriter:
         self._last_sent = time.monotonic()
 
     async def run(self) -> None:
+        record = self.connection.record
+        if self.call.bypass:
+            record.passed = OPTED_OUT
+        else:
+            record.task = self.attempt.served.name
         try:
             await self._reply()
         except ClientDisconnect:
@@ -46,6 +52,8 @@ class ReplyWriter:
         except Exception:
             self.attempt.failed()
             raise
+        finally:
+            record.cost = self.attempt.paid
 
     async def _reply(self) -> None:
         attempt = self.attempt
@@ -138,9 +146,10 @@ class ReplyWriter:
             "probability": attempt.probability,
             "cost-so-far" if live else "cost": attempt.cost,  # a live stream's own cost is not yet known
         }
+        model = self.connection.record.model = CACHE if attempt.is_cached else attempt.model
         ours = {
             "task": quote(attempt.served.name),
-            "model": quote(CACHE if attempt.is_cached else attempt.model, safe="/:@"),
+            "model": quote(model, safe="/:@"),
             "deferred": json.dumps(attempt.deferred),
             "cost-unit": attempt.served.runner.unit,
             **{name: str(value) for name, value in figures.items() if not math.isnan(value)},

@@ -19,13 +19,15 @@ from smallfirst.core.messages import Json
 from smallfirst.core.request import Request
 from smallfirst.data.json_files import json_row
 from smallfirst.data.row import MAX_NESTING
+from smallfirst.gateway.auth import KEY_HEADER
 from smallfirst.gateway.client_errors import ClientError
+from smallfirst.models.remote.forwarding import CREDENTIALS
 from smallfirst.protocols.openai.chat_requests import BadField, read_transcription
 from smallfirst.protocols.protocol import Protocol
 
 TASK = "x-smallfirst-task"
 BYPASS = "x-smallfirst-bypass"
-CALLER_HEADERS = ("authorization", "x-api-key", "api-key", "openai-organization", "openai-project")
+CALLER_HEADERS = (*CREDENTIALS, KEY_HEADER)
 MAX_CONTAINERS = 50_000
 MAX_FIELDS = 100_000
 MAX_VALUES = 500_000  # an embeddings request may have 300,000 tokens

@@ -18,7 +18,7 @@ from smallfirst.core.spending import Spending
 from smallfirst.data.template import Template
 from smallfirst.gateway.home.controller import Controller, ControllerConfig
 from smallfirst.gateway.home.controller_process import ControllerProcess, ControllerThread
-from smallfirst.gateway.home.home_config import HomeConfig, HomeModel
+from smallfirst.gateway.home.home_config import MAX_SIZE, HomeConfig, HomeModel
 from smallfirst.gateway.home.home_store import OTHER, HomeStore, TaskInfo, is_other, other_task, serving_of
 from smallfirst.gateway.home.operator_commands import promote
 from smallfirst.gateway.home.task_recordings import GivenRecording
@@ -30,6 +30,7 @@ from smallfirst.gateway.redaction import Redaction
 from smallfirst.gateway.replica import Replica
 from smallfirst.gateway.task_model_loading import TaskConfig, for_any_request
 from smallfirst.gateway.task_serving import ServedTask
+from smallfirst.gateway.tracing import Tracing
 from smallfirst.gateway.traffic_recorder import Recorder, prepare
 from smallfirst.jobs.record.quality_scoring import MetricContext
 from smallfirst.models.engine_registry import public_name
@@ -51,33 +52,51 @@ class HomeSettings:
     fields: Mapping[str, str] = field(default_factory=dict)
     by_task: Mapping[str, TaskSettings] = field(default_factory=dict)
     cache: bool = True
+    max_size: float = MAX_SIZE
+    config_file: Path | None = None
     planned_models: Sequence[HomeModel] = ()  # of a plan, which knows each task's model by its name
 
 
-def start_replica(
-    named: Mapping[str, TaskConfig], other: TaskConfig | None, settings: HomeSettings, timeout: float, stack: ExitStack
-) -> Replica:
+@dataclass(frozen=True)
+class Startup:
     """`other` takes the requests of no named task. Without it, the named cascades' last models do."""
-    first = other or next(iter(named.values()))
-    orders = ControllerConfig(
-        config=first.config, device=first.hardware.device, student=settings.student, webhook=settings.webhook
-    )
-    meters = PrometheusMetrics(by_task=bool(named or settings.path))
-    controller: ControllerProcess | ControllerThread
-    if settings.path:
-        home, base = _lasting_home(first, settings, stack)
-        for name, plan in named.items():
+
+    named: Mapping[str, TaskConfig]
+    other: TaskConfig | None
+    settings: HomeSettings
+    timeout: float
+    tracing: Tracing | None
+
+    @property
+    def first(self) -> TaskConfig:
+        return self.other or next(iter(self.named.values()))
+
+    def replica(self, stack: ExitStack) -> Replica:
+        first, settings = self.first, self.settings
+        orders = ControllerConfig(
+            config=first.config, device=first.hardware.device, student=settings.student, webhook=settings.webhook
+        )
+        meters = PrometheusMetrics(by_task=bool(self.named or settings.path))
+        replica = (self._in_a_folder if settings.path else self._in_memory)(orders, meters, stack)
+        stack.callback(replica.close)
+        return replica
+
+    def _in_a_folder(self, orders: ControllerConfig, meters: PrometheusMetrics, stack: ExitStack) -> Replica:
+        settings = self.settings
+        home, base = _lasting_home(self.first, settings, stack)
+        for name, plan in self.named.items():
             assert isinstance(plan.served, FittedCascade)
             rows = plan.served.summary.rows if settings.planned_models else 0
             promote(home, name, plan.served, unless_known=True, rows=rows)
         redaction = Redaction(settings.redact) if settings.redact else None
-        tasks = LoadedTasks(
-            home, partial(_stored_plan, home, base, settings.rules), [OTHER], meters, timeout, redaction
-        )
+        planner = partial(_stored_plan, home, base, settings.rules)
+        tasks = LoadedTasks(home, planner, [OTHER], meters, self.timeout, self.tracing, redaction)
         tasks.follow(OTHER, TaskState())
         tasks.load(OTHER, base)  # so that a cheaper model which cannot load says so now
-        controller = ControllerProcess(home, orders)
-    else:
+        return Replica(home, tasks, ControllerProcess(home, orders))
+
+    def _in_memory(self, orders: ControllerConfig, meters: PrometheusMetrics, stack: ExitStack) -> Replica:
+        named, other, first, settings = self.named, self.other, self.first, self.settings
         by_key = _by_key(settings.planned_models)
         others = {
             other_task(key): replace(first, served=[_stage(one)], audit=0, record_to=None)
@@ -88,15 +107,12 @@ def start_replica(
         plans = {
             name: _with_recorded_models(_with_settings(home, name, plan)) for name, plan in {**named, **others}.items()
         }
-        tasks = LoadedTasks(home, partial(_given_plan, plans), list(others), meters, timeout)
+        tasks = LoadedTasks(home, partial(_given_plan, plans), list(others), meters, self.timeout, self.tracing)
         _add_given_tasks(home, tasks, plans)
         recordings = {
             task.name: _open(task, plans[task.name], stack) for task in tasks.all if plans[task.name].record_to
         }
-        controller = ControllerThread(Controller(home, orders, stack, log.warning, recordings))
-    replica = Replica(home, tasks, controller)
-    stack.callback(replica.close)
-    return replica
+        return Replica(home, tasks, ControllerThread(Controller(home, orders, stack, log.warning, recordings)))
 
 
 def _lasting_home(plan: TaskConfig, settings: HomeSettings, stack: ExitStack) -> tuple[HomeStore, TaskConfig]:
@@ -129,6 +145,9 @@ def _config(
         tasks=dict(settings.by_task),
         retain=settings.retain,
         cache=settings.cache,
+        redacts=bool(settings.redact),
+        max_size=settings.max_size,
+        config_file=str(settings.config_file.resolve()) if settings.config_file else None,
     )
 
 

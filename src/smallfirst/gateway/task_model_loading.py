@@ -77,7 +77,7 @@ def load_task(
         config = with_own_judge(plan.config, named, last.model, last.signature, last.prices)
         metric = make_metric(named, labels, plan.hardware.device, config, spending, answer_type)
         monitor.metric = named
-    serving = replace(serving, count_estimate=lambda cost: meters.add(estimated=cost))
+    serving = replace(serving, count_estimate=lambda cost: meters.add(estimated=cost), count_tokens=meters.count_tokens)
     models = {stage.model: LoadedModel(stage, unit, plan.hardware, serving) for stage in everyone}
     policy = fitted.policy if fitted else Policy()
     policy = policy.model_copy(update={"always_defer": (*policy.always_defer, *plan.always_defer)})

@@ -66,6 +66,7 @@ class ServedRequest:
         self._pinned = request.original and request.original.pinned
         self._answerings: list[CascadeRun] = []
         self._audits: list[asyncio.Task[None]] = []
+        self.paid = 0.0  # as the ledger has it, also where there is no answer
 
     @property
     def model(self) -> str:
@@ -146,13 +147,13 @@ class ServedRequest:
         )
         self._answerings.append(answering)
         if self._bypass:
-            await answering.run()
+            await self._run(answering)
             served.monitor.paid("passed_cost", _cost(answering))
             return answering
         if answering.misfits[0] == "unlike":
             served.monitor.unlike()
         try:
-            await answering.run()
+            await self._run(answering)
         except BaseException:
             served.monitor.spent(*self._costs(answering))
             if drawn:
@@ -161,8 +162,11 @@ class ServedRequest:
         for output in answering.outputs.get(served.runner.large, {}).values():
             if not output.from_cache:
                 served.monitor.called_large(output)
-        if answering.answer(0).error:
-            served.monitor.spent(*self._costs(answering))
+        if (answer := answering.answer(0)).error:
+            costs, large_cost = self._costs(answering)
+            served.monitor.spent(costs, large_cost)
+            if answer.failure and not answer.failure.blames_input and not (large_cost or 0) > 0:
+                served.monitor.meters.add(unanswered=1)
         else:
             self._count(answering, time.time() - asked_at)
         if drawn:
@@ -170,6 +174,32 @@ class ServedRequest:
         elif is_evidence and not answering.unfitted[0] and not answering.answer(0).error:
             await served.auditor.keep_deferred(answering, asked_at)
         return answering
+
+    async def _run(self, answering: CascadeRun) -> None:
+        try:
+            await answering.run()
+        finally:
+            self.paid += sum(cost for cost in self._costs(answering)[0] if not math.isnan(cost))
+
+    def _reason(self, answering: CascadeRun) -> str:
+        """Why this model answered, as `status.answer_reasons` names it."""
+        runner = self.served.runner
+        if answering.model(0) is not self.served.last:
+            return "early"
+        if _is_cached(answering):
+            return "cache"
+        if runner.stages[0].model == runner.large:
+            return "no-cascade"
+        match answering.misfits[0]:
+            case "pinned":
+                return f"pinned:{self._pinned}"
+            case "unfitted":
+                return f"setting:{runner.task.unknown_setting(self.request.settings)}"
+            case "unlike":
+                return "prompt"
+        if answering.unfitted[0]:
+            return "redaction"
+        return "early-failure" if any(rows[0].error for rows in answering.outputs.values() if rows) else "unsure"
 
     def _count(self, answering: CascadeRun, seconds: float) -> None:
         monitor = self.served.monitor
@@ -182,6 +212,7 @@ class ServedRequest:
             monitor.meters.count("pinned", self._pinned)
         elif answering.unfitted[0] and answering.misfits[0] != "unlike":
             monitor.meters.count("unfitted")
+        monitor.routed(self._reason(answering), answering.misfits[0] is None)
         first_score = float(decisions.first_score[0])
         monitor.answered(*self._costs(answering), None if math.isnan(first_score) else first_score, seconds)
         is_first = all(message.role != "assistant" for message in self.request.messages or ())
@@ -198,6 +229,7 @@ class ServedRequest:
 
     def _abandoned(self, model: LoadedModel, cost: float) -> None:
         monitor = self.served.monitor
+        self.paid += 0.0 if math.isnan(cost) else cost
         if self._bypass:
             monitor.paid("passed_cost", cost)
         elif model is self.served.last:

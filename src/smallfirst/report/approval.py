@@ -1,7 +1,10 @@
 """What someone who approves a cascade wants to know, worked out from the rows that tested it."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -14,10 +17,12 @@ from smallfirst.core.formatting import count, percent, rounded_share, shown
 from smallfirst.core.money_formatting import format_cost, format_total
 from smallfirst.fitting.fit_cascade import FitResult
 from smallfirst.report.report_examples import Worse, worse_answers
+from smallfirst.students.student_engine import STUDENT
 
 Table = tuple[list[str], list[list[str]]]
 
-VOLUME = 1_000_000  # where the user gives none
+PER = 1000  # inputs, where the user gives no volume
+WORTH_MORE_ROWS = 0.02  # of the last model's cost
 TIMED_SHARE = 0.9  # of the rows; with fewer times, percentiles could mislead
 
 
@@ -31,10 +36,13 @@ class Bar:
 
 @dataclass(frozen=True)
 class Approval:
-    """`with_fewer` is what the same settings find on a part of the rows."""
+    """`with_fewer` is what the same settings find on a part of the rows. `fit_flags` make one that was not saved."""
 
     fit: FitResult
+    warnings: Sequence[str]
     with_fewer: FitSummary | None = None
+    saved_at: Path | None = None
+    fit_flags: Sequence[str] | None = None
 
     @property
     def summary(self) -> FitSummary:
@@ -45,24 +53,89 @@ class Approval:
         return self.summary.verdict in ("cascade", "single-model")
 
     @property
-    def monthly(self) -> MonthlyCost:
-        return self.summary.monthly or MonthlyCost.of(self.summary.expected, VOLUME)
+    def totals(self) -> MonthlyCost:
+        return self.summary.monthly or MonthlyCost.of(self.summary.expected, PER)
+
+    @property
+    def period(self) -> str:
+        return "a month" if self.summary.monthly else f"per {PER:,} inputs"
 
     def heading(self) -> str:
         expected = self.summary.expected
         saving = 1 - (expected.relative_cost or 0)
         change = f"saves {rounded_share(saving)}" if saving >= 0 else f"costs {-saving:.0%} more"
+        keep = f"Keep {expected.large_model}"
+        advice = "Recommended"
+        if self.warnings or saving <= 0 or not self.summary.target.confidence:
+            advice = "Read on before you switch"
         return {
-            "cascade": f"A cascade {change}",
-            "single-model": f"{expected.stages[0].model} alone is enough, and {change}",
-            "does-not-pay": "A cascade does not pay here",
-            "too-few-rows": "There are too few rows to promise that a cascade pays",
-            "needs-review": "Some rows need your review first",
-            "out-of-reach": "The target is out of reach",
+            "cascade": f"{advice}: a cascade {change}",
+            "single-model": f"{advice}: {expected.stages[0].model} alone is enough, and {change}",
+            "does-not-pay": f"{keep}: a cascade does not pay here",
+            "too-few-rows": f"{keep} for now: there are too few rows to promise that a cascade pays",
+            "needs-review": f"{keep} for now: some rows need your review first",
+            "out-of-reach": f"{keep}: the target is out of reach",
         }[self.summary.verdict]
+
+    def money(self) -> str:
+        unit, totals = self.summary.expected.cost_unit, self.totals
+        if self.summary.monthly:
+            return totals.sentence(unit)
+        verb = "take" if unit == "seconds" else "cost"
+        cost, large = (format_total(total, unit) for total in (totals.cost, totals.large_cost))
+        return f"{PER:,} inputs {verb} {cost} in place of {large}."
+
+    def how_it_works(self) -> str:
+        expected = self.summary.expected
+        large = expected.large_model
+        early = [stage for stage in expected.stages if stage.model != large]
+        cached = f" A cache answers the {expected.cached:.0%} that repeat an earlier one." if expected.cached else ""
+        if not early:
+            return f"{large} still gives every answer.{cached}"
+        taught = f"a student, which is a tiny model that learned from the answers of {large},"
+        who = " and ".join(taught if stage.model == STUDENT else stage.model for stage in early)
+        share = sum(stage.answers for stage in early)
+        rest = f", and passes the hard ones on to {large}" if share < 1 - (expected.cached or 0) - 1e-9 else ""
+        first = "Something cheap answers first. That is called a cascade. " * (len(expected.stages) > 1)
+        verb = "answers" if len(early) == 1 else "answer"
+        return f"{first}Here {who} {verb} {rounded_share(share)} of the inputs{rest}.{cached}"
 
     def promise(self) -> str:
         return self.summary.headline().replace(" was written", " remains")
+
+    def next_step(self) -> tuple[str, str | None]:
+        """A sentence, and the command that it leads up to."""
+        summary, recording = self.summary, self.fit.tested.path
+        if summary.verdict == "too-few-rows":
+            return f"Record about {summary.rows_needed:,} rows, and fit again.", None
+        if summary.verdict == "needs-review":
+            return "Fill in the review, and repeat the command that wrote this report.", None
+        if not self.pays:
+            saves = [other for other in summary.alternatives if other.relative_cost < 1 - WORTH_MORE_ROWS]
+            if best := max(saves, key=lambda other: other.keep, default=None):
+                return (
+                    f"A lower promise would save {1 - best.relative_cost:.0%}: fit again with --keep {best.keep:g}.",
+                    None,
+                )
+            return "Record a cheaper model that comes closer, or more rows, and fit again.", None
+        if self.fit_flags is not None and recording:
+            command = [
+                "smallfirst",
+                "fit",
+                str(recording),
+                *self.fit_flags,
+                "-o",
+                f"{recording.resolve().name}.cascade",
+            ]
+            return "This saves the cascade, so that you can run or serve it:", shlex.join(command)
+        if not self.saved_at:
+            return "Save the cascade, and then run it on a file, serve it, or call it from Python.", None
+        stages = [*self.fit.cascade.fitted.stages, summary.large_stage]
+        unplaced = " and ".join(dict.fromkeys(stage.model for stage in stages if not stage.signature))
+        flags = ["-c", "models.toml"] if unplaced else []
+        placing = f"Say in models.toml where {unplaced} can be reached. " * bool(unplaced)
+        sentence = f"{placing}Run this, and point your application's base URL at it. It audits 2% of the answers:"
+        return sentence, shlex.join(["smallfirst", "serve", str(self.saved_at), *flags, "--audit", "0.02"])
 
     def stages(self) -> Table:
         rows = [
@@ -76,12 +149,12 @@ class Approval:
     def measured(self) -> Table:
         expected = self.summary.expected
         sides = {
-            "the cascade": (expected.quality, self.monthly.cost),
-            f"{expected.large_model} alone": (expected.large_quality, self.monthly.large_cost),
+            "the cascade": (expected.quality, self.totals.cost),
+            f"{expected.large_model} alone": (expected.large_quality, self.totals.large_cost),
         }
         rows = [[who, f"{mean:.3f}", format_total(cost, expected.cost_unit)] for who, (mean, cost) in sides.items()]
         measure = "1 − WER" if self.fit.tested.weighted else self.fit.tested.measure
-        return ["", measure, "cost a month"], rows
+        return ["", measure, f"cost {self.period}"], rows
 
     def by_keep(self) -> list[Bar]:
         summary = self.summary
@@ -89,7 +162,7 @@ class Approval:
         chosen = summary.target.value if summary.target.kind == "keep" else None
         if costs and chosen:
             costs[chosen] = summary.expected.relative_cost or 0.0
-        large = self.monthly.large_cost
+        large = self.totals.large_cost
         return [
             Bar(percent(keep), cost, format_total(max(1 - cost, 0) * large, summary.expected.cost_unit), keep == chosen)
             for keep, cost in sorted(costs.items())
@@ -107,10 +180,11 @@ class Approval:
             )
         if fewer := self.with_fewer:
             cost = fewer.expected.relative_cost or 0
+            helped = cost - (summary.expected.relative_cost or 0) >= WORTH_MORE_ROWS
             return (
-                f"On {fewer.rows:,} of the rows, the same settings find a cost of {cost:.0%} of the last model's, "
-                f"against {now}. A student gains less from each further row, and one fit differs from another by "
-                "some points."
+                f"{'Probably, though each further row helps less' if helped else 'Probably little'}. A fit on "
+                f"{fewer.rows:,} of the rows costs {cost:.0%} of the last model's, against {now}. One fit differs "
+                "from another by some points."
             )
         forecast = summary.alternatives and self.pays and not any(s.student for s in self.fit.cascade.fitted.stages)
         return "Four times the rows would lower the cost by under one point." if forecast else None
@@ -159,9 +233,14 @@ class Approval:
         tested = self.fit.tested
         change = self.fit.outcome.quality - tested.quality[-1]
         rows = count(len(tested), "test row")
-        if tested.measures_agreement_with_last:
-            return (
-                f"The cascade's answer differs from the last model's on {(change < 0).sum():,} of the {rows}. There "
-                "are no references, so either may be the right one."
-            )
-        return f"Of the {rows}, the cascade does worse on {(change < 0).sum():,} and better on {(change > 0).sum():,}."
+        worse, better = int((change < 0).sum()), int((change > 0).sum())
+        if not worse + better:
+            return f"No answer got worse on the {rows}, though a few may on other inputs."
+        if not tested.measures_agreement_with_last:
+            return f"Of the {rows}, the cascade does worse on {worse:,} and better on {better:,}."
+        if tested.measure != "agreement":
+            return f"By {tested.measure}, the answer is worse than the last model's on {worse:,} of the {rows}."
+        return (
+            f"{worse / len(tested):.1%} of the answers change: the cascade's answer differs from the last model's "
+            f"on {worse:,} of the {rows}. Either may be the right one."
+        )

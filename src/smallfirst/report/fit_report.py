@@ -1,5 +1,6 @@
 """The report of `fit` and of `compare`: the decision first, and then the rules' curves."""
 
+import datetime
 from pathlib import Path
 
 from smallfirst.cascade.replay_runner import ReplayRunner, signal_costs
@@ -17,10 +18,12 @@ from smallfirst.rules.proxy_router import RouteOnly
 def write_report(path: Path, decision: Approval | str, comparison: Comparison | None = None, seed: int = 0) -> None:
     """A text in place of the decision says why there is none. Without a comparison, the cascade's own rule is drawn."""
     whole = comparison is not None
+    replay = comparison.replay if comparison else decision.fit.tested if isinstance(decision, Approval) else None
+    about = {"name": _task_name(replay.path if replay else None), "today": datetime.date.today()}
     if comparison is None:
         assert isinstance(decision, Approval)
         if len(decision.fit.tested.models) == 1:  # a cache alone has no curve
-            write_page(path, "report.html", decision=decision, comparison=None, whole=False)
+            write_page(path, "report.html", decision=decision, comparison=None, whole=False, **about)
             return
         comparison = _on_test_rows(decision.fit, seed)
     ranked = plots.best_first(comparison)
@@ -30,12 +33,19 @@ def write_report(path: Path, decision: Approval | str, comparison: Comparison | 
         decision=decision,
         comparison=comparison,
         whole=whole,
+        **about,
         best=_best_rule(comparison, ranked),
         curves=plots.curves(comparison),
         legend=LEGEND,
         length_bias=plots.length_bias(comparison) if whole else [],
         deferred=deferred_first(comparison, [*ranked, "oracle"]) if whole else {},
     )
+
+
+def _task_name(recording: Path | None) -> str:
+    """A home and a plan keep each recording in its task's folder."""
+    folder = (recording or Path()).resolve()
+    return folder.parent.name if folder.name == "recording" else folder.name
 
 
 def _on_test_rows(fit: FitResult, seed: int) -> Comparison:

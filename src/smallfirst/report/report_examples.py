@@ -54,8 +54,8 @@ def worse_answers(fit: FitResult) -> list[Worse]:
         ours, theirs = (tested.outputs[model].take(np.array([row])) for model in (names.index(stage.model), -1))
         text, large_text = (stored_answer(*side.values("text"), *side.values("tool_calls")) for side in (ours, theirs))
         majority = voted(stage.rule, ours).get(0) if stage.rule else None
-        texts = (" | ".join(example.references), stage.model, majority or text or "", large_text or "")
-        shown.append(Worse(_input(tested, example), *map(_short, texts)))
+        references = _short(" | ".join(example.references))
+        shown.append(Worse(_input(tested, example), references, stage.model, majority or text or "", large_text or ""))
     return shown
 
 

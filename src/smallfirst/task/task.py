@@ -29,6 +29,15 @@ class Task(Stored):
         """`first` is the signature of the first stage."""
         return (not settings and {} in self.settings) or is_among(settings, self.settings, first)
 
+    def unknown_setting(self, settings: Mapping[str, Any]) -> str:
+        """The name of one by which a request that it does not take differs from the recorded ones."""
+        kind = kind_of(settings)
+        differing = (
+            [name for name in sorted({*kind, *known}) if kind.get(name) != known.get(name)] for known in self.settings
+        )
+        nearest: list[str] = min(differing, key=len, default=[])
+        return nearest[0] if nearest else "response_format"
+
 
 def is_among(settings: Mapping[str, Any], kinds: Sequence[Json], signature: Signature | None) -> bool:
     """A setting that only repeats the signature is no change."""

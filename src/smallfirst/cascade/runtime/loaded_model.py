@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -34,6 +35,7 @@ from smallfirst.models.output_faults import (
 )
 
 Abandoned = Callable[["LoadedModel", float], object]  # is told the cost of a call whose caller left
+Trace = Callable[["LoadedModel", Sequence[Request]], AbstractContextManager[list[Output]]]  # is given the outputs
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class ServingConfig:
     count_fault: Callable[[str, str], object]  # takes the model and the fault
     loaded: dict[str, Backend] = field(default_factory=dict)  # by signature, so that tasks share a model
     count_estimate: Callable[[float], object] = lambda _: None  # takes a cost that no server reported
+    count_tokens: Callable[[str, Output], object] = lambda *_: None  # takes the model too
+    trace: Trace = lambda *_: nullcontext([])
 
 
 class LoadedModel:
@@ -94,7 +98,10 @@ class LoadedModel:
             skipped = failed_output(self.name, Failure("was skipped, since it keeps failing", reached=False))
             return [replace(skipped, seconds=0.0, cost=0.0) for _ in requests]
         if self.serving:
-            outputs = await self._metered(requests, replace(needs, tries=1), final, starts, abandoned)
+            with self.serving.trace(self, requests) as outputs:
+                outputs += await self._metered(requests, replace(needs, tries=1), final, starts, abandoned)
+            for output in outputs:
+                self.serving.count_tokens(self.name, output)
             self._breaker.note(all(output.fault in (SERVER_DOWN, TIMEOUT) for output in outputs) and bool(outputs))
         else:
             outputs = await self._outputs(requests, needs, starts)

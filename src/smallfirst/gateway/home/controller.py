@@ -21,21 +21,22 @@ from smallfirst.core.files import Stored
 from smallfirst.core.output import Output
 from smallfirst.core.prices import Prices
 from smallfirst.core.spending import Spending
-from smallfirst.gateway.home.auto_training import make_attempt
+from smallfirst.gateway.home import housekeeping
+from smallfirst.gateway.home.auto_training import make_attempt, trial_means
 from smallfirst.gateway.home.budgeted_judging import BudgetedJudging
 from smallfirst.gateway.home.daily_budget import DailyBudget
-from smallfirst.gateway.home.database import HOUR, DatabaseUnavailable, Transaction
-from smallfirst.gateway.home.database_tables import DISAGREEMENTS, EVENTS, INBOX
+from smallfirst.gateway.home.database import HOUR, DatabaseUnavailable, Transaction, minute_of
+from smallfirst.gateway.home.database_tables import DISAGREEMENTS, EVENTS, INBOX, RESPONSES
 from smallfirst.gateway.home.home_store import MAX_TASKS, HomeStore
 from smallfirst.gateway.home.inbox_rows import unpacked
-from smallfirst.gateway.home.promise_monitor import watch
+from smallfirst.gateway.home.promise_monitor import audits_in_words, watch
 from smallfirst.gateway.home.task_discovery import IS_UNSORTED, TaskDiscovery
 from smallfirst.gateway.home.task_recordings import GivenRecording, TaskRecordings
 from smallfirst.gateway.home.task_retirement import Activity, endings
 from smallfirst.gateway.home.task_state import AutoConfig, FitAttempt, FitOutcome, TaskState
 from smallfirst.gateway.ledger import paid_to_judge
 from smallfirst.gateway.traffic_recorder import TrafficRow
-from smallfirst.jobs.plan.task_search import WORTH_A_TRIAL, TrialMeans
+from smallfirst.jobs.plan.task_search import WORTH_A_TRIAL
 from smallfirst.jobs.record.quality_scoring import MetricContext
 from smallfirst.models.engine import Hardware
 from smallfirst.models.model_config import Config
@@ -44,13 +45,14 @@ PAUSE = 0.5
 BATCH = 2000  # rows
 BATCH_BYTES = 64 * 2**20
 FOLLOWING = 3  # seconds in which a replica may still serve a task that was removed
+PRUNING_SECONDS = 10
 AFTER_A_CRASH = 10  # seconds before an attempt that was cut short is made again
 OUTCOMES = {
     "switched": "",
     "kept": "The cascade that serves stays.",
     "fallen-back": "The last model answers.",
     "too-few-rows": "It is tried again with twice the rows.",
-    "does-not-pay": "Nothing more is spent on it for a week, or until `gateway resume`.",
+    "does-not-pay": "It is tried again in a week.",
     "over-budget": "--max-spend did not reach, so it is tried again in a day.",
     "outdated": "The task changed meanwhile, so that no longer counts.",
 }
@@ -86,10 +88,12 @@ class Controller:
         self._caller = ThreadPoolExecutor(1)
         self._training: tuple[str, FitAttempt, Future[FitOutcome]] | None = None
         self._began = time.time()
-        self._next_deletion = 0.0
+        self._next_deletion = self._next_pruning = 0.0
+        self._is_full = False
         self._said: set[str] = set()
         with home.database.transaction() as transaction:
-            transaction.saw_requests(Activity(transaction, transaction.states()).undated)  # so that they can fall idle
+            undated = Activity(transaction, transaction.states()).undated
+            transaction.mark({(task, "latest"): time.time() for task in undated})  # so that they can fall idle
             self._told = transaction.execute(sa.select(sa.func.max(EVENTS.c.id))).scalar() or 0
 
     def run(self, stopping: threading.Event) -> None:
@@ -103,7 +107,8 @@ class Controller:
     def step(self) -> bool:
         """Whether more rows are waiting. One part's trouble does not hold up the others."""
         behind = False
-        for part in (self._discover, self._take_rows, self._budget.write, self._tend, self._delete_old, self._tell):
+        parts = (self._discover, self._take_rows, self._budget.write, self._tend, self._delete_old, self._tell)
+        for part in (self._prune, *parts):
             try:
                 behind |= bool(part())
             except DatabaseUnavailable:  # which the replicas report
@@ -116,6 +121,12 @@ class Controller:
         if message not in self._said:
             self._said.add(message)
             self._warn(message)
+
+    def _prune(self) -> None:
+        if time.time() >= self._next_pruning:
+            self._next_pruning = time.time() + PRUNING_SECONDS
+            self._is_full = housekeeping.is_full(self.home)
+            housekeeping.prune(self.home)
 
     def _discover(self) -> None:
         if not self.home.is_temporary:
@@ -149,7 +160,8 @@ class Controller:
                 with transaction.changing(task) as state:
                     watch(transaction, task, state, rows, self.home.about.goal_of(task))
                     state.has_only(max(state.rows - lost, 0))
-                transaction.add({(task, int(time.time() // HOUR), "unrecorded"): lost} if lost else {})
+                transaction.add({(task, minute_of(time.time()), "unrecorded"): lost} if lost else {})
+                transaction.mark({(task, "full"): time.time()} if self._is_full else {})
         return behind
 
     def _named_task(self, task: str, row: TrafficRow) -> TaskState | None:
@@ -173,6 +185,9 @@ class Controller:
 
     def _record(self, task: str, rows: list[TrafficRow], key: str | None) -> int:
         """How many were lost. The promise is still watched on those."""
+        if self._is_full:
+            self._say_once(f"The home has reached --max-size {self.home.about.max_size:g}, and records nothing more.")
+            return len(rows)
         try:
             self._recordings.add(task, rows, key)
         except Exception as error:
@@ -220,20 +235,11 @@ class Controller:
             self._training = task, attempt, self._trainer.submit(self._attempt, task, attempt)
 
     def _attempt(self, task: str, attempt: FitAttempt) -> FitOutcome:
-        about = self.home.about
         means = None
-        if about.goal.max_spend and attempt.to_beat > WORTH_A_TRIAL:
-            last, settings = about.last_model(attempt.model), about.settings(task)
+        if self.home.about.goal.max_spend and attempt.to_beat > WORTH_A_TRIAL:
             left = max(self._budget.left("trial_cost"), sys.float_info.min)
-            means = TrialMeans(
-                last.signature,
-                [model.name for model in about.models[:-1] if model.is_cheaper_than(last) is not False],
-                self.orders.config,
-                Spending(left, on_spend=lambda cost: self._budget.add(task, {"trial_cost": cost})),
-                Hardware(self.orders.device),
-                settings.metric,
-                settings.fields,
-            )
+            spending = Spending(left, on_spend=lambda cost: self._budget.add(task, {"trial_cost": cost}))
+            means = trial_means(self.home, task, attempt, self.orders.config, spending, Hardware(self.orders.device))
         return make_attempt(self.home, task, attempt, self.orders.student, means)
 
     def _end_attempt(self, task: str, attempt: FitAttempt, future: Future[FitOutcome]) -> None:
@@ -248,9 +254,11 @@ class Controller:
                 shutil.rmtree(self.home.folder(task), ignore_errors=True)
                 return
         with self.home.database.transaction() as transaction, transaction.changing(task) as state:
+            audited = audits_in_words(state)
             outcome = state.end_attempt(attempt, found, self.home.about.goal_of(task), time.time())
             cascade = found.serving.cascade if found.serving and outcome == "switched" else None
-            transaction.note(task, outcome, f"{found.detail} {OUTCOMES[outcome]}".strip(), cascade)
+            said = [found.detail, OUTCOMES[outcome], audited * (outcome == "fallen-back")]
+            transaction.note(task, outcome, " ".join(filter(None, said)), cascade)
         if found.serving and not cascade and found.serving.cascade not in state.cascades:
             shutil.rmtree(self.home.cascade(task, found.serving.cascade), ignore_errors=True)
 
@@ -262,7 +270,7 @@ class Controller:
         self._next_deletion = time.time() + min(retain / 10, HOUR)
         limit = time.time() - retain
         with self.home.database.transaction() as transaction:
-            for table in (INBOX, DISAGREEMENTS):
+            for table in (INBOX, DISAGREEMENTS, RESPONSES):
                 transaction.execute(table.delete().where(table.c.time < limit))
             keys = {task: state.model for task, state in transaction.states().items()}
         self.home.database.erase_deleted()

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from smallfirst.gateway.home.database import HOUR, DatabaseUnavailable
+from smallfirst.gateway.home.database import HOUR, DatabaseUnavailable, minute_of
 from smallfirst.gateway.home.database_tables import LEDGER
 from smallfirst.gateway.home.home_store import HomeStore
 from smallfirst.gateway.ledger import Figures
@@ -26,7 +26,7 @@ class DailyBudget:
         """Each call is written at once, since a batch of them can take longer than this process lives."""
         with self._lock:
             for figure, value in figures.items():
-                self._unwritten[task, int(time.time() // HOUR), figure] += value
+                self._unwritten[task, minute_of(time.time()), figure] += value
         with suppress(DatabaseUnavailable):
             self.write()
 

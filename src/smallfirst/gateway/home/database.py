@@ -1,9 +1,11 @@
 """The home's database: SQLite, in a file or in memory, or PostgreSQL."""
 
+import operator
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,17 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from smallfirst.core.errors import SmallfirstError, first_line
 from smallfirst.core.lazy_imports import require_extra
-from smallfirst.gateway.home.database_tables import EVENTS, LEDGER, METADATA, TASKS
+from smallfirst.gateway.home.database_tables import EVENTS, LEDGER, METADATA, RECENT, TASKS
 from smallfirst.gateway.home.task_state import TaskState
 
 WAIT_SECONDS = 10
+MINUTE = 60
 HOUR = 3600
-Entries = Mapping[tuple[str, int, str], float]  # by task, hour and figure
+Entries = Mapping[tuple[str, int, str], float]  # by task, minute and figure
+
+
+def minute_of(moment: float) -> int:
+    return int(moment // MINUTE)
 
 
 class DatabaseUnavailable(SmallfirstError):
@@ -147,18 +154,21 @@ class Transaction:
     def note(self, task: str, kind: str, reason: str, cascade: str | None = None) -> None:
         self.execute(EVENTS.insert().values(task=task, time=time.time(), kind=kind, reason=reason, cascade=cascade))
 
-    def saw_requests(self, tasks: Iterable[str]) -> None:
-        if rows := [{"task": task, "hour": 0, "figure": "latest", "value": time.time()} for task in sorted(tasks)]:
-            insert = self.insert(LEDGER)
-            later = {"value": insert.excluded.value}
-            self.execute(insert.on_conflict_do_update(index_elements=list(LEDGER.primary_key), set_=later), rows)
+    def mark(self, times: Mapping[tuple[str, str], float]) -> None:
+        """By task and mark. The latest time stays."""
+        entries = {(task, 0, name): moment for (task, name), moment in times.items()}
+        self._merge(LEDGER, entries, lambda old, new: sa.case((new > old, new), else_=old))
 
     def add(self, entries: Entries) -> None:
+        by_hour = defaultdict[tuple[str, int, str], float](float)
+        for (task, minute, figure), value in entries.items():
+            by_hour[task, minute * MINUTE // HOUR, figure] += value
+        self._merge(LEDGER, by_hour, operator.add)
+        self._merge(RECENT, entries, operator.add)
+
+    def _merge(self, table: sa.Table, entries: Entries, merged: Callable[[Any, Any], Any]) -> None:
         """In one order, so that two replicas never wait for each other in a circle."""
-        rows = [
-            dict(zip(("task", "hour", "figure", "value"), (*key, entries[key]), strict=True)) for key in sorted(entries)
-        ]
-        if rows:
-            insert = self.insert(LEDGER)
-            added = {"value": LEDGER.c.value + insert.excluded.value}
-            self.execute(insert.on_conflict_do_update(index_elements=list(LEDGER.primary_key), set_=added), rows)
+        if rows := [dict(zip(table.c.keys(), (*key, entries[key]), strict=True)) for key in sorted(entries)]:
+            insert = self.insert(table)
+            value = {"value": merged(table.c.value, insert.excluded.value)}
+            self.execute(insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=value), rows)

@@ -15,6 +15,22 @@ LEDGER = Table(
     Column("figure", String(40), primary_key=True),
     Column("value", Double, nullable=False),
 )
+RECENT = Table(  # the ledger's latest figures again, by the minute
+    "recent",
+    METADATA,
+    Column("task", String(80), primary_key=True),
+    Column("minute", Integer, primary_key=True),
+    Column("figure", String(40), primary_key=True),
+    Column("value", Double, nullable=False),
+)
+RESPONSES = Table(  # those that no provider knows, for a follow-up that reaches another replica
+    "responses",
+    METADATA,
+    Column("id", String(64), primary_key=True),
+    Column("time", Double, nullable=False, index=True),
+    Column("size", Integer, nullable=False),
+    Column("content", Text, nullable=False),
+)
 INBOX = Table(  # rows on their way from a replica to their task's recording
     "inbox",
     METADATA,

@@ -15,6 +15,7 @@ from smallfirst.models.hosted_models import ANTHROPIC, at_server_of, engine_for
 from smallfirst.models.list_prices import list_prices
 from smallfirst.models.model_config import TaskSettings
 
+MAX_SIZE = 20.0  # GB
 CHEAPER = 0.5  # of a model's price, below which another is tried in its place
 _MODEL = re.compile(r"[\w./:@+-]{1,70}")
 
@@ -58,6 +59,9 @@ class HomeConfig(Stored):
     tasks: dict[str, TaskSettings] = {}
     retain: float | None = None  # seconds
     cache: bool = True
+    redacts: bool = False
+    max_size: float = MAX_SIZE
+    config_file: str | None = None
 
     def settings(self, task: str) -> TaskSettings:
         return TaskSettings(metric=self.metric, fields=self.fields).for_task(task, self.tasks)

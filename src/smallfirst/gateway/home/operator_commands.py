@@ -47,7 +47,7 @@ def promote(home: HomeStore, task: str, fitted: FittedCascade, unless_known: boo
 
 
 def roll_back(home: HomeStore, task: str) -> None:
-    with _changing(home, task) as (transaction, name, state):
+    with changing(home, task) as (transaction, name, state):
         if not state.cascades:
             raise SmallfirstError(f"{name} has no cascade to roll back, and none to return to.")
         state.roll_back()
@@ -58,26 +58,26 @@ def roll_back(home: HomeStore, task: str) -> None:
 
 
 def pause(home: HomeStore, task: str) -> None:
-    with _changing(home, task) as (transaction, name, state):
+    with changing(home, task) as (transaction, name, state):
         state.paused = True
         transaction.note(name, "paused", "The operator paused it. The last model answers, and nothing is recorded.")
 
 
 def resume(home: HomeStore, task: str) -> None:
-    with _changing(home, task) as (transaction, name, state):
+    with changing(home, task) as (transaction, name, state):
         state.wake()
         transaction.note(name, "resumed", "The operator resumed it.")
 
 
 def remove(home: HomeStore, task: str) -> None:
-    with _changing(home, task) as (transaction, name, _):
+    with changing(home, task) as (transaction, name, _):
         delete_task(transaction, name, "removed", "The operator removed it, with its recording and cascades.")
     shutil.rmtree(home.folder(name), ignore_errors=True)
     home.database.erase_deleted()
 
 
 @contextmanager
-def _changing(home: HomeStore, task: str) -> Iterator[tuple[Transaction, str, TaskState]]:
+def changing(home: HomeStore, task: str) -> Iterator[tuple[Transaction, str, TaskState]]:
     with home.database.transaction() as transaction:
         if (name := task_name(task) or task) not in (known := transaction.stored_states()):
             raise unknown("task", task, known) if known else SmallfirstError(f"{home.path} has no tasks yet.")

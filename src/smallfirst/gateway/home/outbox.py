@@ -13,8 +13,8 @@ import sqlalchemy as sa
 from smallfirst.core.output import Output
 from smallfirst.core.request import Request
 from smallfirst.data.audio import as_upload
-from smallfirst.gateway.home.database import HOUR, Database
-from smallfirst.gateway.home.database_tables import INBOX, REPLICAS
+from smallfirst.gateway.home.database import Database, minute_of
+from smallfirst.gateway.home.database_tables import INBOX, REPLICAS, RESPONSES
 from smallfirst.gateway.home.inbox_rows import packed
 from smallfirst.gateway.ledger import Figures
 from smallfirst.gateway.prometheus import TaskCounters
@@ -23,6 +23,8 @@ from smallfirst.gateway.traffic_recorder import TrafficRow
 
 MAX_BYTES = 64 * 2**20  # of rows; as much again may be on its way
 
+Audit = tuple[str, str | None, float]  # its task, the cascade that answered, and the agreement
+
 
 @dataclass
 class _Batch:
@@ -30,6 +32,9 @@ class _Batch:
     entries: defaultdict[tuple[str, int, str], float] = field(default_factory=lambda: defaultdict(float))
     rows: list[dict[str, object]] = field(default_factory=list)
     size: int = 0
+    marks: dict[tuple[str, str], float] = field(default_factory=dict)
+    responses: dict[str, str | None] = field(default_factory=dict)  # by id; None is to delete one
+    response_size: int = 0
 
 
 class Outbox:
@@ -39,13 +44,42 @@ class Outbox:
         self._lock = threading.Lock()
         self._open = _Batch(1)
         self._sending: _Batch | None = None
+        self._audits: list[Audit] = []
         self.is_backed_up = False  # rows wait in memory that the controller has yet to take
 
     def add_figures(self, task: str, figures: Figures) -> None:
-        hour = int(time.time() // HOUR)
+        minute = minute_of(time.time())
         with self._lock:
             for name, value in figures.items():
-                self._open.entries[task, hour, name] += value
+                self._open.entries[task, minute, name] += value
+
+    def mark(self, task: str, name: str) -> None:
+        with self._lock:
+            self._open.marks[task, name] = time.time()
+
+    def add_audit(self, audit: Audit) -> None:
+        with self._lock:
+            self._audits.append(audit)
+
+    def take_audits(self) -> list[Audit]:
+        """Those since the last call, whether or not their rows had room."""
+        with self._lock:
+            audits, self._audits = self._audits, []
+        return audits
+
+    def add_response(self, id: str, content: str | None) -> bool:
+        """Whether there was room."""
+        with self._lock:
+            if content and self._open.response_size >= MAX_BYTES:
+                return False
+            self._open.responses[id] = content
+            self._open.response_size += len(content or "")
+        return True
+
+    def holds_response(self, id: str) -> bool:
+        """Or its deletion."""
+        with self._lock:
+            return any(batch and id in batch.responses for batch in (self._open, self._sending))
 
     def add_row(self, task: str, captured: TrafficRow) -> bool:
         """Whether there was room. That does not depend on the row's size, or the audits would lean to short inputs."""
@@ -84,7 +118,16 @@ class Outbox:
                 return
             transaction.execute(REPLICAS.update().where(ours).values(seen=time.time(), batch=batch.number))
             transaction.add(batch.entries)
-            transaction.saw_requests({task for task, _, figure in batch.entries if figure == "requests"})
+            transaction.mark(batch.marks)
+            kept = [
+                {"id": id, "time": time.time(), "size": len(content), "content": content}
+                for id, content in batch.responses.items()
+                if content
+            ]
+            if kept:
+                transaction.execute(transaction.insert(RESPONSES).on_conflict_do_nothing(), kept)
+            if gone := [id for id, content in batch.responses.items() if not content]:
+                transaction.execute(RESPONSES.delete().where(RESPONSES.c.id.in_(gone)))
             if batch.rows:
                 transaction.execute(INBOX.insert(), batch.rows)
 
@@ -104,6 +147,8 @@ class TaskSink:
     counts_rows: bool
 
     async def add(self, captured: TrafficRow) -> None:
+        if captured.measured_by:  # no verdict is a loss
+            self.outbox.add_audit((self.meters.task, captured.served_by, captured.agreement or 0.0))
         outputs = {name: captured.outputs[name] for name in self.models[:-1] if name in captured.outputs}
         captured = replace(captured, outputs=outputs | {self.models[-1]: captured.large})
         if captured.request.audio and self.record_to:

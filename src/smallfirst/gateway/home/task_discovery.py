@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from smallfirst.gateway.home.database import HOUR, Transaction
+from smallfirst.gateway.home.database import Transaction, minute_of
 from smallfirst.gateway.home.database_tables import INBOX
 from smallfirst.gateway.home.home_store import MAX_TASKS, OTHER, HomeStore, key_of_other, task_name
 from smallfirst.gateway.home.inbox_rows import unpacked
 from smallfirst.gateway.home.known_task_matching import Pattern, best_match, likeness, sketch_of
 from smallfirst.gateway.home.task_retirement import Activity, retire
 from smallfirst.gateway.home.task_state import TaskState
+from smallfirst.gateway.ledger import BY, tokens_of
 from smallfirst.gateway.traffic_recorder import TrafficRow
 from smallfirst.task.task_clustering import FREQUENT_CALLS, tasks_among, tool_names, with_any_tools
 
@@ -126,10 +127,13 @@ def _move(transaction: Transaction, other: str, tasks: Mapping[int, str], rows: 
     for id, task in tasks.items():
         row = rows[id]
         figures = {"requests": 1.0, "large_calls": float(not row.cached), "errors": float(bool(row.large.error))}
+        figures |= {} if row.cached else tokens_of(row.large)
         figures |= {"spent": row.cost or 0.0, "large_cost": row.large_cost or 0.0}
+        if not row.large.error:
+            figures[BY + ("cache" if row.cached else "no-cascade")] = 1.0
         for name, value in figures.items():
-            entries[other, int(row.time // HOUR), name] -= value
-            entries[task, int(row.time // HOUR), name] += value
+            entries[other, minute_of(row.time), name] -= value
+            entries[task, minute_of(row.time), name] += value
     for task in set(tasks.values()):
         ids = [id for id in tasks if tasks[id] == task]
         transaction.execute(INBOX.update().where(INBOX.c.id.in_(ids)).values(task=task))

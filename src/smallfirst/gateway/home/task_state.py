@@ -72,6 +72,14 @@ class ActiveCascade(Stored):
     relative_cost: float = 1.0  # as it was fitted
 
 
+class Obstacle(Stored):
+    """Why an attempt found nothing, and the flags of `gateway fit` that may get past it."""
+
+    detail: str
+    flags: tuple[str, ...] = ()
+    rows: int = 0  # that the task had then
+
+
 class Deployment(BaseModel, extra="forbid"):
     """All that a switch changes, and a rollback restores."""
 
@@ -81,12 +89,19 @@ class Deployment(BaseModel, extra="forbid"):
     fallen: bool = False
     doubted: bool = False  # the cascade has to be certified again
     resting_until: float = 0.0
-    # Of the audits since the cascade was switched on:
+    # Of the audits since the cascade was switched on, or the last model changed:
     audits: int = 0
     agreed: float = 0.0
     cost: float = 0.0
     large_cost: float = 0.0
     wealth: tuple[float, ...] = change_detection.START
+    # Of the latest run of audits that, taken together, falls short of the promise:
+    short_audits: int = 0
+    short_agreed: float = 0.0
+
+    def forget_audits(self) -> None:
+        self.audits = self.short_audits = 0
+        self.agreed = self.short_agreed = self.cost = self.large_cost = 0.0
 
 
 _DEPLOYMENT = tuple(Deployment.model_fields)
@@ -111,6 +126,7 @@ class TaskState(Deployment):
     versions: tuple[str, ...] = ()  # of the last model, with an entry for each change
     version_rows: int = 0  # since the latest
     misfits: int = 0  # audits in a row that did not fit the cascade's task
+    obstacle: Obstacle | None = None
 
     @property
     def cascade(self) -> str | None:
@@ -191,6 +207,11 @@ class TaskState(Deployment):
             self.large_cost += large_cost
         if self.serving and self.serving.floor is not None:
             self.wealth = change_detection.after(self.wealth, agreement, self.serving.floor)
+            self.short_audits += 1
+            self.short_agreed += agreement
+            # Halfway to a doubling of the allowed losses, so that a run at the promise itself soon ends.
+            if self.short_agreed >= (1 - 1.5 * (1 - self.serving.floor)) * self.short_audits:
+                self.short_audits, self.short_agreed = 0, 0.0
         return change_detection.evidence(self.wealth) >= 1
 
     def meets(self, version: str, time: float) -> bool:
@@ -209,6 +230,7 @@ class TaskState(Deployment):
         self.fresh = 0
         for standing in (self, *self.earlier):
             standing.doubted = standing.serving is not None
+            standing.forget_audits()
         self.training = False  # its tests are of the old version
         return True
 
@@ -250,8 +272,10 @@ class TaskState(Deployment):
     def _serve(self, serving: ActiveCascade | None) -> None:
         self.serving = serving
         self.fallen = self.doubted = self.training = False
-        self.resting_until = self.agreed = self.cost = self.large_cost = 0.0
-        self.audits = self.misfits = 0
+        self.resting_until = 0.0
+        self.misfits = 0
+        self.obstacle = None
+        self.forget_audits()
         self.wealth = change_detection.START
 
     def begin_attempt(self, goal: AutoConfig) -> "FitAttempt":
@@ -281,11 +305,7 @@ class TaskState(Deployment):
         self.tried_rows = attempt.rows
         self.fresh_since = attempt.until
         self.fresh -= attempt.fresh
-        # A first cascade has to pay for its audits too.
-        to_beat = min(self.relative_cost, 1 - goal.serving_share) - LEAST_GAIN
-        if found.serving and found.relative_cost <= to_beat:
-            self.switch(found.serving)
-            self.tried_rows = MAX_ROWS if found.hopeless else self.tried_rows
+        if self.adopt(found, goal):
             return "switched"
         if was_early and (self.doubted or not self.serving):
             self._serve(None)
@@ -298,10 +318,19 @@ class TaskState(Deployment):
         if found.over_budget:
             self.resting_until = time + BUDGET_SECONDS
             return "over-budget"
-        if found.crashed or (not found.hopeless and attempt.rows * found.draw_share < ENOUGH_TO_TELL * goal.first_rows):
+        if found.crashed or (not found.is_final and attempt.rows * found.draw_share < ENOUGH_TO_TELL * goal.first_rows):
             return "too-few-rows"
         self.resting_until = time + REST_SECONDS
         return "does-not-pay"
+
+    def adopt(self, found: "FitOutcome", goal: AutoConfig) -> bool:
+        """Whether it is cheap enough to serve. A first cascade has to pay for its audits too."""
+        if not found.serving or found.relative_cost > min(self.relative_cost, 1 - goal.serving_share) - LEAST_GAIN:
+            self.obstacle = Obstacle(detail=found.detail, flags=found.flags, rows=self.rows)
+            return False
+        self.switch(found.serving)
+        self.tried_rows = MAX_ROWS if found.is_final else self.tried_rows
+        return True
 
     def wake(self) -> None:
         """After a rest it takes new tests, and no more rows than those."""
@@ -326,12 +355,13 @@ class FitAttempt(Stored):
 
 
 class FitOutcome(Stored):
-    """What an attempt certified, if anything. `hopeless` says that more rows would not help."""
+    """What an attempt certified, if anything. `is_final` says that more rows would not change that."""
 
     serving: ActiveCascade | None = None
     relative_cost: float = 1.0
     draw_share: float = 1.0  # independent draws for each row
-    hopeless: bool = False
+    is_final: bool = False
     crashed: bool = False
     over_budget: bool = False
     detail: str = ""
+    flags: tuple[str, ...] = ()  # as for an `Obstacle`

@@ -12,6 +12,7 @@ from smallfirst.core.model_signature import Decoding, Server, Signature
 from smallfirst.core.request import Request
 from smallfirst.models.engine import Hardware
 from smallfirst.models.model_config import ModelSpec
+from smallfirst.models.remote.forwarding import ClientKey
 from smallfirst.models.remote.http_client import Client, SentRequest, key_in
 from smallfirst.models.remote.remote_engine import RemoteEngine
 from smallfirst.protocols.protocol import Untranslatable
@@ -31,13 +32,16 @@ class AnthropicClient(Client):
 
     def _connected(self, server: Server) -> tuple[Any, httpx2.URL]:
         sdk = anthropic.AsyncAnthropic(
-            api_key=self._key or "none",
+            api_key=self._own_key or "none",
             base_url=server.base_url and server.base_url.removesuffix("/v1"),  # which the SDK adds itself
             timeout=self._http.timeout,
             max_retries=0,
             http_client=self._http,
         )
         return sdk, sdk.base_url.copy_with(path=sdk.base_url.path.rstrip("/") + "/v1/")
+
+    def _credentials(self, client: ClientKey) -> dict[str, str | None]:
+        return {"x-api-key": client.key}
 
     @property
     def _own_fields(self) -> Json:

@@ -23,6 +23,7 @@ from smallfirst.core.model_signature import AZURE_HOSTS, OPENAI_HOST, Server, Si
 from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.data.audio import as_upload
+from smallfirst.models.remote.forwarding import CLIENT_KEY, CREDENTIALS, TRACE_HEADERS, ClientKey
 from smallfirst.models.remote.http_errors import RequestFailed, cap_reply, failing, refusal
 from smallfirst.models.remote.thought_signatures import ThoughtSignatures
 from smallfirst.models.remote.unsupported_fields import CHAT_ROUTE, DROPPABLE, UNSIGNED_CALLS, refused_in
@@ -60,7 +61,7 @@ class Client:
         self.signature = signature
         server = signature.server or Server()
         timeout = server.timeout or DEFAULT_TIMEOUT
-        self._key = self.api_key(signature.model, server)
+        self._own_key = self.api_key(signature.model, server)
         # A redirect would carry the prompt to an address that nobody named.
         self._http = openai.DefaultAioHttpClient(
             follow_redirects=False,
@@ -71,6 +72,7 @@ class Client:
         )
         self._query = dict(parse_qsl((server.base_url or "").partition("?")[2]))
         self._sdk, self._base_url = self._connected(server)
+        self.address = str(self._base_url)
         headers = self._sdk.default_headers | self._sdk.auth_headers
         headers = {name: value for name, value in headers.items() if not name.startswith(SDK_REPORTS)}
         self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
@@ -100,10 +102,10 @@ class Client:
     def _connected(self, server: Server) -> tuple[Any, httpx2.URL]:
         """The SDK's client, and the address that the routes lie under."""
         sdk = openai.AsyncOpenAI(
-            api_key=self._key or "none",
+            api_key=self._own_key or "none",
             base_url=(server.base_url or "").partition("?")[0] or None,
             default_query=self._query,
-            default_headers={"api-key": self._key} if self._key and server.is_azure else None,
+            default_headers={"api-key": self._own_key} if self._own_key and server.is_azure else None,
             timeout=self._http.timeout,
             max_retries=0,
             http_client=self._http,
@@ -111,6 +113,25 @@ class Client:
         if server.base_url and sdk.base_url.host != OPENAI_HOST:
             sdk.organization = sdk.project = None  # which the SDK took from the environment
         return sdk, sdk.base_url
+
+    @property
+    def _client_key(self) -> ClientKey | None:
+        client = CLIENT_KEY.get()
+        return client if client and client.server == self.address else None
+
+    @property
+    def _key(self) -> str | None:
+        return client.key if (client := self._client_key) else self._own_key
+
+    def _credentials(self, client: ClientKey) -> dict[str, str | None]:
+        """Spelled as the SDK does, so that they replace its own."""
+        is_azure = self.signature.server and self.signature.server.is_azure
+        return {
+            "Authorization": f"Bearer {client.key}",
+            "api-key": client.key if is_azure else None,
+            "OpenAI-Organization": client.organization,
+            "OpenAI-Project": client.project,
+        }
 
     def _url(self, route: str, query: Sequence[tuple[str, str]] = ()) -> httpx2.URL:
         url = self._base_url.copy_with(path=self._base_url.path + route[1:])
@@ -126,7 +147,13 @@ class Client:
             return await self._accepted(sent, stream=True)
 
     def _request(self, method: str, url: httpx2.URL, headers: Mapping[str, str], content: bytes) -> httpx2.Request:
-        sent = {**self._headers, **headers} if headers else self._headers
+        sent = self._headers
+        if client := self._client_key:
+            kept = {name: value for name, value in sent.items() if name not in CREDENTIALS}
+            sent = httpx2.Headers(kept | {name: value for name, value in self._credentials(client).items() if value})
+        if headers := {**(TRACE_HEADERS.get() or {}), **headers}:
+            sent = sent.copy()
+            sent.update(headers)
         timeout = {"timeout": self._http.timeout.as_dict()}
         return httpx2.Request(method, url, headers=sent, content=content, extensions=timeout)
 
@@ -239,7 +266,9 @@ class Client:
     async def _post(self, request: Request, route: str, body: Json, stream: bool) -> httpx2.Response:
         if request.audio:
             files = [("file", await asyncio.to_thread(as_upload, request.audio))]
-            form = {"headers": {"Content-Type": "multipart/form-data"}}
+            own = self._credentials(client) if (client := self._client_key) else {}
+            given = {name: value or openai.omit for name, value in own.items()}
+            form = {"headers": {"Content-Type": "multipart/form-data", **(TRACE_HEADERS.get() or {}), **given}}
             uploaded: httpx2.Response = await self._sdk.post(
                 route, cast_to=httpx2.Response, body=body, files=files, options=form
             )

@@ -1,11 +1,12 @@
 """`GET /status`: the home's figures, and the counts that only this process has."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from smallfirst.core.messages import Json
 from smallfirst.gateway.prometheus import OF_A_TASK, PrometheusMetrics
+from smallfirst.gateway.status.alerts import diagnosed
 from smallfirst.gateway.task_serving import ServedTask
 
 
@@ -25,11 +26,18 @@ def counts_of(tasks: Sequence[ServedTask], meters: PrometheusMetrics) -> Json:
     return whole | others | {"faults": faults, "tasks": by_task}
 
 
-def merged(shared: Json, own: Json) -> Json:
-    """Agreement and drift belong to one promise, so several tasks have them only under their names."""
+def merged(shared: Json, own: Json, database: Json, fallen: Mapping[str, str]) -> Json:
+    """`fallen` says why this replica fell back on tasks of which the home does not yet know that.
+
+    Agreement and drift belong to one promise, so several tasks have them only under their names.
+    """
     tasks = {}
     for name, task in shared["tasks"].items():
         here = own["tasks"].get(name, {})
         tasks[name] = here | task | {"audit_share": here.get("audit_share", task["audit_share"])}
+        if name in fallen:
+            tasks[name] |= {"state": "fallen-back", "cascade": None, "fell_back": fallen[name], "command": None}
+            tasks[name] |= {"waits_for": "On this replica the last model answers. The others decide for themselves."}
     sole = next(iter(tasks.values())) if len(tasks) == 1 else {}
-    return own | shared | {name: sole[name] for name in ("drift", "agreement") if name in sole} | {"tasks": tasks}
+    of_the_sole = {name: sole[name] for name in ("drift", "agreement") if name in sole}
+    return diagnosed(own | shared | of_the_sole | {"tasks": tasks, "database": database})
