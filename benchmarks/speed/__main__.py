@@ -4,17 +4,21 @@ import transformers
 
 from benchmarks.common import arguments, hardware, markdown, parser
 from benchmarks.speed.cascades import cascades, decision
-from benchmarks.speed.engines import embeddings, memory, shots, t5, whisper
+from benchmarks.speed.engines import choices, classifier, embeddings, memory, shots, t5, whisper
 from benchmarks.speed.limits import encoder, phases
 from benchmarks.speed.turns import HEADER
 
-PARTS = {part.__name__: part for part in (t5, embeddings, memory, shots, whisper, cascades, decision, encoder, phases)}
+PARTS = {
+    part.__name__: part
+    for part in (t5, choices, classifier, embeddings, memory, shots, whisper, cascades, decision, encoder, phases)
+}
 
 
 def main():
     options = parser(__doc__)
     options.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}")
     options.add_argument("--repeats", type=int, default=3)
+    options.add_argument("--generate", action="store_true", help="time transformers' own decoding too, which is slow")
     given = arguments(options)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

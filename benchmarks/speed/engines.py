@@ -1,22 +1,23 @@
 """Our engines beside the peers."""
 
 import multiprocessing
+import random
 import re
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import smallfirst as sf
 from benchmarks.speed import sides
 from benchmarks.speed.turns import contest, quality_of
 from benchmarks.tasks import BASE, MNLI, SMALL, TRIVIA, WMT
-from smallfirst.cascade.stage import Stage
+from smallfirst.core.example import Example
 from smallfirst.data.presets import Preset, preset
 from smallfirst.data.row_to_example import add_shots, pick_shots, read_examples, sample
 from smallfirst.data.template import Template
-from smallfirst.recording.reader import RecordingReader
+from tests.support.helpers import read_lines
+
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def job_of(given, task, model, size, shots=0):
@@ -26,28 +27,26 @@ def job_of(given, task, model, size, shots=0):
     return sides.Job(model, examples, own.max_new_tokens)
 
 
-def alone(job, folder):
-    """A cascade of the job's model alone. CTranslate2 gives it log-probs, though no rule reads them."""
-    recording = sf.record(job.rows[:2], [SMALL, job.model], folder / "r", max_new_tokens=job.max_new_tokens)
-    cascade = sf.fit(recording, student="none")
-    cascade.fitted = replace(
-        cascade.fitted, stages=(Stage(job.model, RecordingReader(recording).model(job.model).signature),)
-    )
-    cascade.save(folder / "c")
-    return folder / "c"
-
-
 def t5(given):
-    for task, size in ((MNLI, 160), (WMT, 96)):
+    for task, size in ((MNLI, 160), (WMT, 128)):
         job = job_of(given, task, BASE, size)
-        with tempfile.TemporaryDirectory() as folder:
-            cascade = alone(job, Path(folder))
-            ours = {
-                "`record`": sides.record,
-                "`run`": lambda job, c=cascade: [one["answer"] for one in sides.run(c, job.rows)],
-            }
-            peers = {"CTranslate2": sides.translator, "`generate`": sides.generate}
-            yield from contest(given, f"Base, {task.name}", job, ours, peers, quality_of(task.name))
+        peers = {"CTranslate2": sides.translator} | ({"`generate`": sides.generate} if given.generate else {})
+        yield from contest(given, f"Base, {task.name}", job, {"`record`": sides.record}, peers, quality_of(task.name))
+
+
+def choices(given):
+    ours = {"`record --choices`": partial(sides.record, choices=preset(MNLI.name).fixed_labels)}
+    job = job_of(given, MNLI, BASE, 128)
+    return contest(given, "Base, mnli", job, ours, {"`record`": sides.record}, quality_of(MNLI.name))
+
+
+def classifier(given):
+    reviews = random.Random(0).sample(read_lines(given.data / "imdb.jsonl"), 160)
+    labels = ("NEGATIVE", "POSITIVE")
+    examples = [Example(row["text"], id=str(at), references=(labels[row["label"]],)) for at, row in enumerate(reviews)]
+    peers = {"its pipeline": sides.pipeline, "its pipeline, in sorted batches": partial(sides.pipeline, batch_size=8)}
+    job = sides.Job(DISTILBERT, examples, 1)
+    return contest(given, "DistilBERT, imdb", job, {"`record`": sides.record}, peers, quality_of(metric="exact"))
 
 
 def embeddings(given):

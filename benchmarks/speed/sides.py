@@ -106,3 +106,11 @@ def faster_whisper(job):
     model = WhisperModel("ours", device="cpu", compute_type="int8", cpu_threads=os.cpu_count(), files=files)
     options = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
     return ["".join(part.text for part in model.transcribe(one.audio, **options)[0]) for one in job.examples]
+
+
+def pipeline(job, batch_size=1):
+    """float32."""
+    classify = transformers.pipeline("text-classification", job.folder.as_posix(), device="cpu", dtype=torch.float32)
+    prompts = sorted(job.prompts, key=len)
+    labels = dict(zip(prompts, classify(prompts, truncation=True, batch_size=batch_size), strict=True))
+    return [labels[prompt]["label"] for prompt in job.prompts]

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import smallfirst as sf
-from smallfirst.core.model_signature import Decoding
+from smallfirst.core.model_signature import Decoding, Signature
 from smallfirst.models import engine_registry, python_functions
+from smallfirst.models.checkpoints import fetch
 from smallfirst.models.engine import Hardware, in_order
+from smallfirst.models.model_config import ModelSpec
 from smallfirst.recording.replay import load_replay
 from tests.support.helpers import cli, read_lines, write_lines
 from tests.support.topics import shouting, tickets, trained_pipeline
@@ -115,7 +117,9 @@ def test_a_hub_classifier_gives_what_transformers_pipeline_does(tmp_path, choice
 
     model, texts = tiny_model("bert-nli"), ["It rained all week.", "Is the sky blue? " * 3, "the river"]
     rows = [{"text": text} for text in [*texts, "rain " * 900]]
-    recording = sf.record(rows, [model], tmp_path / "r", template="Topic of: {text}?", choices=choices)
+    recording = sf.record(
+        rows, [model], tmp_path / "r", template="Topic of: {text}?", choices=choices, precision="float32"
+    )
     *outputs, long = load_replay(recording).outputs[0]
     if choices:
         found = transformers.pipeline("zero-shot-classification", model)(texts, choices)
@@ -124,3 +128,42 @@ def test_a_hub_classifier_gives_what_transformers_pipeline_does(tmp_path, choice
         expected = [(one["label"], one["score"]) for one in transformers.pipeline("text-classification", model)(texts)]
     assert [(one.text, pytest.approx(math.exp(one.logprobs[0]), abs=1e-4)) for one in outputs] == expected
     assert (long.overlong, outputs[0].overlong) == (True, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta", "XLMRoberta"])
+def test_each_family_on_ctranslate2_is_its_model_and_near_it_at_int8(tmp_path, family):
+    import torch
+    import transformers
+
+    from smallfirst.models.local.ct2_classifier import Int8Classifier
+    from tests.support.tiny_models import tiny_model
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model("bert-nli"))
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.15}
+    config = getattr(transformers, f"{family}Config")(vocab_size=len(tokenizer), num_labels=3, **sizes)
+    torch.manual_seed(0)
+    model = getattr(transformers, f"{family}ForSequenceClassification")(config).eval()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    requests = [sf.Request(f"{'the river ' * number}rained.") for number in range(12)]
+
+    def entropies(precision, batch_size=None):
+        hardware = Hardware("cpu", batch_size)
+        signature = engine_registry.sign(ModelSpec(model=str(tmp_path), precision=precision), Decoding(), hardware)
+        assert signature.precision == (precision or "int8")
+        return [one.entropies[0] for one in in_order(engine_registry.load(signature, hardware).generate(requests))]
+
+    exact, rounded = entropies("float32"), entropies(None)
+    assert np.abs(np.subtract(exact, rounded)).mean() < np.std(exact) / 3
+    assert entropies(None, batch_size=1) == pytest.approx(rounded, abs=np.std(exact) / 3)
+
+    signature = Signature(
+        model=str(tmp_path), revision="", engine="classifier", precision="float32", decoding=Decoding()
+    )
+    pairs = {"input_ids": [[5, 6, 7, 8], [9, 8]]} | (
+        {"token_type_ids": [[0, 0, 1, 1], [0, 1]]} if family == "Bert" else {}
+    )
+    alone = [model(**{name: torch.tensor(rows[at : at + 1]) for name, rows in pairs.items()}) for at in range(2)]
+    logits = Int8Classifier(fetch(str(tmp_path)), signature, Hardware("cpu"))(pairs)
+    np.testing.assert_allclose(logits, [one.logits[0].tolist() for one in alone], atol=1e-3)

@@ -35,6 +35,7 @@ class Generation(Stored):
     min_new_tokens: int = 0
     forced_end: bool = False  # the last place within the limit is kept for the end token
     suppressed: tuple[int, ...] = ()
+    stops_loops: bool = False  # an output that only repeats itself is cut off there
     turn_end: int | None = None  # the token that ends a chat's turn, where it is not the tokenizer's end token
 
 
@@ -110,5 +111,12 @@ class Signature(Stored):
         return bool(self.server and (self.server.api_key_env or not self.server.base_url or self.server.is_azure))
 
     def differences(self, new: Stored) -> list[str]:
-        """A server may move."""
-        return super().differences(new.model_copy(update={"server": self.server}))
+        """A server may move. Whether loops are stopped changes no log-prob."""
+        same: dict[str, object] = {"server": self.server}
+        if isinstance(new, Signature) and self._but_for_loops == new._but_for_loops:  # noqa: SLF001
+            same["generation"] = self.generation
+        return super().differences(new.model_copy(update=same))
+
+    @property
+    def _but_for_loops(self) -> Generation:
+        return (self.generation or Generation()).model_copy(update={"stops_loops": False})

@@ -20,6 +20,7 @@ from smallfirst.data.table_writers import guarded_note
 from smallfirst.jobs.run.output_formats import deliver, is_pipe
 from smallfirst.jobs.run.resumable_output import FIRST_WINDOW, Input, JobSummary, LineJob, OutputLine
 from smallfirst.jobs.run.subtitle_files import Subtitles
+from smallfirst.models.engine_registry import FASTEST_FIRST
 from smallfirst.models.person import PERSON
 from smallfirst.protocols.subtitle_formats import WRITERS
 from smallfirst.students.student_engine import STUDENT
@@ -116,7 +117,10 @@ def run_cascade(
     window = max(model.backend.engine.window or 0 for model in runner.models.values())
     window = LONG_FILES if cascade.fitted.template.segment else window
     maker = digest(fingerprint(cascade.fitted, cascade.loader.config), carry, list(COLUMNS))
-    work = LineJob(do, "cascade", maker, window or WINDOW, window or FIRST_WINDOW)
+    # A small first window would leave a local last model a few deferred rows, in thin and slow batches.
+    pools = len(runner.stages) > 1 and runner.models[runner.stages[-1].model].signature.engine in FASTEST_FIRST
+    first = WINDOW if pools and not cascade.fitted.template.audio and not is_pipe(out) else FIRST_WINDOW
+    work = LineJob(do, "cascade", maker, window or WINDOW, window or first)
     if subtitles:
         subtitles.deliver(work, inputs, total, summary)
     else:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ctranslate2
+import numpy as np
 
 from smallfirst.core.cpu_cores import cores
 from smallfirst.core.model_signature import Decoding, Signature
@@ -11,6 +12,7 @@ from smallfirst.core.request import Request
 from smallfirst.models.batching import SharedClock, evenly, share_seconds, side_by_side
 from smallfirst.models.checkpoints import Checkpoint, fetch, loading
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs, Unsupported
+from smallfirst.models.local.choice_search import ChoiceSearch, Scored
 from smallfirst.models.local.ct2_conversion import converted
 from smallfirst.models.local.devices import has_cublas_12, has_only_avx2, pick_device
 from smallfirst.models.local.generation_config import local_signature, text_files
@@ -27,7 +29,6 @@ MAX_REPLICAS = 8  # they share weights, but each needs a batch of its own
 KEEP_THEIR_WINDOW = ("mistral", "gemma", "t5gemma")  # the other converters drop it without a word
 
 Tokens = list[str]
-Scored = tuple[list[int], list[float]]  # token ids and their log-probs
 
 
 def _placement(hardware: Hardware, precision: str | None) -> tuple[str, int, str]:
@@ -115,7 +116,7 @@ class CTranslate2Engine(Engine):
 
         def run(batch: list[int]) -> Finished:
             with self.clock.timing() as elapsed:
-                ends = self.vocabulary.watching(needs.watch, batch)
+                ends = self.vocabulary.watching(needs.watch, batch, [inputs[at] for at in batch])
                 scored = self._decode([self._tokens(inputs[at][len(prefix) :]) for at in batch], ends, shared)
                 outputs = [self.vocabulary.output(len(inputs[p]), *s) for p, s in zip(batch, scored, strict=True)]
             share_seconds(outputs, elapsed.seconds + encoding_seconds * len(batch))
@@ -138,10 +139,8 @@ class CTranslate2Engine(Engine):
         return list(self.vocabulary.tokenizer.convert_ids_to_tokens(ids))
 
     def _decode(self, inputs: list[Tokens], ends: Ends | None, shared: dict[str, Any]) -> list[Scored]:
-        choices = self.vocabulary.choices
-        if choices:
-            scored = [self._score(inputs, [choice] * len(inputs)) for choice in choices]
-            return [max(options, key=lambda option: sum(option[1])) for options in zip(*scored, strict=True)]
+        if self.vocabulary.choices:
+            return self._choose(inputs)
         if self.decoding.beams > 1:
             # A beam search gives no per-token values, so the winner is scored in a second pass.
             winners = [
@@ -165,6 +164,35 @@ class CTranslate2Engine(Engine):
 
         self._search(inputs, beam_size=1, return_scores=True, callback=on_token, **shared)
         return greedy
+
+    def _choose(self, inputs: list[Tokens]) -> list[Scored]:
+        searches = [ChoiceSearch(self.vocabulary.choices) for _ in inputs]
+        forced = len(self.vocabulary.forced)
+
+        def on_token(step: Any) -> bool:
+            if step.step < forced:
+                return False
+            logits = np.asarray(step.logits.to_device(ctranslate2.Device.cpu).to(ctranslate2.DataType.float32)).ravel()
+            shift = step.log_prob - float(logits[step.token_id])
+            search: ChoiceSearch = searches[step.batch_id]
+            return search.step(step.token_id, lambda token: float(logits[token]) + shift)
+
+        # With nothing forbidden, the probabilities are those that scoring gives.
+        options = {"beam_size": 1, "return_scores": True, "return_logits_vocab": True, "callback": on_token}
+        options["end_token"] = self.vocabulary.end_ids or None
+        if self.vocabulary.encoder_decoder:
+            options["target_prefix"] = [self._tokens(self.vocabulary.forced)] * len(inputs) if forced else None
+            limits = {"min_decoding_length": 0, "max_decoding_length": self.vocabulary.room + forced}
+            self.model.translate_batch(inputs, max_input_length=0, **limits, **options)
+        else:
+            self.model.generate_batch(
+                inputs, max_length=self.vocabulary.room, include_prompt_in_result=False, **options
+            )
+        while wanted := {row: choice for row, search in enumerate(searches) if (choice := search.unscored)}:
+            scored = self._score([inputs[row] for row in wanted], list(wanted.values()))
+            for row, (_, logprobs) in zip(wanted, scored, strict=True):
+                searches[row].score(logprobs)
+        return [search.best for search in searches]
 
     def _search(self, inputs: list[Tokens], **options: Any) -> list[Any]:
         limit = self.vocabulary.limit

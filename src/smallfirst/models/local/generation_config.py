@@ -78,6 +78,7 @@ def _generation(checkpoint: Checkpoint, language: str | None) -> Generation:
         min_new_tokens=max(least - (first is not None), 0),
         forced_end=own.forced_eos_token_id is not None,
         suppressed=(*banned, *(own.suppress_tokens or ())),
+        stops_loops=True,
     )
 
 

@@ -17,6 +17,7 @@ from smallfirst.core.request import Request
 from smallfirst.models.checkpoints import Checkpoint
 from smallfirst.models.engine import Watch
 from smallfirst.models.local.generation_config import language_named, language_tokens, template_fields, text_files
+from smallfirst.models.local.repetition import LEAST_TOKENS, ends_in_a_loop
 
 # T5's relative positions set no limit, but attention's memory grows with the square of the length.
 MAX_RELATIVE_POSITIONS = 4096
@@ -152,9 +153,10 @@ class Vocabulary:
             self.tokenizer.decode(ids[:-1] if ids[-1] in self.end_ids else ids, skip_special_tokens=True).strip()
         )
 
-    def watching(self, watch: Watch | None, positions: Sequence[int]) -> Ends | None:
-        """`watch`, for a batch of the requests at `positions`."""
-        if watch is None:
+    def watching(self, watch: Watch | None, positions: Sequence[int], inputs: Sequence[list[int]]) -> Ends | None:
+        """`watch` and the stop of loops, for a batch of the requests at `positions`."""
+        stops_loops = self.generation.stops_loops and self.limit > LEAST_TOKENS
+        if watch is None and not stops_loops:
             return None
         written: list[tuple[list[int], list[float]]] = [([], []) for _ in positions]
 
@@ -162,7 +164,9 @@ class Vocabulary:
             ids, logprobs = written[row]
             ids.append(token)
             logprobs.append(min(logprob, 0.0))
-            return watch(positions[row], logprobs, lambda: self.text(ids))
+            if watch and watch(positions[row], logprobs, lambda: self.text(ids)):
+                return True
+            return stops_loops and ends_in_a_loop(ids, inputs[row])
 
         return ends
 

@@ -86,7 +86,8 @@ class TransformersEngine(Engine):
                 starts = self._start(rows, encoding_seconds)
                 outputs = self._finish([starts[position] for position in batch])
             else:
-                outputs = self._decode(list(rows.values()), None, self.vocabulary.watching(needs.watch, batch))
+                ids = list(rows.values())
+                outputs = self._decode(ids, None, self.vocabulary.watching(needs.watch, batch, ids))
                 share_seconds(outputs, encoding_seconds * len(batch))
             return list(zip(batch, outputs, strict=True))
 
@@ -157,7 +158,8 @@ class TransformersEngine(Engine):
 
     def _finish(self, starts: list[Start]) -> list[Output]:
         begun: list[Prefill] = [start.state for start in starts]
-        outputs = self._decode([row.ids for row in begun], begun)
+        ids = [row.ids for row in begun]
+        outputs = self._decode(ids, begun, self.vocabulary.watching(None, range(len(ids)), ids))
         return [start.continued(output) for output, start in zip(outputs, starts, strict=True)]
 
     @torch.inference_mode()

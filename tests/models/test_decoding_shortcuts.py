@@ -1,0 +1,65 @@
+"""Choices without a pass for each, and stopping a loop."""
+
+import itertools
+import random
+import zlib
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+import smallfirst as sf
+from smallfirst.core.model_signature import Decoding
+from smallfirst.models import engine_registry
+from smallfirst.models.engine import Hardware, in_order
+from smallfirst.models.local.choice_search import ChoiceSearch
+from smallfirst.models.local.repetition import LEAST_TOKENS, ends_in_a_loop
+from smallfirst.models.model_config import ModelSpec
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_the_search_finds_what_scoring_every_choice_does(seed):
+    def after(ids):
+        return log_softmax(2 * np.random.default_rng([seed, zlib.crc32(bytes(ids))]).normal(size=3))
+
+    def scored(choice):
+        return [after(choice[:at])[token] for at, token in enumerate(choice)]
+
+    possible = [list(ids) for size in (1, 2, 3) for ids in itertools.product(range(3), repeat=size)]
+    choices = random.Random(seed).sample(possible, 5)
+    search, path = ChoiceSearch(choices), []
+    while not search.step(token := int(after(path).argmax()), after(path).__getitem__):
+        path.append(token)
+    while choice := search.unscored:
+        search.score(scored(choice))
+    best = max(choices, key=lambda choice: sum(scored(choice)))
+    assert search.best == (best, scored(best))
+
+
+@pytest.mark.parametrize(
+    ("written", "read", "loops"),
+    [
+        ([1, 2, *[7, 8, 9] * 12], range(30), True),
+        ([1, 2, *[7, 8, 9] * 11], range(30), False),
+        ([*range(20)] * 3, range(30), True),
+        ([*range(20)] * 2, range(30), False),
+        ([7, 8, 9] * 12, [1, *[4, 5] * 4, 2], False),
+    ],
+)
+def test_what_counts_as_a_loop(written, read, loops):
+    assert ends_in_a_loop(written, read) == loops
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["ct2", "transformers"])
+def test_a_loop_is_cut_off_unless_it_was_recorded_without_that(engine):
+    spec, hardware = ModelSpec(model="google/flan-t5-small", engine=engine, precision="float32"), Hardware("cpu")
+    signature = engine_registry.sign(spec, Decoding(max_new_tokens=100), hardware)
+    earlier = signature.model_copy(update={"generation": None})
+    requests = [sf.Request(f"Write a long story about {thing}.") for thing in ("a cat", "rain", "a train", "a king")]
+    now, before = (in_order(engine_registry.load(one, hardware).generate(requests)) for one in (signature, earlier))
+    cut = [(ours, whole) for ours, whole in zip(now, before, strict=True) if ours.tokens != whole.tokens]
+    assert (bool(cut), earlier.differences(signature)) == (True, [])
+    for ours, whole in cut:
+        assert (ours.finish_reason, ours.tokens) == ("length", whole.tokens[: len(ours.tokens)])
+        assert LEAST_TOKENS <= len(ours.tokens) < len(whole.tokens)
