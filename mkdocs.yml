@@ -30,39 +30,23 @@ plugins:
             show_source: false
 nav:
   - Start here: index.md
-  - Tutorial: tutorial.md
-  - The promise: promise.md
-  - Guides:
-      - plan.md
-      - api-bill.md
-      - tables.md
-      - speech.md
-      - home.md
-      - gateway.md
-      - papers.md
-  - In depth:
-      - tasks.md
-      - logs.md
-      - students.md
-      - cascades.md
-      - data.md
-      - models.md
-      - remote.md
-      - without-logprobs.md
-      - metrics.md
-      - rules.md
-      - proxies.md
-      - jobs.md
-      - library.md
-      - engines.md
+  - tutorial.md
+  - plan.md
+  - Run the gateway: [gateway.md, deploy.md]
+  - tables.md
+  - Speed up local models: [local-models.md, speech.md, jobs.md]
+  - Reproduce the papers: [papers.md, cascades-paper.md, cascades-paper-tables.md, proxies-paper.md, proxies.md]
+  - How it works: [promise.md, tasks.md, students.md, rules.md, benchmarks.md, architecture.md]
   - Reference:
       - reference/commands.md
       - reference/python.md
+      - library.md
+      - cascades.md
+      - gateway-reference.md
+      - data.md
+      - logs.md
+      - models.md
+      - remote.md
+      - metrics.md
       - formats.md
       - glossary.md
-  - Evidence:
-      - benchmarks.md
-      - cascades-paper.md
-      - cascades-paper-tables.md
-      - proxies-paper.md
-  - architecture.md

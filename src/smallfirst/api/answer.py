@@ -65,7 +65,7 @@ def answer(
         schema: A JSON schema, its file, or a pydantic model. Answers must fit it, and each field gets a column.
         fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
         limit: Take only the first rows, to try a prompt.
-        recording: A folder that keeps the paid answers. Those that it holds teach, and are not paid for again.
+        recording: A folder that keeps the paid answers. The student trains on those, and none is paid twice.
         keep: Promise that this share of the rows get the last model's answer.
         confidence: The chance that the promise is true.
         min_recall: Recalls to promise too, such as {"fraud": 0.9}.

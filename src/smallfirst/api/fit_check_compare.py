@@ -57,10 +57,10 @@ def compare(
         rules: Their names. By default, all that the recording has the signals for.
         runs: How often each learned rule is trained.
         recipe: How post-hoc rules train: "fast", or "paper".
-        proxy: Judge it too, on the rows that it never learned from.
+        proxy: Judge it too, on the rows outside its training set.
         report: An HTML file to write. It opens with what `fit` finds for the same arguments.
         seed: Seeds the folds and the training.
-        group: A column. Rows that share its value stay on one side of each cut.
+        group: A column. Rows that share its value are never split between training and test.
     """
     require_positive(runs=runs)
     if models and len(models) != 2:
@@ -140,8 +140,8 @@ def fit(
         proxy: Lets inputs skip the model that it imitates.
         proxy_cost: The proxy's price for one input, where costs are money.
         models: Choose among these only. The last is the one that the promise is about.
-        seed: Seeds the cut into learning and test rows.
-        group: A column. Rows that share its value stay on one side of the cut.
+        seed: Seeds the split into training set and test set.
+        group: A column. Rows that share its value are never split between training and test.
         distinct: Keep one row for each input, for files whose repeats are mere copies.
         student: "auto", "none", "ngrams" or an encoder. By default "auto", wherever the answers repeat.
         tune: Fine-tune the student's encoder, which needs torch. By default, where that is quick and pays.
@@ -152,7 +152,7 @@ def fit(
         min_precision: The same for precision.
         fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
         always_defer: Labels and tools that only the last model may give.
-        learn_from: Recordings whose rows teach the student and never test it, such as those before an edit.
+        learn_from: Recordings to add to the student's training set, such as those before an edit.
         cache: Answer a repeated request from memory, where the recording has enough of them.
         review: With `max_drop`, a spreadsheet for the test rows on which the answers differ. Once it is filled in,
             the promise is against the truth.
@@ -181,7 +181,7 @@ def fit(
     )
     if earlier := [learn_from] if isinstance(learn_from, str | os.PathLike) else learn_from:
         if not options.student or tune:
-            raise SmallfirstError("--learn-from teaches a student that is not tuned. Drop --student none or --tune.")
+            raise SmallfirstError("--learn-from trains a student that is not tuned. Drop --student none or --tune.")
         lessons = tuple(scored_replay(path, Recording(path).models[-1:]) for path in earlier)
         options = replace(options, student=replace(options.student, learn_from=lessons))
     with collected_warnings() as warnings:

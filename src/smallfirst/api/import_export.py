@@ -57,7 +57,7 @@ def import_(
         fields: When a field of a structured answer is the same: {"reason": "ignore", "total": "within:0.01"}.
         costs: The price of one output by model, where the files give none.
         config: A `models.toml`, with models' names, addresses and prices.
-        group: A column. Rows that share its value stay on one side of each cut.
+        group: A column. Rows that share its value are never split between training and test.
         encoding: The file's encoding, where it is not UTF-8.
     """
     for name, cost in (costs or {}).items():

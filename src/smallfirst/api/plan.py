@@ -63,7 +63,7 @@ def plan(
         report: The HTML file to write. By default report.html in the plan's folder.
         config: A `models.toml`, with models' names, addresses and prices, and settings by task.
         device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
-        seed: Seeds the cut into learning and test rows.
+        seed: Seeds the split into training set and test set.
         encoding: The files' encoding, where it is not UTF-8.
 
     Returns:

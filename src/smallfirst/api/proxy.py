@@ -66,8 +66,8 @@ class Proxy(Tabular):
             precision: Of the encoder.
             device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
             batch_size: The most inputs in one batch.
-            seed: Seeds the cut and the training.
-            group: A column. Rows that share its value stay on one side of the cut.
+            seed: Seeds the split and the training.
+            group: A column. Rows that share its value are never split between training and test.
             tune: Train the encoder's last layer too.
             tune_layers: Train that many of its last layers.
             layers: Keep only its first layers, which is faster.
@@ -147,7 +147,7 @@ class Proxy(Tabular):
         group: str | None = None,
         encoding: str | None = None,
     ) -> "ProxyReport":
-        """Judge the proxy on the rows that it never learned from, and on `limit` rows of each `ood` file."""
+        """Judge the proxy on the rows outside its training set, and on `limit` rows of each `ood` file."""
         from smallfirst.evaluation.proxy_evaluation import report_proxy
 
         require_positive(limit=limit)

@@ -110,7 +110,7 @@ def record(
         device: "cpu", "cuda", "cuda:N" or "mps". By default an NVIDIA GPU, if there is one.
         batch_size: The most inputs in one batch.
         seed: Seeds the sample and the shots.
-        group: A column. Rows that share its value stay on one side of each cut.
+        group: A column. Rows that share its value are never split between training and test.
         encoding: The file's encoding, where it is not UTF-8.
         samples: Further answers to each request from every model but the last, for the rule `consistency`.
         verifier: A model that says whether those models' answers are right.

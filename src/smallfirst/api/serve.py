@@ -90,7 +90,7 @@ def serve(
         pass_through: Further routes that go on to the last model's server, such as "GET /v1/batches".
         home: A folder for the tasks, recordings and figures, which otherwise end with the process.
         database: A PostgreSQL address, where several replicas share the home.
-        auto: Train, certify and switch on a cascade for each task.
+        auto: Train, test and switch on a cascade for each task.
         keep: The agreement that `auto` promises, by default 0.95.
         confidence: The chance that its promise is true, by default 0.9.
         max_spend: What `auto` may spend a day on trying cheaper models, and on judges.

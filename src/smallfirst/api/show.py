@@ -85,7 +85,7 @@ def _cascade(folder: Path) -> Description:
 
 def _plan(folder: Path) -> Description:
     plan = Plan(folder, plan_file.read_plan(folder))
-    command = plan.serve_command or "follow the next step of its dearest task"
+    command = plan.serve_command or "follow the next step of its most expensive task"
     rows = [{"task": name} | task for name, task in plan.tasks.items()]
     if not plan.saved.is_finished:
         command = "repeat `smallfirst plan`, which is unfinished"

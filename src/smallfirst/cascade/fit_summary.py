@@ -330,13 +330,13 @@ class FitSummary(Stored):
                 f"{count(self.rows, 'row')} cannot show, with {sure} confidence, that "
                 f"anything cheaper keeps {promise}. About {self.rows_needed:,} would do. {large} alone was written."
             )
-        learned = f", apart from the {self.learning_rows:,} that it learned from" if self.learning_rows else ""
+        learned = f" It was trained on {count(self.learning_rows, 'other row')}." if self.learning_rows else ""
         measure = measure_name(expected.metric, agreement_with)
         ruled = f" Here {words}." if (words := rules_in_words(expected.field_rules)) else ""
         spare = f" It does without {large}." if self.verdict == "cascade" and expected.stages[-1].model != large else ""
         return (
             f"{who} keeps {promise}, and {price} its cost. That {measure} is promised with {sure} confidence, "
-            f"on traffic like the {count(expected.rows, 'row')} that tested it{learned}.{self._outside()}{spare}{ruled}"
+            f"on traffic like its test set of {count(expected.rows, 'row')}.{learned}{self._outside()}{spare}{ruled}"
         )
 
     def remarks(self) -> list[str]:

@@ -16,7 +16,7 @@ def compare(
     rules: Annotated[list[str] | None, Option("--rule", help="A rule to judge. Repeat it for several.")] = None,
     runs: Annotated[int, Option(help="How often each learned rule is trained.")] = 5,
     recipe: o.Recipe = "fast",
-    proxy: Annotated[Path | None, Option(help="Also judge this proxy, on the rows that it never learned from.")] = None,
+    proxy: Annotated[Path | None, Option(help="Also judge this proxy, on the rows outside its training set.")] = None,
     report: o.Report = None,
     as_json: o.Json = False,
     seed: o.Seed = 0,
@@ -61,7 +61,7 @@ def fit(
     fields: o.Fields = None,
     always_defer: o.AlwaysDefer = None,
     learn_from: Annotated[
-        list[Path] | None, Option(metavar="RECORDING", help="Rows that teach and never test, as from before an edit.")
+        list[Path] | None, Option(metavar="RECORDING", help="More rows for the training set, as from before an edit.")
     ] = None,
     cache: o.Cache = True,
     review: Annotated[

@@ -46,9 +46,7 @@ def serve(
     ] = None,
     home: Annotated[Path | None, Option(metavar="DIR", help="Keep tasks, cascades and figures here.")] = None,
     database: o.Database = None,
-    auto: Annotated[
-        bool, Option("--auto", help="Train, certify and switch on cascades, with no step by hand.")
-    ] = False,
+    auto: Annotated[bool, Option("--auto", help="Train, test and switch on cascades, with no step by hand.")] = False,
     keep: Annotated[float | None, Option(help="The agreement that --auto promises. By default 0.95.")] = None,
     confidence: Annotated[float | None, Option(help="In that, over all attempts. By default 0.9.")] = None,
     max_spend: Annotated[float | None, Option(help="What --auto may spend a day on cheaper models and judges.")] = None,

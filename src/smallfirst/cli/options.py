@@ -22,7 +22,9 @@ Config = Annotated[
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps. By default an NVIDIA GPU, if there is one.")]
 BatchSize = Annotated[int | None, Option(help="The most examples in one batch.")]
 Seed = Annotated[int, Option(help="Seeds every random choice.")]
-Group = Annotated[str | None, Option(metavar="COLUMN", help="Rows that share this value stay on one side of each cut.")]
+Group = Annotated[
+    str | None, Option(metavar="COLUMN", help="Rows that share this value are never split between training and test.")
+]
 Encoding = Annotated[str | None, Option(help="The file's encoding, where it is not UTF-8.")]
 Header = Annotated[int | None, Option(metavar="LINE", help="The header's line, where a table is ambiguous.")]
 Ray = Annotated[bool, Option("--ray", help="Run on the Ray cluster at RAY_ADDRESS, or else on a local one.")]

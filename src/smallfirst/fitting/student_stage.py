@@ -164,9 +164,7 @@ def _cut(rows: Replay, may_learn: Mask, router: Router | None, inherits: bool, s
     else:
         cut = cutting.cut(rows, may_learn, share, seed)
     if cut.learning is None or not len(cut.tested):
-        raise NothingToLearn(
-            "There are too few rows or groups for a student to learn from some and be tested on others."
-        )
+        raise NothingToLearn("There are too few rows or groups for a student's training set and a test set.")
 
     def among(side: Replay) -> Mask:
         return np.asarray(pc.is_in(rows.examples["id"], side.examples["id"].combine_chunks()).to_numpy())

@@ -49,7 +49,7 @@ class ProxyRows:
             rows = self.known(target, readable)
             if min(chosen[rows].sum(), (~chosen[rows]).sum()) < MIN_ROWS:
                 raise SmallfirstError(
-                    f"--tune is judged on {VALIDATION_SHARE:.0%} of the learning rows and needs {MIN_ROWS} of them, "
+                    f"--tune is judged on {VALIDATION_SHARE:.0%} of the training set and needs {MIN_ROWS} of them, "
                     f"which the {count(len(rows), 'row')} for {target} do not give. Record more, or leave out --tune."
                 )
         return chosen

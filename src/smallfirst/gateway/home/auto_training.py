@@ -40,7 +40,7 @@ def search_for(replay: Replay, attempt: FitAttempt, options: FitOptions, may_try
     most = min(attempt.tests, int(share * len(np.unique(replay.clusters[within]))))
     tests = _drawn(replay, within & _may_test(replay, attempt), most)
     if not tests.any() or not (within & ~tests & replay.random).any():
-        raise NothingToLearn("Too few of its rows are left to learn from some and test on others.")
+        raise NothingToLearn("Too few of its rows are left for a training set and a test set.")
     rows = with_test_rows(replay, tests).take(within)
     rows = replace(rows, manifest=rows.manifest.model_copy(update={"traffic": None}))  # which counts older rows too
     target = options.target.model_copy(update={"confidence": 1 - attempt.risk})

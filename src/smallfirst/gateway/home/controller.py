@@ -114,7 +114,7 @@ class Controller:
             except DatabaseUnavailable:  # which the replicas report
                 return False
             except Exception as error:
-                self._say_once(f"The home's controller failed with {type(error).__name__} in {part.__name__}.")
+                self._say_once(f"The home's leader failed with {type(error).__name__} in {part.__name__}.")
         return behind
 
     def _say_once(self, message: str) -> None:

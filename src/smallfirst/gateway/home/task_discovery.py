@@ -73,7 +73,7 @@ class TaskDiscovery:
                 state.ancestor = _ancestor(state, states)
                 transaction.create(name, state)
                 states[name], made = state, True
-                heritage = f" The rows of {state.ancestor} will help to teach it." * bool(state.ancestor)
+                heritage = f" Its student will also train on the rows of {state.ancestor}." * bool(state.ancestor)
                 transaction.note(
                     name, "found", f"{requests} requests had the same instructions, tools and format.{heritage}"
                 )
