@@ -11,7 +11,7 @@ from smallfirst.core.errors import SmallfirstError, first_line
 
 EXTRAS = {
     "local": ("torch", "transformers", "ctranslate2", "av", "silero_vad"),
-    "serve": ("fastapi", "uvicorn", "prometheus_client", "python_multipart", "cachetools", "sqlalchemy", "alembic"),
+    "serve": ("starlette", "uvicorn", "prometheus_client", "python_multipart", "cachetools", "sqlalchemy", "alembic"),
     "postgres": ("psycopg",),
     "ray": ("ray", "pandas"),
     "anthropic": ("anthropic",),

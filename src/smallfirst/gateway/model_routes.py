@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from fastapi import Request
+from starlette.requests import Request
 
 from smallfirst.cascade.runtime.loaded_model import LoadedModel
 from smallfirst.core.messages import Json

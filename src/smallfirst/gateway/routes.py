@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import get_args
 
-from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.responses import HTMLResponse
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
 
 from smallfirst.core.messages import Json
 from smallfirst.gateway.auth import Access, Keys
@@ -34,17 +35,17 @@ ASKS_FOR_A_PASSWORD = {"www-authenticate": 'Basic realm="smallfirst: the key is 
 Handler = Callable[[Request], Awaitable[Response]]
 
 
-def make_app(routes: ModelRoutes, queue: RequestQueue, keys: Keys, readiness: Readiness) -> FastAPI:
+def make_app(routes: ModelRoutes, queue: RequestQueue, keys: Keys, readiness: Readiness) -> Starlette:
     replica, tasks = routes.replica, routes.tasks
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
         yield
         await tasks.pending.drain()
         for task in tasks.all:
             await task.runner.close()
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={HTTPException: _no_route})
+    app = Starlette(lifespan=lifespan, exception_handlers={HTTPException: _no_route})
 
     def add_queued(path: str, methods: Sequence[str], read: Reader) -> None:
         async def handler(request: Request) -> Response:

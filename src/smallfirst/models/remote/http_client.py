@@ -75,7 +75,7 @@ class Client:
         self.address = str(self._base_url)
         headers = self._sdk.default_headers | self._sdk.auth_headers
         headers = {name: value for name, value in headers.items() if not name.startswith(SDK_REPORTS)}
-        self._headers = httpx2.Headers({name: value for name, value in headers.items() if isinstance(value, str)})
+        self._headers = {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
         self._headers["accept-encoding"] = self._http.headers["accept-encoding"]
         self._urls = {route: self._url(route) for route in PROTOCOLS}
         self._deployment = AZURE_DEPLOYMENT.search(self._base_url.path)
@@ -149,11 +149,9 @@ class Client:
     def _request(self, method: str, url: httpx2.URL, headers: Mapping[str, str], content: bytes) -> httpx2.Request:
         sent = self._headers
         if client := self._client_key:
-            kept = {name: value for name, value in sent.items() if name not in CREDENTIALS}
-            sent = httpx2.Headers(kept | {name: value for name, value in self._credentials(client).items() if value})
-        if headers := {**(TRACE_HEADERS.get() or {}), **headers}:
-            sent = sent.copy()
-            sent.update(headers)
+            sent = {name: value for name, value in sent.items() if name not in CREDENTIALS}
+            sent |= {name.lower(): value for name, value in self._credentials(client).items() if value}
+        sent = {**sent, **(TRACE_HEADERS.get() or {}), **{name.lower(): value for name, value in headers.items()}}
         timeout = {"timeout": self._http.timeout.as_dict()}
         return httpx2.Request(method, url, headers=sent, content=content, extensions=timeout)
 
