@@ -1,30 +1,21 @@
-"""Reproduces Who Needs Decoders. Each part records what it lacks into --out, and prints its tables."""
+"""What a proxy's settings change, and routing. Each part records what it lacks into --out, and prints its tables."""
 
 import json
 import logging
 import random
-import shutil
 import tempfile
-from argparse import Namespace
 
 import numpy as np
 
 import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, spread, timed
 from benchmarks.tasks import BASE, SMALL, WMT
-from smallfirst.data.presets import preset
 from smallfirst.recording.replay import load_replay
 
 TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 FAST = {"precision": fast_precision()}
 
-# Foreign text under the translation prompt, so that the prompt's wording gives nothing away.
-FOREIGN = {
-    "german": ("wmt19_de_fr.jsonl", lambda row: row["translation"]["de"]),
-    "trivia": ("triviaqa.jsonl", lambda row: row["question"]),
-    "swahili": ("tydiqa_sw.jsonl", lambda row: row["question"]),
-}
 ABLATIONS = [
     {},
     {"pooling": "attention"},
@@ -37,35 +28,10 @@ def read(path):
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def written(path, rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
-
-
-def translations(given, ensemble=(SMALL,)):
+def translations(given):
     rows = [row for part in WMT.rows(given) for row in part]
     rows = [row | {"split": "train" if number < 2400 else "test"} for number, row in enumerate(rows)]
-    return sf.record(
-        rows,
-        [BASE],
-        given.out / ("wmt" if ensemble else "wmt-alone"),
-        **WMT.options,
-        teacher_force=True,
-        ensemble=ensemble,
-    )
-
-
-def text(given):
-    recording = translations(given)
-    proxy = sf.Proxy.fit(
-        recording, [BASE], ["entropy", "confidence", "mutual-information", "quality", "novelty"], **FAST
-    )
-    print(proxy, flush=True)
-    foreign = [
-        written(given.out / f"{name}.jsonl", [{"translation": {"fr": pick(row)}} for row in read(given.data / file)])
-        for name, (file, pick) in FOREIGN.items()
-    ]
-    print(proxy.report(recording, ood=foreign, limit=150, report=given.out / "wmt.html"))
+    return sf.record(rows, [BASE], given.out / "wmt", **WMT.options, teacher_force=True)
 
 
 def compared(recording, model, targets, variants):
@@ -80,28 +46,7 @@ def compared(recording, model, targets, variants):
 
 def text_tuned(given):
     variants = {"--layers 1": {"layers": 1}, "frozen": {}, "--tune": {"tune": True}}
-    compared(translations(given, ensemble=()), BASE, ["entropy", "quality"], variants)
-
-
-def more_text(given):
-    """WMT 19's French has no English, so Small's translations stand in. The held-out rows stay as they are."""
-    rows = [{"id": f"wmt19-{number}", **row} for number, row in enumerate(read(given.data / "wmt19_de_fr.jsonl"))]
-    template = preset(WMT.name).template
-    translated = sf.record(rows, [SMALL], given.out / "wmt19", template=template, max_new_tokens=128, metric="chrf")
-    sf.export(translated, given.out / "wmt19.jsonl")
-    english = {line["id"]: line["outputs"][SMALL]["text"] for line in read(given.out / "wmt19.jsonl")}
-    rows = [row | {"split": "train", "translation": row["translation"] | {"en": english[row["id"]]}} for row in rows]
-    folder = given.out / "wmt-more"
-    if not folder.exists():
-        shutil.copytree(translations(given, ensemble=()).path, folder)
-    recording = sf.record(rows, [BASE], folder, **WMT.options, teacher_force=True)
-    compared(recording, BASE, ["entropy", "quality"], {"frozen": {}, "--tune": {"tune": True}})
-
-
-def allocation(given):
-    shared = Namespace(data=given.data, out=given.out.parent)
-    proxy = sf.Proxy.fit(WMT.spare_recorded(shared), [BASE], ["quality"], **FAST)
-    print(proxy.report(WMT.recorded(shared), report=given.out / "allocation.html"))
+    compared(translations(given), BASE, ["entropy", "quality"], variants)
 
 
 def ablation(given):
@@ -124,12 +69,6 @@ def routing(given):
 def transcriptions(given):
     options = {"reference": "text", "language": "en", "group": "speaker_id"}
     return sf.record(given.data / "librispeech" / "manifest.jsonl", [TINY], given.out / "tiny", **options)
-
-
-def speech(given):
-    recording = transcriptions(given)
-    proxy = sf.Proxy.fit(recording, [TINY], ["errors", "wer"], **FAST)
-    print(proxy, proxy.report(recording, report=given.out / "tiny.html"), sep="\n\n")
 
 
 def speech_tuned(given):
@@ -182,13 +121,9 @@ def speech_speed(given):
 PARTS = {
     part.__name__: part
     for part in (
-        text,
         text_tuned,
-        more_text,
-        allocation,
         ablation,
         routing,
-        speech,
         speech_tuned,
         speech_cascade,
         text_speed,

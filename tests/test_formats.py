@@ -61,6 +61,7 @@ def test_a_stored_home_has_its_figures_recording_and_cascade(tmp_path):
         database.executescript((copy / "home.sql").read_text())
     task = sf.Home(copy).status().tasks["sums"]
     assert (task["state"], task["requests"], task["large_calls"]) == ("serving", 12, 12)
+    assert task["disagreements"][0]["conversation"] == [{"role": "last message", "text": "4 + 5"}]
     cascade = copy / "tasks" / "sums" / "cascades" / task["cascade"][:16]
     assert (sf.Cascade.load(cascade).verdict, len(sf.Recording(copy / "tasks" / "sums" / "recording"))) == (
         "cascade",

@@ -185,7 +185,8 @@ def test_a_cascade_that_a_replica_cannot_load_is_withdrawn(tmp_path, upstream, m
 
         root = gateway.url.removesuffix("/v1")
         assert httpx2.get(root).headers["www-authenticate"].startswith("Basic")
-        assert [httpx2.get(root + path, auth=("", "secret")).status_code for path in ("/", "/status")] == [200, 401]
+        paths = ("/", "/status", "/v1/responses/a")
+        assert [httpx2.get(root + path, auth=("", "secret")).status_code for path in paths] == [200, 200, 401]
 
         for _ in range(12):
             assert create(model="large", messages=chat("1 small:500")).model == "large"

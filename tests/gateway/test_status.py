@@ -22,6 +22,7 @@ from smallfirst.gateway.ledger import saving_of
 from smallfirst.gateway.status.history import disagreements, wilson
 from smallfirst.gateway.traffic_recorder import TrafficRow
 from smallfirst.report.text_difference import marked
+from smallfirst.task.task import Task
 from tests.gateway.test_ledger import home  # noqa: F401
 
 
@@ -93,3 +94,11 @@ def test_the_oldest_responses_go_first(home, monkeypatch):  # noqa: F811
     housekeeping.prune(home)
     with home.database.transaction() as transaction:
         assert sorted(transaction.execute(sa.select(RESPONSES.c.id)).scalars()) == ["0", "1"]
+
+
+def test_a_setting_that_does_not_fit_is_named_with_the_value_that_was_tested():
+    warm = Task(model="large", settings=({"temperature": 0.7},))
+    assert [warm.unknown_setting(given) for given in ({}, {"temperature": 0.7, "top_p": 0.5})] == [
+        "temperature=0.7",
+        "top_p",
+    ]

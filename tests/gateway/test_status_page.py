@@ -106,7 +106,7 @@ def test_an_outage_is_at_the_top_and_saves_nothing(recorded, upstream, tmp_path)
 
         upstream.is_down = False
         ask(gateway, 30)
-        assert gateway.get("/status")["headline"] == "Requests have been failing"
+        assert gateway.get("/status")["headline"] == "Requests have failed"
 
 
 def test_all_traffic_is_shown_with_why_it_went_where_it_did(recorded, upstream, tmp_path):
@@ -119,10 +119,12 @@ def test_all_traffic_is_shown_with_why_it_went_where_it_did(recorded, upstream, 
         ask(gateway, 100)
         ask(gateway, 300, temperature=0.7)
         page = on_a_phone(gateway.get("/"))
-        assert page.heading == "sums sends every request to the last model"
-        assert "temperature is not as it was tested. That was 75% of its requests" in page.first_screen
-        assert ("Have the client send temperature" in page.first_screen, "serving" in page.good) == (True, False)
-        assert '{reason="setting:temperature",task="sums"} 0.75' in gateway.get("/metrics")
+        assert page.heading == "The latest requests to sums all go to the last model"
+        assert re.search("75% of its requests .* because they set temperature", page.first_screen)
+        assert ("Have the client leave out temperature" in page.first_screen, "serving" in page.good) == (True, False)
+        assert '{reason="new-setting:temperature",task="sums"} 0.75' in gateway.get("/metrics")
+        sf.Home(tmp_path).promote("sums", recorded[1])  # the advice was about the cascade before
+        assert [alert["task"] for alert in gateway.get("/status")["alerts"]] == []
 
 
 def test_a_fall_back_comes_first_and_stays_in_sight(recorded, upstream, tmp_path):

@@ -127,3 +127,12 @@ def test_a_folder_that_is_no_plan_is_left_alone(log, tmp_path):
     with pytest.raises(sf.SmallfirstError, match="plan"):
         sf.plan(log, tmp_path)
     assert log.exists()
+
+
+def test_a_budget_that_finds_no_cheaper_model_leaves_the_plan_as_good(servers, log, tmp_path):
+    for server in servers:
+        server.models = server.models[:1]
+    command = ["plan", log, "-o", tmp_path / "plan", "--student", "ngrams", "--json"]
+    free, budgeted = cli(*command), cli(*command, "--max-spend", 5)
+    assert by_model(budgeted.json)[GPT]["stages"][0]["threshold"] == by_model(free.json)[GPT]["stages"][0]["threshold"]
+    assert f"no model that is known to be cheaper than {GPT}" in budgeted.err

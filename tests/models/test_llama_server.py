@@ -8,8 +8,9 @@ import openai
 import pytest
 
 import smallfirst as sf
-from smallfirst.cascade.fit_summary import FitSummary, Measurement
+from smallfirst.cascade.fit_summary import FitSummary
 from smallfirst.cascade.fitted_cascade import FittedCascade
+from smallfirst.cascade.measurement import Measurement
 from smallfirst.cascade.output_policy import Policy
 from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.cascade.stage import Stage, Threshold

@@ -40,15 +40,16 @@ class HomeStatus(Tabular):
         words = f"{status['headline']}."
         if now["requests"]:
             lately = count(now["requests"], "request")
-            words += f" The last {now['minutes']} minutes had {lately}, of which {now['errors']:,} failed."
+            words += f" {now['errors']:,} of the last {now['minutes']} minutes' {lately} failed."
         if status["since"]:
             cost = format_spent(status["cost"], unit)
             words += f" Since {format_moment(status['since'])}, the gateway's calls cost {cost}."
         if (gain := saving["saved"]) is not None and status["requests"]:
-            change = f"{format_spent(abs(gain), unit)} {'more' if round(gain, 9) < 0 else 'less'}"
-            words += f" Its {count(status['requests'], 'request')} cost {change} than the last model alone would have."
+            change = f"{format_spent(abs(gain), unit)} {'more' if gain < 0 else 'less'} than"
+            change = change if round(gain, 9) else "as much as"
+            words += f" Its {count(status['requests'], 'request')} cost {change} the last model alone would have."
         if others := sum(own["requests"] for own in status["other_traffic"].values()):
-            words += f" {count(others, 'other request')} belonged to no task."
+            words += f" {count(others, 'other request')} passed through or were refused."
         if (monthly := status["monthly_saving"]) is not None:
             words += f" At the recent rate it saves {format_spent(monthly, unit)} a month."
         if status["calls_without_a_cost"]:
@@ -65,7 +66,8 @@ class HomeStatus(Tabular):
                 "errors": task["errors"],
             }
             | {"cost": task["cost"], "saved": task["saving"]["share"]}
-            | {"agreement": task["agreement"]["mean"], "waits for": task["waits_for"]}
+            | {"agreement": task["agreement"]["mean"], "audits": task["agreement"]["audits"]}
+            | {"waits for": task["waits_for"]}
             for name, task in self.tasks.items()
         ]
 
@@ -78,6 +80,7 @@ class HomeStatus(Tabular):
         words = ["task", *["model"] * several, "state"]
         header = [*words, "requests", "errors", "cost", "saved"]
         header.append("audited" if len(measures) > 1 else min(measures, default="agreement"))
+        header.append("audits")
         rows = [
             [
                 *(row[name] for name in words),
@@ -86,6 +89,7 @@ class HomeStatus(Tabular):
                 format_spent(row["cost"], self._status["saving"]["unit"]),
                 shown(row["saved"], ".0%"),
                 shown(row["agreement"], ".1%"),
+                f"{row['audits']:,}",
             ]
             for row in self._rows()
         ]

@@ -7,8 +7,9 @@ from typing import Any
 
 from smallfirst.cascade import cascade_file
 from smallfirst.cascade.answer_cache import CACHE
-from smallfirst.cascade.fit_summary import UNLIKE, Measurement
+from smallfirst.cascade.fit_summary import UNLIKE
 from smallfirst.cascade.fitted_cascade import FittedCascade
+from smallfirst.cascade.measurement import Measurement
 from smallfirst.cascade.result import COLUMNS, Answer, Answers
 from smallfirst.cascade.runtime import batch_answers
 from smallfirst.cascade.runtime.model_loader import ModelLoader

@@ -9,8 +9,8 @@ from smallfirst.cascade.answer_cache import with_repeats
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.decision import Bypass
 from smallfirst.cascade.field_metrics import FieldFigures
-from smallfirst.cascade.fit_summary import Measurement
 from smallfirst.cascade.label_metrics import LabelFigures
+from smallfirst.cascade.measurement import Measurement
 from smallfirst.cascade.replay_runner import Outcome, ReplayRunner
 from smallfirst.cascade.task_coverage import covered_rows
 from smallfirst.core.errors import SmallfirstError

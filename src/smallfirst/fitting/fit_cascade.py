@@ -8,8 +8,9 @@ import numpy as np
 from smallfirst.cascade.answer_cache import MIN_SAVING, repeats_of, with_repeats
 from smallfirst.cascade.cascade import Cascade
 from smallfirst.cascade.field_metrics import FieldComparison
-from smallfirst.cascade.fit_summary import Alternative, FitSummary, Forecast, Inheritance, Measurement, Review, Verdict
+from smallfirst.cascade.fit_summary import Alternative, FitSummary, Forecast, Inheritance, Review, Verdict
 from smallfirst.cascade.fitted_cascade import FittedCascade
+from smallfirst.cascade.measurement import Measurement
 from smallfirst.cascade.output_policy import Policy
 from smallfirst.cascade.prompt_cache import prompt_cache_discount
 from smallfirst.cascade.replay_runner import Outcome, ReplayRunner, seen_by

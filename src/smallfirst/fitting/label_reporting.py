@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from smallfirst.cascade.fit_summary import Measurement
+from smallfirst.cascade.measurement import Measurement
 from smallfirst.cascade.target import Target
 from smallfirst.core.formatting import count
 from smallfirst.core.progress import log

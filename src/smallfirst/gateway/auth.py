@@ -126,12 +126,12 @@ def _hashed(secret: bytes) -> bytes:
 
 
 def _given(headers: Headers, access: Access) -> Iterator[bytes]:
-    """A browser sends a password again unasked, so that opens only the pages, which spend nothing."""
+    """A browser sends a password again unasked, so that opens only what spends nothing."""
     scheme, _, credentials = headers.get("authorization", "").partition(" ")
     yield from (headers[name].encode("latin-1") for name in (KEY_HEADER, "x-api-key") if name in headers)
     if scheme.casefold() == "bearer":
         yield credentials.encode("latin-1")
-    elif scheme.casefold() == "basic" and access == "page":
+    elif scheme.casefold() == "basic" and access != "models":
         with suppress(ValueError):
             yield base64.b64decode(credentials).partition(b":")[2]
 

@@ -51,7 +51,7 @@ class TaskMonitor:
             self._warned_of_unlike = True
             log.warning(
                 f"{times:,} of {self.requests:,} requests to {self.task} {UNLIKE}, so the last model answered them. "
-                "If the prompt was edited, fit again."
+                "A cascade takes such requests once it is fitted on them, which --auto does by itself."
             )
 
     def answered(
@@ -73,7 +73,9 @@ class TaskMonitor:
         self.meters.add(spent=sum(cost for cost in costs if not math.isnan(cost)), **large)
 
     def routed(self, reason: str, fits: bool) -> None:
-        self.meters.add(**{f"{BY}{reason}"[:40]: 1})
+        figure = f"{BY}{reason}"[:40]
+        self.meters.add(**{figure: 1})
+        self.meters.mark(figure)
         self._misfits = 0 if fits else self._misfits + 1
         if fits or self._misfits >= MISFITS:
             self.meters.mark("fit" if fits else "misfit")
@@ -97,6 +99,8 @@ class TaskMonitor:
         self.meters.add(large_calls=1, **timed)
         failure = output.failure
         if not failure:
+            if self._failures >= OUTAGE_FAILURES:
+                log.info(f"The last model of {self.task} answers again.")
             self._failures = 0
             self.meters.mark("up")
         elif not failure.blames_input and not blames_client_key(failure):

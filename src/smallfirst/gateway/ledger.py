@@ -30,6 +30,7 @@ The figures under hour 0 are no sums. Each is the latest time at which something
 | latest | a request came |
 | up, down:STATUS | the large model answered; it had failed several times in a row |
 | fit, misfit | a request fitted the cascade's task; many in a row had not |
+| by:REASON, failed | a request was answered for that reason; one failed |
 | full | a row was dropped, because the home had reached its size |
 """
 

@@ -53,7 +53,7 @@ def serve(named: Mapping[str, TaskConfig], other: TaskConfig | None, settings: S
         startup = Startup(named, other, settings.home, settings.timeout, tracing)
         replica = startup.replica(stack)
         tasks = replica.tasks
-        queue = RequestQueue(tasks.meters, TrafficAccounts(tasks.outbox.add_figures), tracing, settings.max_requests)
+        queue = RequestQueue(tasks.meters, TrafficAccounts(tasks.outbox), tracing, settings.max_requests)
         tasks.meters.in_flight.set_function(lambda: queue.in_flight)
         routes = ModelRoutes(replica, allowed, startup.first.config, settings.keys if settings.forward_keys else None)
         readiness = Readiness(settings.drain, not is_loopback(settings.host))

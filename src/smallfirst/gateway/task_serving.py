@@ -25,6 +25,8 @@ from smallfirst.models.engine import Stream
 from smallfirst.protocols.protocol import without_input
 from smallfirst.task.prompt import Prompt
 
+SHORT = 28  # characters that the ledger has room for
+
 
 @dataclass(frozen=True)
 class ServedTask:
@@ -194,7 +196,10 @@ class ServedRequest:
             case "pinned":
                 return f"pinned:{self._pinned}"
             case "unfitted":
-                return f"setting:{runner.task.unknown_setting(self.request.settings)}"
+                name, _, recorded = runner.task.unknown_setting(self.request.settings).partition("=")
+                if not recorded:
+                    return f"new-setting:{name}"
+                return f"setting:{name}={recorded}" if len(name + recorded) < SHORT else f"setting:{name} as before"
             case "unlike":
                 return "prompt"
         if answering.unfitted[0]:

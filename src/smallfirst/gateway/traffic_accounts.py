@@ -1,10 +1,11 @@
 """Every request counts under its key, and one that belongs to no task also under what it asked for."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from smallfirst.gateway.ledger import BY_KEY, UNTASKED, Figures
+from smallfirst.gateway.home.home_store import OTHER
+from smallfirst.gateway.ledger import BY_KEY, UNTASKED
+from smallfirst.gateway.prometheus import Ledger
 
 LEFT = 499  # nginx's status for a client that did
 OPTED_OUT = "(opted out)"
@@ -34,16 +35,18 @@ class CallRecord:
 
 
 class TrafficAccounts:
-    def __init__(self, ledger: Callable[[str, Figures], None]) -> None:
+    def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._names = {OPTED_OUT, REFUSED}
 
     def add(self, record: CallRecord) -> None:
         figures = {"account_requests": 1, "account_errors": record.failed, "account_cost": record.cost}
+        if record.failed:
+            self._ledger.mark(OTHER, "failed")
         if record.key:
-            self._ledger(BY_KEY + record.key, figures)
+            self._ledger.add_figures(BY_KEY + record.key, figures)
         if not record.task:
-            self._ledger(UNTASKED + self._bounded(record.passed or REFUSED), figures)
+            self._ledger.add_figures(UNTASKED + self._bounded(record.passed or REFUSED), figures)
 
     def _bounded(self, name: str) -> str:
         """Clients choose these."""

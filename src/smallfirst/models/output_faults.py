@@ -53,6 +53,8 @@ def cure_for(failure: Failure, timed_out: bool) -> str:
         return "Check your quota, or lower its concurrency in models.toml."
     if failure.blames_input:
         return "Mend the input, or the model's settings."
+    if (failure.status or 0) >= 500:
+        return "Check the server."
     return "Check the server, the model's name, and the address, which usually ends in /v1."
 
 

@@ -1,5 +1,6 @@
 """The task that a cascade was fitted for. A request fits it, or goes to the last model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -30,10 +31,15 @@ class Task(Stored):
         return (not settings and {} in self.settings) or is_among(settings, self.settings, first)
 
     def unknown_setting(self, settings: Mapping[str, Any]) -> str:
-        """The name of one by which a request that it does not take differs from the recorded ones."""
+        """One by which a request that it does not take differs from the recorded ones: NAME, or NAME=RECORDED."""
         kind = kind_of(settings)
         differing = (
-            [name for name in sorted({*kind, *known}) if kind.get(name) != known.get(name)] for known in self.settings
+            [
+                f"{name}={json.dumps(known[name])}" if name in known else name
+                for name in sorted({*kind, *known})
+                if kind.get(name) != known.get(name)
+            ]
+            for known in self.settings
         )
         nearest: list[str] = min(differing, key=len, default=[])
         return nearest[0] if nearest else "response_format"

@@ -82,8 +82,8 @@ def make_attempt(
         replay = with_rules_that_apply(scored_replay(home.recording(task), names, about.unit), settings.fields)
         student = None if encoder == "none" else _student(home, task, attempt, encoder, replay)
         options = FitOptions(target, student=student, always_defer=settings.always_defer)
-        search = search_for(replay, attempt, options, bool(means))
-        if means and search.is_worth_trials:
+        search = search_for(replay, attempt, options, bool(means and means.has_candidates(replay)))
+        if means and search.may_try and search.is_worth_trials:
             shutil.rmtree(trials, ignore_errors=True)
             search.with_cheaper_models(means, trials, _may_test(search.rows, attempt), means.spending.limit or 0.0)
     except SmallfirstError as error:

@@ -48,7 +48,7 @@ class HomeConfig(Stored):
     model by a key: the model's name, or None for the last of `models`.
     """
 
-    format_version: int = 1
+    format_version: int = 2
     models: tuple[HomeModel, ...]
     others: tuple[HomeModel, ...] = ()
     unit: CostUnit

@@ -151,4 +151,5 @@ def _is_unused(path: Path) -> bool:
 
 
 def _read(path: Path) -> HomeConfig:
-    return read_json(path / FILE, HomeConfig, "home", "`smallfirst serve --home`")
+    """Version 2 only added fields. Its number makes an older smallfirst say that it is too old."""
+    return read_json(path / FILE, HomeConfig, "home", "`smallfirst serve --home`", [dict])

@@ -70,7 +70,7 @@ class TaskDiscovery:
                     retire(self._home, transaction, spare[0])
                     del states[spare[0]]
                 name = next(free for free in (stem, *(f"{stem}-{n}" for n in range(2, 99))) if free not in states)
-                state.ancestor = _ancestor(state, states)
+                state.ancestor = state.supersedes = _ancestor(state, states)
                 transaction.create(name, state)
                 states[name], made = state, True
                 heritage = f" Its student will also train on the rows of {state.ancestor}." * bool(state.ancestor)

@@ -37,7 +37,7 @@ class Activity:
     def is_idle(self, task: str) -> bool:
         if 0 < self._seen(task) < time.time() - IDLE_SECONDS:
             return True
-        heirs = (name for name, state in self._states.items() if state.ancestor == task != name)
+        heirs = (name for name, state in self._states.items() if state.supersedes == task)
         return any(self._requests_since(heir, self._latest[task]) >= SUPERSEDED_AFTER for heir in heirs)
 
     def _requests_since(self, task: str, moment: float) -> float:

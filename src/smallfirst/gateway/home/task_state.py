@@ -113,6 +113,7 @@ class TaskState(Deployment):
     found: float = 0.0
     sketch: tuple[str, ...] = ()  # of its instructions
     ancestor: str | None = None  # the task of the prompt before an edit, which may be this one before `since`
+    supersedes: str | None = None  # the ancestor that it was found with
     paused: bool = False
     since: float = 0.0
     tests_since: float = 0.0

@@ -6,13 +6,14 @@ from smallfirst.core.formatting import count, rounded_share
 from smallfirst.core.messages import Json
 from smallfirst.core.output import Failure
 from smallfirst.core.timestamps import format_moment
-from smallfirst.gateway.status.answer_reasons import cure_of, meaning_of
+from smallfirst.gateway.status.answer_reasons import because, cure_of
 from smallfirst.gateway.status.ledger_sums import NOW_MINUTES
 from smallfirst.models.output_faults import cure_for
 
 PROBLEM, WARNING = LEVELS = ("problem", "warning")
 LEAST_FAILURES = 3
 FAILING_SHARE = 0.02
+FAILING_SECONDS = 120
 LEAST_REQUESTS = 10
 DIVERTED_SHARE = 0.05
 PASSING_SHARE = 0.5
@@ -53,9 +54,7 @@ def _of_the_gateway(status: Json) -> Iterator[Json]:
     for model, outage in status["outages"].items():
         how = f"with HTTP {outage['status']}" if outage["status"] else "by timing out, or with no connection"
         since = f" It last answered on {format_moment(outage['since'])}." if outage["since"] else ""
-        cure = (
-            cure_for(Failure("", outage["status"]), False) if 0 < (outage["status"] or 0) < 500 else "Check its server."
-        )
+        cure = cure_for(Failure("", outage["status"] or 500), False)
         text = (
             f"Its calls fail {how}. {failed}{since} The promise cannot be checked meanwhile, since audits need "
             f"that model. {cure}"
@@ -69,7 +68,11 @@ def _of_the_gateway(status: Json) -> Iterator[Json]:
         )
         yield _alert(PROBLEM, "The home's database cannot be reached", text)
     if not status["outages"] and now["errors"] >= max(LEAST_FAILURES, FAILING_SHARE * now["requests"]):
-        yield _alert(PROBLEM, "Requests have been failing", f"{failed} The figures below show which.")
+        latest = status["last_failure"] or status["time"]
+        level = PROBLEM if latest > status["time"] - FAILING_SECONDS else WARNING
+        yield _alert(
+            level, "Requests have failed", f"{failed} The latest did on {format_moment(latest)}. No model is down now."
+        )
     states = {task["state"] for task in status["tasks"].values() if task["is_task"]}
     if states - {"idle"} == {"paused"}:
         yield _alert(WARNING, ALL_PAUSED, "The last model answers everything, so nothing is being saved now.")
@@ -96,13 +99,18 @@ def _of_a_task(name: str, task: Json, auto: bool) -> Iterator[Json]:
     elif _is_serving(task) and task["agreement"]["promise"] == "broken":
         text = "The audits of its cascade fall short of the promise. Pause the task, or roll it back."
         yield _alert(PROBLEM, f"{name} is breaking its promise", text, name)
-    cured = {reason: cure for reason in now["answered_by"] if (cure := cure_of(reason, auto))}
+    # Advice about an earlier cascade could stop the saving of this one.
+    cured = {reason: cure for reason in now["reasons_since_switch"] if (cure := cure_of(reason, auto))}
     for place, (reason, cure) in enumerate(cured.items() if _is_serving(task) else ()):
         share = now["answered_by"][reason]
-        text = f"{meaning_of(reason)}. That was {rounded_share(share)} of its requests {LATELY}. {cure}"
+        if share < DIVERTED_SHARE or share * now["requests"] < LEAST_REQUESTS:
+            continue
+        text = (
+            f"{rounded_share(share)} of its requests {LATELY} went to the last model, because {because(reason)}. {cure}"
+        )
         if task["is_bypassed"] and not place:
-            yield _alert(PROBLEM, f"{name} sends every request to the last model", text, name)
-        elif share >= DIVERTED_SHARE and share * now["requests"] >= LEAST_REQUESTS:
+            yield _alert(PROBLEM, f"The latest requests to {name} all go to the last model", text, name)
+        else:
             yield _alert(WARNING, f"{name} saves less than it could", text, name)
     if _lacks_audits(task) and not task["outage"]:
         text = f"No audit was scored {LATELY}. Check the judge or metric, and whether --max-spend is used up."

@@ -3,26 +3,26 @@
 from smallfirst.gateway.ledger import BY, Figures
 
 FAILED = "failed"
-MEANINGS = {
-    "early": "Answered by a cheap stage",
-    "cache": "Answered from the cache",
-    "unsure": "To the last model: the cheap stage was unsure",
-    "no-cascade": "To the last model: no cascade was serving",
-    "setting": "To the last model: {} is not as it was tested",
-    "prompt": "To the last model: another prompt, tools, format or turns than were tested",
-    "pinned": "To the last model, which alone can take this: {}",
-    "early-failure": "To the last model: a cheap stage failed or timed out",
-    "redaction": "To the last model: the --redact function failed",
-    FAILED: "Failed",
+PLAIN = {"early": "Answered by a cheap stage", "cache": "Answered from the cache", FAILED: "Failed"}
+BECAUSE = {  # of a request that went to the last model
+    "unsure": "the cheap stage was unsure",
+    "no-cascade": "no cascade was serving",
+    "new-setting": "they set {}, and the cascade was tested without that",
+    "setting": "the cascade was tested only with {}",
+    "prompt": "their prompt, tools, format or turns are not those that were tested",
+    "pinned": "only that model can take their {}",
+    "early-failure": "a cheap stage failed or timed out",
+    "redaction": "the --redact function failed",
 }
 CURES = {
-    "setting": "Have the client send {} as it did before, or leave it out if it is new.",
+    "new-setting": "Have the client leave out {}.",
+    "setting": "Have the client send {}.",
     "prompt": "If the prompt was edited by mistake, undo that.",
     "pinned": "Leave that out of the requests. Move a server's own field to the model's extra in models.toml.",
     "early-failure": "Check that model's server, or raise --timeout. The gateway's log says how it fails.",
     "redaction": "Mend the function, so that it gives a text for any text.",
 }
-LEARNED_AGAIN = ("setting", "prompt")  # by --auto
+LEARNED_AGAIN = ("new-setting", "setting", "prompt")  # by --auto
 
 
 def counts_by_reason(figures: Figures) -> dict[str, int]:
@@ -39,9 +39,13 @@ def shares_by_reason(figures: Figures) -> dict[str, float]:
     return {reason: number / sum(counts.values()) for reason, number in counts.items()}
 
 
-def meaning_of(reason: str) -> str:
+def because(reason: str) -> str:
     kind, _, detail = reason.partition(":")
-    return MEANINGS.get(kind, reason).format(detail)
+    return BECAUSE.get(kind, reason).format(detail)
+
+
+def meaning_of(reason: str) -> str:
+    return PLAIN.get(reason) or f"To the last model, because {because(reason)}"
 
 
 def cure_of(reason: str, auto: bool) -> str | None:

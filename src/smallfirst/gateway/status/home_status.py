@@ -12,6 +12,7 @@ from smallfirst.gateway.home.home_store import OTHER, HomeStore, TaskInfo, is_ot
 from smallfirst.gateway.home.task_retirement import Activity, endings
 from smallfirst.gateway.home.task_state import TaskState
 from smallfirst.gateway.ledger import (
+    BY,
     DOWN,
     Figures,
     agreement_of,
@@ -32,6 +33,7 @@ ALIVE_SECONDS = 5
 FULL_SECONDS = 60  # since a row was last dropped for that
 MONTH_DAYS = 30
 REMOVED = "(removed)"
+STARTS_A_CASCADE = ("switched", "promoted", "rolled-back")
 ENDS_A_CASCADE = ("fallen-back", "rolled-back", "switched-off", "not-loaded")
 
 
@@ -77,6 +79,7 @@ class _Overview:
                 "saving": self._saving(sums.now),
             },
             "outages": outages,
+            "last_failure": sums.marks[OTHER]["failed"] or None,
             "is_full": any(marks["full"] > sums.time - FULL_SECONDS for marks in sums.marks.values()),
             **{name: sum(task[name] for task in tasks.values()) for name in ("requests", "errors", "large_calls")},
             "tokens": _tokens(*sums.whole.tasks.values()),
@@ -134,18 +137,20 @@ class _Overview:
         phase, step = self._standing(name)
         events = history.latest_events(transaction, name)
         fall = (event["reason"] for event in events if event["kind"] == "fallen-back")
+        switched = next((event["time"] for event in events if event["kind"] in STARTS_A_CASCADE), 0.0)
         return {
             "state": phase,
             "waits_for": step.sentence,
             "command": step.command,
             "is_task": is_known and not is_other(name),
-            "is_bypassed": marks["misfit"] > marks["fit"] and self.sums.is_recent(marks["misfit"]),
+            "is_bypassed": marks["misfit"] > max(marks["fit"], switched) and self.sums.is_recent(marks["misfit"]),
             "fell_back": next(fall, "The last model answers.") if state.fallen else None,
             "model": info.model,
             "now": {
                 **{figure: round(now[figure]) for figure in ("requests", "errors", "audits")},
                 "saving": saving_of(now, info.unit),
-                "answered_by": shares_by_reason(now),
+                "answered_by": (shares := shares_by_reason(now)),
+                "reasons_since_switch": [reason for reason in shares if marks[BY + reason] > switched],
             },
             **{figure: round(whole[figure]) for figure in ("requests", "errors", "large_calls", "unrecorded")},
             "answered_by": shares_by_reason(whole),

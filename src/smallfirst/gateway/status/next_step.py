@@ -50,7 +50,13 @@ def next_step(home: HomeStore, task: str, state: TaskState) -> NextStep:
     if state.is_due(goal):
         return NextStep(f"Training a cascade on {state.rows:,} recorded requests.")
     if state.is_testing(goal):
-        return NextStep(f"Every request is audited, and {_lacking_tests(state, goal):,} more are needed for a test.")
+        lacking = _lacking_tests(state, goal)
+        if not state.serving:
+            return NextStep(f"Not saving yet. After {lacking:,} more requests, a cascade is trained and tested.")
+        why = "test it again" if state.doubted else "test a cheaper one"
+        return NextStep(
+            f"A cascade is serving. To {why}, the next {lacking:,} requests are all audited, and save nothing."
+        )
     if state.learns(goal):
         lacking = state.wanted_rows(goal) - state.rows
         if state.serving:

@@ -123,7 +123,7 @@ class AnswerSummary(Tabular):
         rows = f"{self.rows - self.unreadable:,} rows with an input" if self.unreadable else "rows"
         ruled = f" Here {words}." if (words := rules_in_words(self.field_rules)) else ""
         short = (
-            " The failed rows lower that figure, and no recall is promised." if self.errors > self.unreadable else ""
+            " The failed rows lower that figure, and void any --min-recall." if self.errors > self.unreadable else ""
         )
         return (
             f"{failed}With {percent(self.promise.confidence or 0)} confidence, at least {percent(self.promise.value)} "
@@ -213,7 +213,11 @@ def summed_up(
     known = {place: reply.cost(unit) for place in places if (reply := large.answered(place))}
     typical = [known[place] for place in procedure.first if place in known]
     alone = sum(known.values()) + (len(places) - len(known)) * (float(np.mean(typical)) if typical else np.nan)
-    errors = [error for error in added["error"] if error]
+    errors = [
+        error if isinstance(place, BadRow) else f"row {row}: {error}"
+        for row, (place, error) in enumerate(zip(table.places, added["error"], strict=True), 1)
+        if error
+    ]
     return AnswerSummary(
         rows=table.size,
         calls={name: len(made) for name, made in calls.items()},

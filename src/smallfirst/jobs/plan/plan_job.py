@@ -91,7 +91,7 @@ class Planner:
                     importer.add(iter(entries))
                     importer.finish()
                     writer.update(imported_from=digest(task))
-                if search := self._search(task):
+                if search := self._search(task, sorter.tasks[task].model):
                     searches[task] = search
                     search.without_calls()
             try:
@@ -104,7 +104,7 @@ class Planner:
         settings = self.options.settings.for_task(task, self.options.by_task)
         return settings, self.options.target.model_copy(update={"value": settings.keep or self.options.target.value})
 
-    def _search(self, task: str) -> TaskSearch | None:
+    def _search(self, task: str, model: str) -> TaskSearch | None:
         """None for a task whose cost is unknown."""
         options = self.options
         settings, target = self._settings(task)
@@ -114,13 +114,32 @@ class Planner:
             return None
         rows = with_rules_that_apply(rows, settings.fields)
         fit = FitOptions(target, seed=options.seed, student=options.student, always_defer=settings.always_defer)
-        return TaskSearch(rows, fit, bool(options.models or options.max_spend))
+        may_try = self._means(task, model).has_candidates(rows)
+        if options.max_spend and not may_try:
+            log.warning(
+                f"{task}: its server lists no model that is known to be cheaper than {model}. Name one with -m."
+            )
+        return TaskSearch(rows, fit, may_try)
+
+    def _means(self, task: str, model: str) -> TrialMeans:
+        options = self.options
+        settings, _ = self._settings(task)
+        spending = Spending(options.max_spend, sum(self._spent.values()), on_spend=partial(self._note, task))
+        last = self._last_model(model) if options.max_spend else None
+        named = [name for name in options.models if engine_registry.public_name(name) != model]
+        return TrialMeans(
+            last, named, options.reading.config, spending, options.hardware, settings.metric, settings.fields
+        )
 
     def _try_models(self, searches: Mapping[str, TaskSearch], usage: Mapping[str, TaskUsage]) -> None:
         """Where most of the bill is left first. Each task's part of the budget is by that, with what others left."""
         options = self.options
-        left = {task: usage[task].cost * one.relative_cost for task, one in searches.items() if one.is_worth_trials}
-        if not left or not (options.models or options.max_spend):
+        left = {
+            task: usage[task].cost * one.relative_cost
+            for task, one in searches.items()
+            if one.may_try and one.is_worth_trials
+        }
+        if not left:
             return
         estimate = min(sum(map(self._estimate, (searches[task] for task in left))), options.max_spend or math.inf)
         log.info(
@@ -132,19 +151,7 @@ class Planner:
             share = budget * left[task] / sum(left.values())
             del left[task]
             search = searches[task]
-            settings, _ = self._settings(task)
-            spending = Spending(options.max_spend, sum(self._spent.values()), on_spend=partial(self._note, task))
-            last = self._last_model(usage[task].model) if options.max_spend else None
-            named = [name for name in options.models if engine_registry.public_name(name) != usage[task].model]
-            means = TrialMeans(
-                last,
-                named,
-                options.reading.config,
-                spending,
-                options.hardware,
-                settings.metric,
-                settings.fields,
-            )
+            means = self._means(task, usage[task].model)
             sample = digest(search.rows.examples["id"].to_pylist(), search.rows.ties.tolist())[:8]
             log.info(f"{task}: trying cheaper models.")
             search.with_cheaper_models(

@@ -72,8 +72,12 @@ class Plan(Tabular):
         if tested:
             sure = f"The {percent(self.saved.confidence)} confidence is for each task alone"
             together = math.ceil(1e4 * (1 - (1 - self.saved.confidence) / tested)) / 1e4
-            notes.append(f"{sure}." + f" For all {tested} at once, give --confidence {together:g}." * (tested > 1))
-            notes.append("Costs are estimates from the log, without the audits that a home adds.")
+            notes.append(
+                f"{sure}." + f" To cover the {tested} promises together, give --confidence {together:g}." * (tested > 1)
+            )
+            notes.append(
+                "Costs are estimates from the log, without the gateway's audits, which add about 3% of the bill."
+            )
         if unpriced := sum(task.unpriced_calls for task in tasks):
             notes.append(f"The totals leave out {count(unpriced, 'call')} without a price.")
         if self.saved.skipped_calls:
@@ -83,7 +87,7 @@ class Plan(Tabular):
     @property
     def serve_command(self) -> str | None:
         pays = any(task.has_cascade for task in self.saved.tasks.values())
-        return f"smallfirst serve {shlex.quote(str(self.path))}" if pays else None
+        return f"smallfirst serve {shlex.quote(str(self.path))} --home home" if pays else None
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         def figures(calls: int, cost: float, planned: float) -> list[str]:
@@ -98,7 +102,7 @@ class Plan(Tabular):
             for name, task in tasks.items()
         ]
         rows.append(["all", "", "", *figures(sum(task.calls for task in tasks.values()), self.cost, self.planned_cost)])
-        return ["task", "model", "planned before it", "calls", "cost", "planned", "saves"], rows
+        return ["task", "model", "answers first", "calls", "cost", "planned", "saves"], rows
 
     def _caption(self) -> str:
         return self.headline()

@@ -56,6 +56,10 @@ class TrialMeans:
     def explores(self) -> bool:
         return self.spending.limit is not None and bool(self.last and self.last.server)
 
+    def has_candidates(self, rows: Replay) -> bool:
+        """Without any, no risk need be set aside for their trial."""
+        return bool(self.named or (self.explores and self.last and _found(rows, self.last, self)))
+
 
 class TaskSearch:
     """`rows` have the last model's answers. Afterwards `hindrance` says why nothing free was found."""
@@ -69,6 +73,7 @@ class TaskSearch:
         self.stopped = False  # by the budget
         student = options.student and replace(options.student, chooser=ReaderChooser(options.student.encoder))
         self._options = replace(options, student=student)
+        self.may_try = may_try
         self._share = 0.5 if may_try else 1.0
 
     @property
