@@ -1,4 +1,4 @@
-"""The paper's teachers: T5 Small, fine-tuned on TED talks once for each seed."""
+"""The paper's teachers: T5, fine-tuned on TED talks."""
 
 import random
 from pathlib import Path
@@ -8,7 +8,7 @@ import transformers
 
 from tests.support.helpers import read_lines
 
-PRETRAINED = "google-t5/t5-small"
+SMALL, BASE = "google-t5/t5-small", "google-t5/t5-base"
 PREFIX = "translate English to German: "
 SHARES = {"teachers": 0.35, "train": 0.45, "test": 0.2}  # of the talks
 BATCH = 16
@@ -42,14 +42,14 @@ def batches(rows, order):
     return order.sample(cut, len(cut))
 
 
-def teacher(rows, seed, epochs, folder):
+def teacher(rows, seed, epochs, folder, pretrained=SMALL):
     """The folder of the fine-tuned model, which is trained unless it is there."""
     if folder.exists():
         return str(folder)
     torch.manual_seed(seed)
     order = random.Random(seed)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(PRETRAINED)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(PRETRAINED).train()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(pretrained)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(pretrained).train()
     steps = [batch for _ in range(epochs) for batch in batches(rows, order)]
     optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimiser, len(steps) // 20, len(steps))

@@ -11,15 +11,15 @@ import smallfirst as sf
 from benchmarks.common import timed
 from benchmarks.proxy_paper import heads
 from benchmarks.proxy_paper.kept import kept
-from benchmarks.proxy_paper.teachers import PREFIX, talks, teacher
+from benchmarks.proxy_paper.teachers import BASE, PREFIX, talks, teacher
 from smallfirst.core.example import Example
 from smallfirst.evaluation.proxy_rivals import RIVALS, observe, observe_foreign
 from smallfirst.metrics.rescoring import scored_replay
 from smallfirst.proxies import proxy_targets
+from smallfirst.proxies.novelty import Novelty
 from smallfirst.recording.reader import RecordingReader
 from tests.support.helpers import read_lines
 
-LARGE = "google-t5/t5-base"
 TARGETS = ("confidence", "entropy", "mutual-information", "quality")
 DOMAINS = ("news", "captions", "medical", "comments")
 HOME = "talks"
@@ -52,13 +52,17 @@ class Translation:
     def proxy(self):
         folder = self.given.out / "talks.proxy"
         if not folder.exists():
-            sf.Proxy.fit(self.recording(), [self.model], [*TARGETS, "novelty"]).save(folder)
+            sf.Proxy.fit(self.recording(), [self.model], TARGETS).save(folder)
         return sf.Proxy.load(folder).predictor
 
     def side(self, is_test):
-        """The replay of the proxies' talks or of the test's, with its examples and targets."""
+        """The replay of the proxies' talks or of the test's, with its examples and targets.
+
+        Talks are its `clusters`. Its `groups` would join all that share a "Thank you."
+        """
         reader, replay = RecordingReader(self.recording()), scored_replay(self.recording(), [self.model], "seconds")
-        replay = replay.take(replay.train_and_test()[is_test])
+        test = replay.in_split("test")
+        replay = replay.take(test if is_test else ~np.isin(replay.ties, replay.ties[test]))
         return replay, reader.examples(replay.examples["id"]), proxy_targets.recorded(reader, replay)
 
     def foreign(self, domain):
@@ -76,6 +80,8 @@ class Translation:
         """By set and column. A rival's score is in its own units, as a target's is."""
         out = self.given.out
         by_set = {name: kept(out / f"{name}.npz", self._observed, name) for name in (HOME, *DOMAINS)}
+        for name, columns in by_set.items():
+            columns["group"] = self.side(True)[0].clusters if name == HOME else np.arange(self.given.foreign)
         by_set[HOME] |= kept(out / "large.npz", self._large)
         of_heads = kept(out / "heads.npz", self._heads)
         ends = np.cumsum([len(columns["group"]) for columns in by_set.values()])
@@ -88,21 +94,20 @@ class Translation:
     def _observed(self, name):
         replay, examples, truth = self.side(True)
         if name == HOME:
-            seen, groups = observe(self.proxy(), replay.models[0], examples, replay.outputs[0], truth), replay.groups
+            seen = observe(self.proxy(), replay.models[0], examples, replay.outputs[0], truth)
         else:
             seen = observe_foreign(self.proxy(), replay.models[0], replay.manifest.scoring, self.foreign(name))
-            groups = np.arange(self.given.foreign)
         rivals = {target: proxy_targets.TARGETS[target].good * seen.scores[label] for target, label in RIVALS.items()}
         return {
-            "group": groups,
-            "novelty": seen.predicted["novelty"],
             **{f"true {target}": values for target, values in seen.truth.items()},
             **{f"decoded {target}": values for target, values in rivals.items()},
         }
 
     def _large(self):
-        recording = sf.record(self.parts["test"], [LARGE], self.given.out / "talks-large", **OPTIONS)
-        replay = scored_replay(recording.path, [LARGE], "seconds")
+        """T5 Base takes four times as long to train, so it gets every second sentence."""
+        large = teacher(self.parts["teachers"][::2], 0, self.given.epochs, self.given.out / "teacher-base", BASE)
+        recording = sf.record(self.parts["test"], [large], self.given.out / "talks-base", **OPTIONS)
+        replay = scored_replay(recording.path, [large], "seconds")
         by_id = dict(zip(replay.examples["id"].to_pylist(), replay.quality[0], strict=True))
         return {"large quality": np.array([by_id[id] for id in self.side(True)[0].examples["id"].to_pylist()])}
 
@@ -110,12 +115,14 @@ class Translation:
         replay, learning, truth = self.side(False)
         examples = [*learning, *self.side(True)[1], *(one for domain in DOMAINS for one in self.foreign(domain))]
         rows, wanted = np.split(np.arange(len(examples)), [len(learning)])
+        print(f"The heads learn from {len(rows):,} sentences in {len(np.unique(replay.clusters))} talks.", flush=True)
         found = {}
         with heads.encoded(self.proxy().encoder, examples) as caches:
+            found["novelty"] = Novelty.fit(caches["mean"], rows)(*caches["mean"].batch(wanted))[0].numpy()
             for head in heads.HEADS:
                 for target in TARGETS:
                     found[f"{head}: {target}"], found[f"validation {head}: {target}"] = heads.predictions(
-                        caches, head, target, rows, truth[target], replay.groups, wanted
+                        caches, head, target, rows, truth[target], replay.clusters, wanted
                     )
         return found
 

@@ -63,3 +63,21 @@ def test_a_loop_is_cut_off_unless_it_was_recorded_without_that(engine):
     for ours, whole in cut:
         assert (ours.finish_reason, ours.tokens) == ("length", whole.tokens[: len(ours.tokens)])
         assert LEAST_TOKENS <= len(ours.tokens) < len(whole.tokens)
+
+
+@pytest.mark.slow
+def test_choices_that_share_their_openings_get_the_same_answers_on_both_engines():
+    choices = ("yes", "no", "Paris", "Paris, France", "the sun", "the moon", "the sun rises", "blue")
+    questions = ["Is the sky blue?", "What is the capital of France?", "What shines at night?", "What lights the day?"]
+    questions += ["Repeat: the sun rises", "Repeat: Paris, France", "What colour is grass?", "Do fish fly? yes or no"]
+
+    def answers(engine):
+        spec, hardware = ModelSpec(model="google/flan-t5-small", engine=engine, precision="float32"), Hardware("cpu")
+        loaded = engine_registry.load(engine_registry.sign(spec, Decoding(choices=choices), hardware), hardware)
+        return in_order(loaded.generate([sf.Request(question) for question in questions]))
+
+    searched, scored = answers("ct2"), answers("transformers")
+    assert [one.text for one in searched] == [one.text for one in scored]
+    assert len({one.text for one in scored}) > 4
+    for ours, theirs in zip(searched, scored, strict=True):
+        assert ours.logprobs == pytest.approx(theirs.logprobs, abs=0.005)

@@ -75,6 +75,16 @@ def load_model(kind: Any, checkpoint: Checkpoint, signature: Signature, hardware
         )
 
 
+def _followed(choices: Sequence[list[int]], path: Scored, steps: Sequence[Any]) -> ChoiceSearch:
+    """`steps` end with the logits of the greedy `path`."""
+    search = ChoiceSearch(choices)
+    for token, logprob, step in zip(*path, steps[-len(path[0]) :], strict=True):
+        logits = np.array(step.to(ctranslate2.DataType.float32).to_device(ctranslate2.Device.cpu)).ravel()
+        logprobs = logits + (logprob - logits[token])
+        search.step(token, logprobs.item)
+    return search
+
+
 class CTranslate2Engine(Engine):
     lacks = ("runner_up_logprobs", "entropies", "tool_calls")
 
@@ -166,28 +176,31 @@ class CTranslate2Engine(Engine):
         return greedy
 
     def _choose(self, inputs: list[Tokens]) -> list[Scored]:
-        searches = [ChoiceSearch(self.vocabulary.choices) for _ in inputs]
-        forced = len(self.vocabulary.forced)
+        choices, forced = self.vocabulary.choices, len(self.vocabulary.forced)
+        openings = {tuple(choice[:length]) for choice in choices for length in range(1, len(choice))}
+        paths: list[Scored] = [([], []) for _ in inputs]
 
         def on_token(step: Any) -> bool:
             if step.step < forced:
                 return False
-            logits = np.asarray(step.logits.to_device(ctranslate2.Device.cpu).to(ctranslate2.DataType.float32)).ravel()
-            shift = step.log_prob - float(logits[step.token_id])
-            search: ChoiceSearch = searches[step.batch_id]
-            return search.step(step.token_id, lambda token: float(logits[token]) + shift)
+            ids, logprobs = paths[step.batch_id]
+            ids.append(step.token_id)
+            logprobs.append(step.log_prob)
+            return tuple(ids) not in openings
 
         # With nothing forbidden, the probabilities are those that scoring gives.
         options = {"beam_size": 1, "return_scores": True, "return_logits_vocab": True, "callback": on_token}
+        options["return_end_token"] = True
         options["end_token"] = self.vocabulary.end_ids or None
         if self.vocabulary.encoder_decoder:
             options["target_prefix"] = [self._tokens(self.vocabulary.forced)] * len(inputs) if forced else None
             limits = {"min_decoding_length": 0, "max_decoding_length": self.vocabulary.room + forced}
-            self.model.translate_batch(inputs, max_input_length=0, **limits, **options)
+            results = self.model.translate_batch(inputs, max_input_length=0, **limits, **options)
         else:
-            self.model.generate_batch(
+            results = self.model.generate_batch(
                 inputs, max_length=self.vocabulary.room, include_prompt_in_result=False, **options
             )
+        searches = [_followed(choices, path, result.logits[0]) for path, result in zip(paths, results, strict=True)]
         while wanted := {row: choice for row, search in enumerate(searches) if (choice := search.unscored)}:
             scored = self._score([inputs[row] for row in wanted], list(wanted.values()))
             for row, (_, logprobs) in zip(wanted, scored, strict=True):
