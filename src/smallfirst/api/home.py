@@ -40,7 +40,7 @@ class HomeStatus(Tabular):
         words = f"{status['headline']}."
         if now["requests"]:
             lately = count(now["requests"], "request")
-            words += f" {now['errors']:,} of the last {now['minutes']} minutes' {lately} failed."
+            words += f" In the last {now['minutes']} minutes, {now['errors']:,} of {lately} failed."
         if status["since"]:
             cost = format_spent(status["cost"], unit)
             words += f" Since {format_moment(status['since'])}, the gateway's calls cost {cost}."

@@ -34,19 +34,17 @@ def _digits(value: float, significant: int) -> str:
     return np.format_float_positional(value, precision=significant, fractional=False, trim="-")
 
 
+def format_total(cost: float, unit: str | None) -> str:
+    """The cost of many examples."""
+    return f"{format_amount(cost / 3600)} hours" if unit == "seconds" else format_money(cost)
+
+
 def format_spent(value: float | None, unit: str) -> str:
-    """What a gateway's calls cost."""
+    """The same, in money or in seconds."""
     if value is None:
         return "unknown"
     value = round(value, 9) + 0.0  # without a negative zero
     return format_money(value) if unit == "money" else f"{format_amount(value) if value else '0.00'} s"
-
-
-def format_total(cost: float, unit: str | None) -> str:
-    """The cost of many examples."""
-    if unit != "seconds":
-        return format_money(cost)
-    return f"{format_amount(cost / 3600)} hours" if abs(cost) >= 360 else f"{format_amount(cost)} s"
 
 
 def format_amount(value: float) -> str:

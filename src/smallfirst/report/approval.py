@@ -14,7 +14,7 @@ from smallfirst.cascade.fit_summary import FitSummary, MonthlyCost
 from smallfirst.cascade.label_metrics import label_table
 from smallfirst.cascade.replay_runner import ReplayRunner
 from smallfirst.core.formatting import count, percent, rounded_share, shown
-from smallfirst.core.money_formatting import format_cost, format_total
+from smallfirst.core.money_formatting import format_cost, format_spent, format_total
 from smallfirst.fitting.fit_cascade import FitResult
 from smallfirst.report.report_examples import Worse, worse_answers
 from smallfirst.students.student_engine import STUDENT
@@ -60,6 +60,10 @@ class Approval:
     def period(self) -> str:
         return "a month" if self.summary.monthly else f"per {PER:,} inputs"
 
+    def _total(self, cost: float) -> str:
+        unit = self.summary.expected.cost_unit or "money"
+        return format_total(cost, unit) if self.summary.monthly else format_spent(cost, unit)
+
     def heading(self) -> str:
         expected = self.summary.expected
         saving = 1 - (expected.relative_cost or 0)
@@ -82,7 +86,7 @@ class Approval:
         if self.summary.monthly:
             return totals.sentence(unit)
         verb = "take" if unit == "seconds" else "cost"
-        cost, large = (format_total(total, unit) for total in (totals.cost, totals.large_cost))
+        cost, large = (self._total(total) for total in (totals.cost, totals.large_cost))
         return f"{PER:,} inputs {verb} {cost} in place of {large}."
 
     def how_it_works(self) -> str:
@@ -152,7 +156,7 @@ class Approval:
             "the cascade": (expected.quality, self.totals.cost),
             f"{expected.large_model} alone": (expected.large_quality, self.totals.large_cost),
         }
-        rows = [[who, f"{mean:.3f}", format_total(cost, expected.cost_unit)] for who, (mean, cost) in sides.items()]
+        rows = [[who, f"{mean:.3f}", self._total(cost)] for who, (mean, cost) in sides.items()]
         measure = "1 − WER" if self.fit.tested.weighted else self.fit.tested.measure
         return ["", measure, f"cost {self.period}"], rows
 
@@ -164,7 +168,7 @@ class Approval:
             costs[chosen] = summary.expected.relative_cost or 0.0
         large = self.totals.large_cost
         return [
-            Bar(percent(keep), cost, format_total(max(1 - cost, 0) * large, summary.expected.cost_unit), keep == chosen)
+            Bar(percent(keep), cost, self._total(max(1 - cost, 0) * large), keep == chosen)
             for keep, cost in sorted(costs.items())
         ]
 
