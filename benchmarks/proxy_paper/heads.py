@@ -12,7 +12,6 @@ from smallfirst.proxies.state_cache import state_cache
 # Ours is five copies of the paper's, which also see the input's length.
 HEADS = {
     "ours, mean": ("mean", False),
-    "ours, attention": ("attention", False),
     "paper's, mean": ("mean", True),
     "paper's, attention": ("attention", True),
 }

@@ -60,6 +60,7 @@ def test_a_loop_is_cut_off_unless_it_was_recorded_without_that(engine):
     now, before = (in_order(engine_registry.load(one, hardware).generate(requests)) for one in (signature, earlier))
     cut = [(ours, whole) for ours, whole in zip(now, before, strict=True) if ours.tokens != whole.tokens]
     assert (bool(cut), earlier.differences(signature)) == (True, [])
+    assert engine_registry.sign_for_forcing(spec, signature, hardware).generation is None  # or it would all be redone
     for ours, whole in cut:
         assert (ours.finish_reason, ours.tokens) == ("length", whole.tokens[: len(ours.tokens)])
         assert LEAST_TOKENS <= len(ours.tokens) < len(whole.tokens)

@@ -111,12 +111,11 @@ class Signature(Stored):
         return bool(self.server and (self.server.api_key_env or not self.server.base_url or self.server.is_azure))
 
     def differences(self, new: Stored) -> list[str]:
-        """A server may move. Whether loops are stopped changes no log-prob."""
-        same: dict[str, object] = {"server": self.server}
-        if isinstance(new, Signature) and self._but_for_loops == new._but_for_loops:  # noqa: SLF001
-            same["generation"] = self.generation
-        return super().differences(new.model_copy(update=same))
+        """A server may move."""
+        assert isinstance(new, Signature)
+        return Stored.differences(self.with_loops(), new.with_loops().model_copy(update={"server": self.server}))
 
-    @property
-    def _but_for_loops(self) -> Generation:
-        return (self.generation or Generation()).model_copy(update={"stops_loops": False})
+    def with_loops(self) -> "Signature":
+        """Without their stop, which changes no log-prob, and so is no reason to run a model again."""
+        generation = self.generation and self.generation.model_copy(update={"stops_loops": False})
+        return self.model_copy(update={"generation": None if generation == Generation() else generation})

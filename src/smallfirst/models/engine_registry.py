@@ -136,7 +136,7 @@ def sign_for_forcing(spec: ModelSpec, like: Signature, hardware: Hardware) -> Si
     from smallfirst.models.local.transformers_engine import nearest_precision
 
     update = {"engine": "transformers", "precision": nearest_precision(like.precision, hardware), "system": like.system}
-    return sign(spec.model_copy(update=update), Decoding(language=like.decoding.language), hardware)
+    return sign(spec.model_copy(update=update), Decoding(language=like.decoding.language), hardware).with_loops()
 
 
 def load(signature: Signature, hardware: Hardware) -> Engine:

@@ -58,7 +58,9 @@ class Reply:
 
 def recording_name(signature: Signature) -> str:
     """It differs wherever the answers may: by a setting, the server's address or a function's arguments."""
-    return digest(signature.model_dump(mode="json", exclude={"server"}, exclude_defaults=True), origin_of(signature))
+    return digest(
+        signature.with_loops().model_dump(mode="json", exclude={"server"}, exclude_defaults=True), origin_of(signature)
+    )
 
 
 class PaidModel:
