@@ -28,7 +28,7 @@ def job_of(given, task, model, size, shots=0):
 
 
 def t5(given):
-    for task, size in ((MNLI, 160), (WMT, 128)):
+    for task, size in ((MNLI, 256), (WMT, 128)):
         job = job_of(given, task, BASE, size)
         peers = {"CTranslate2": sides.translator} | ({"`generate`": sides.generate} if given.generate else {})
         yield from contest(given, f"Base, {task.name}", job, {"`record`": sides.record}, peers, quality_of(task.name))

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from smallfirst.jobs.run.resumable_output import LineJob
 from smallfirst.models.batching import evenly
-from smallfirst.models.local import devices
 
 
 @settings(derandomize=True, deadline=None)
@@ -30,18 +29,3 @@ def test_replicas_get_equal_work(rows, replicas, sizes):
 )
 def test_windows_double_up_to_their_limit_and_take_in_a_few_last_rows(rows, known, sizes):
     assert list(map(len, LineJob(list, "", "", 1024).windows(iter(range(rows)), known))) == sizes
-
-
-@pytest.mark.parametrize(
-    ("found", "expected"),
-    [
-        (["X86_V3"], True),
-        (["AVX", "AVX2"], True),
-        (["X86_V3", "X86_V4", "AVX512_ICL"], False),
-        (["AVX2", "AVX512F"], False),
-        (["ASIMDHP"], False),
-    ],
-)
-def test_a_cpu_with_only_avx2_is_told_from_the_others(monkeypatch, found, expected):
-    monkeypatch.setattr(devices.np, "show_config", lambda mode: {"SIMD Extensions": {"found": found}})
-    assert devices.has_only_avx2() is expected

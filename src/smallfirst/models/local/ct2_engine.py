@@ -14,7 +14,7 @@ from smallfirst.models.checkpoints import Checkpoint, fetch, loading
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs, Unsupported
 from smallfirst.models.local.choice_search import ChoiceSearch, Scored
 from smallfirst.models.local.ct2_conversion import converted
-from smallfirst.models.local.devices import has_cublas_12, has_only_avx2, pick_device
+from smallfirst.models.local.devices import has_cublas_12, pick_device
 from smallfirst.models.local.generation_config import local_signature, text_files
 from smallfirst.models.local.out_of_memory import BatchLimit
 from smallfirst.models.local.prefix_cache import PrefixCache
@@ -24,6 +24,7 @@ from smallfirst.models.model_config import ModelSpec
 
 BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 MAX_ROWS = {"cpu": 64, "cuda": 512}
+SHORT_OUTPUT = 16  # tokens
 PREFIX_ROOM = 8  # times the tokens of a batch
 MAX_REPLICAS = 8  # they share weights, but each needs a batch of its own
 KEEP_THEIR_WINDOW = ("mistral", "gemma", "t5gemma")  # the other converters drop it without a word
@@ -109,8 +110,8 @@ class CTranslate2Engine(Engine):
         self.replicas = self.model.num_translators if self.vocabulary.encoder_decoder else self.model.num_generators
         self.max_rows = hardware.batch_size or MAX_ROWS[self.model.device]
         self.max_tokens = BATCH_TOKENS[self.model.device]
-        if self.model.device == "cpu" and self.vocabulary.encoder_decoder and has_only_avx2():
-            self.max_tokens *= 2  # there, decoding gains from more rows a step, and encoding loses nothing
+        if self.model.device == "cpu" and self.vocabulary.encoder_decoder and self.vocabulary.room > SHORT_OUTPUT:
+            self.max_tokens *= 2  # each step of decoding reads all the weights, so it gains from more rows
         self.clock, self.room, self.prefixes = SharedClock(), BatchLimit(), PrefixCache()
 
     def generate(self, requests: Sequence[Request], needs: Needs = Needs()) -> Iterator[Finished]:

@@ -5,8 +5,6 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from smallfirst.core.errors import SmallfirstError
 
 if TYPE_CHECKING:
@@ -54,10 +52,3 @@ def has_cublas_12() -> bool:
     except OSError:
         return False
     return True
-
-
-def has_only_avx2() -> bool:
-    """Whether this is an x86 CPU with AVX2 and no AVX-512. NumPy's releases name the levels in two ways."""
-    simd = np.show_config(mode="dicts").get("SIMD Extensions", {})
-    found = {*simd.get("baseline", ()), *simd.get("found", ())}
-    return bool(found & {"AVX2", "X86_V3"}) and not found & {"AVX512F", "X86_V4"}
