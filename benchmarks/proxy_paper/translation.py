@@ -56,10 +56,7 @@ class Translation:
         return sf.Proxy.load(folder).predictor
 
     def side(self, is_test):
-        """The replay of the proxies' talks or of the test's, with its examples and targets.
-
-        Talks are its `clusters`. Its `groups` would join all that share a "Thank you."
-        """
+        """The replay of the proxies' talks or the test's, with its examples and targets. Talks are its `clusters`."""
         reader, replay = RecordingReader(self.recording()), scored_replay(self.recording(), [self.model], "seconds")
         test = replay.in_split("test")
         replay = replay.take(test if is_test else ~np.isin(replay.ties, replay.ties[test]))

@@ -58,6 +58,18 @@ def test_a_group_named_later_stays_on_one_side(tmp_path):
         sf.compare(recording, group="speaker")
 
 
+def test_a_stock_phrase_in_every_group_leaves_the_interval_and_the_rules_that_learn(tmp_path):
+    lines = [{**line, "group": number // 10} for number, line in enumerate(simulated(300))]
+    thanks = [{**lines[0], "id": f"thanks-{talk}", "prompt": "Thank you.", "group": talk} for talk in range(30)]
+    plain, polite = (
+        sf.compare(imported(tmp_path, rows, name), rules=["chow-sum", "auto"], runs=1)
+        for name, rows in (("plain", lines), ("polite", lines + thanks))
+    )
+    assert not polite.left_out
+    widths = [np.ptp(one.rules["chow-sum"].auc_df_interval) for one in (plain, polite)]
+    assert widths[0] < widths[1] < 2 * widths[0]  # its 30 copies are one sample
+
+
 def test_missing_signals_defer_first_and_are_counted(tmp_path):
     lines = simulated(40)
     for number, line in enumerate(lines):

@@ -122,6 +122,20 @@ def test_groups_that_share_an_input_are_joined():
     assert labels[4] != labels[0]
 
 
+def test_a_stock_phrase_joins_no_groups_and_stays_on_one_side_itself():
+    groups, inputs = np.arange(60) // 3, np.arange(60)
+    inputs[:30:3] = 0
+    inputs[57] = 54
+    labels = folds.joined(inputs, groups)
+    parts = {tuple(np.flatnonzero(labels == label)) for label in labels}
+    assert parts == {
+        tuple(range(0, 30, 3)),
+        *((first + 1, first + 2) for first in range(0, 30, 3)),
+        *((first, first + 1, first + 2) for first in range(30, 54, 3)),
+        tuple(range(54, 60)),
+    }
+
+
 @pytest.mark.parametrize("shape", [(120, 6), (30, 50)])
 def test_ridge_is_scikit_learns_at_the_most_likely_penalty(shape):
     random = np.random.default_rng(0)
