@@ -119,13 +119,14 @@ def test_a_budget_finds_a_cheaper_model_for_open_text_and_is_kept(tmp_path):
         ask_until(gateway, bodies, serving_tasks(1))
         eventually(lambda: sources(ask(gateway, islice(bodies, 1))) == [MINI])
         ask(gateway, islice(bodies, 900))
+        judged = openai.bill["judge"]  # the controller goes on judging, so the bill is read before the status
         eventually(lambda: gateway.get("/status")["cost"] == pytest.approx(openai.bill.total()))
         [task] = found(gateway).values()
         assert "nothing to do" in task["waits_for"]  # more rows would only pay for the same trial again
         assert "judge" in task["agreement"]["measure"]
         assert (task["agreement"]["mean"], 0 < task["agreement"]["audits"] < 400) == (1, True)
         assert 0 < task["spent_on"]["judge"] <= 0.3 * 0.4
-        assert openai.bill["judge"] < task["spent_on"]["trials"] + task["spent_on"]["judge"] <= 0.4
+        assert judged < task["spent_on"]["trials"] + task["spent_on"]["judge"] <= 0.4
         assert not list((tmp_path / "home").rglob("trials"))
 
 

@@ -86,7 +86,7 @@ def test_padding_changes_no_prediction(pooling):
 
 def test_a_proxy_predicts_unseen_rows_in_the_targets_own_units(fitted, tmp_path):
     proxy, _, result = fitted
-    assert result.json["held_out_rows"] == 60
+    assert result.json["held_out_rows"] == pytest.approx(60, abs=5)  # a fifth, to half a group
     assert all(found["spearman"] > 0.85 and found["pearson"] > 0.85 for found in result.json["targets"].values())
     assert "not teacher-forced, so confidence is that of the decoded output" in result.err
     others = lines(100, seed=1)
@@ -134,7 +134,7 @@ def test_the_report_and_compare_use_only_unseen_rows(fitted, tmp_path):
     proxy, recording, fit = fitted
     foreign = write_lines(tmp_path / "skies.jsonl", [one for one in lines(300, 3) if "river" not in one["prompt"]])
     report = cli("proxy", "report", proxy, recording, "--ood", foreign, "--report", tmp_path / "r.html", "--json").json
-    assert report["rows"] == 60
+    assert report["rows"] == fit.json["held_out_rows"]
     assert report["targets"]["quality"]["spearman"] == pytest.approx(
         fit.json["targets"]["quality"]["spearman"], abs=0.01
     )
@@ -149,7 +149,7 @@ def test_the_report_and_compare_use_only_unseen_rows(fitted, tmp_path):
     compared = cli(
         "compare", recording, "--proxy", proxy, "--rule", "chow-sum", "--report", tmp_path / "c.html", "--json"
     ).json
-    assert compared["rows"] == 60
+    assert compared["rows"] == report["rows"]
     assert compared["rules"]["proxy"]["apgr"] == pytest.approx(allocation["proxy: gain"]["apgr"])
 
 
