@@ -274,6 +274,28 @@ def test_a_full_queue_answers_429_and_sigterm_drains(cascade, server):
         assert list(answers) == ["large"] * 3
 
 
+WITHOUT_COLLECTOR = """
+import atexit, gc
+from smallfirst.cli.main import main
+gc.disable()
+kinds = {"Connection", "Response", "CascadeRun"}
+atexit.register(lambda: print("Left:", sum(type(one).__name__ in kinds for one in gc.get_objects()), flush=True))
+main()
+"""
+
+
+def test_a_request_that_ended_is_freed_without_the_garbage_collector(cascade):
+    bodies = [{"messages": chat(text)} for text in (EASY, HARD, prompt(True, "large:400"))] + [{"messages": 3}]
+    with serving(cascade, program=("-c", WITHOUT_COLLECTOR)) as served, httpx2.Client() as client:
+        statuses = {
+            client.post(f"{served.url}/chat/completions", json={"model": "m", "stream": stream, **body}).status_code
+            for body in bodies * 10
+            for stream in (False, True)
+        }
+        assert (statuses, served.stop()) == ({200, 400}, 0)
+        assert int(served.log.partition("Left:")[2]) < 10
+
+
 def test_each_request_gets_one_well_formed_reply_from_a_failing_upstream(cascade, tmp_path):
     with (
         Upstream(chaos=0.2, keep=False) as upstream,

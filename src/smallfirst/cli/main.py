@@ -86,8 +86,8 @@ def main() -> None:
     log = logging.getLogger("smallfirst")
     log.handlers, log.propagate = [_ToStandardError()], False
     log.setLevel(logging.INFO)
-    if sys.argv[1:2] != ["serve"]:  # by default the collector walks a job's rows again and again, and frees nothing
-        gc.set_threshold(200_000)
+    # By default the collector walks the same live rows and requests again and again. A gateway needs short pauses.
+    gc.set_threshold(20_000 if sys.argv[1:2] == ["serve"] else 200_000)
     try:
         app(prog_name="smallfirst")
     except OSError as error:

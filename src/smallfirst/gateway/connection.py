@@ -128,6 +128,7 @@ class CancellableResponse(Response):
             pass
         except Exception as error:
             refusal = error if isinstance(error, ClientError) else _unexpected(error)
+            error.__traceback__ = None  # whose frames hold the request, in a cycle with this one
             self.record.status = refusal.problem.status
             if not connection.begun:
                 await refused(refusal, self.protocol)(scope, receive, send)

@@ -54,6 +54,7 @@ class ReplyWriter:
             raise
         finally:
             record.cost = self.attempt.paid
+            self.attempt.release()
 
     async def _reply(self) -> None:
         attempt = self.attempt

@@ -123,6 +123,10 @@ class ServedRequest:
         if not self._bypass:
             self.served.monitor.failed()
 
+    def release(self) -> None:
+        """The runs call back to this, and such a cycle would keep the request in memory until the collector comes."""
+        self._answerings.clear()
+
     async def _by_segment(self) -> Output:
         try:
             segments = await asyncio.to_thread(segments_of, self.request)

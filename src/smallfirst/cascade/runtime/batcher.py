@@ -11,6 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_BATCH = 64  # items, unless one caller brings more
+GATHERING_TURNS = 8  # of the loop, which take microseconds when it is idle, and bring more callers when it is busy
 
 # Takes the items, and a function that says whether an item's caller has left. Gives the results
 # as they are made, each with its position.
@@ -70,6 +71,8 @@ class Batcher(Generic[Item, Result]):
 
     async def _drain(self) -> None:
         loop = asyncio.get_running_loop()
+        for _ in range(GATHERING_TURNS):
+            await asyncio.sleep(0)
         while callers := self._next_batch():
             try:
                 if self._executor:

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import time
+import weakref
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -82,11 +83,11 @@ class _TooLarge(Exception):
 
 async def cap_reply(response: httpx2.Response) -> None:
     """Count what is read after unpacking, since a small compressed reply can be a huge one."""
-    unpacked = response.aiter_bytes
+    own = weakref.proxy(response)  # a cycle would keep both bodies in memory until the collector comes
 
     async def capped(chunk_size: int | None = None) -> AsyncIterator[bytes]:
         size = 0
-        async for chunk in unpacked(chunk_size):
+        async for chunk in httpx2.Response.aiter_bytes(own, chunk_size):
             if (size := size + len(chunk)) > MAX_REPLY_BYTES:
                 raise _TooLarge
             yield chunk
