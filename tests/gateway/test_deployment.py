@@ -275,3 +275,25 @@ def test_the_shipped_files_give_serve_flags_that_it_has():
     for verb, *words in (compose, deployment["spec"]["template"]["spec"]["containers"][0]["args"]):
         given = typer.main.get_command(app).make_context(verb, words).params
         assert (verb, given["host"], given["auto"]) == ("serve", "0.0.0.0", True)
+
+
+class WithSessions(Upstream):
+    async def handle(self, request):
+        reply = await super().handle(request)
+        reply.set_cookie("session", request.headers["authorization"].split()[1], path="/")
+        return reply
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_proxied", [False, True])
+def test_a_cookie_that_one_clients_key_earned_is_not_sent_for_another(tmp_path, is_proxied):
+    with WithSessions() as upstream, WithSessions() as proxy:
+        named = upstream.url.replace("127.0.0.1", "localhost")  # no cookie is kept for a bare address
+        env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        env |= {"HTTP_PROXY": proxy.url.removesuffix("/v1")} if is_proxied else {}
+        config = write_config(tmp_path / "m.toml", named)
+        with serving("-m", "large", "-c", config, "--forward-keys", env=env) as gateway:
+            for key in ("sk-first", "sk-second"):
+                gateway.client(key).chat.completions.create(model="large", messages=chat(EASY))
+                gateway.client(key).audio.transcriptions.create(model="large", file=("a.wav", b"1 + 1"))
+    assert [body["headers"].get("cookie") for body in (proxy if is_proxied else upstream).requests] == [None] * 4

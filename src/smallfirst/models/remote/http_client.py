@@ -5,12 +5,10 @@ import concurrent.futures
 import json
 import os
 import re
-import ssl
 from collections import Counter
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -24,7 +22,8 @@ from smallfirst.core.progress import log
 from smallfirst.core.request import Request
 from smallfirst.data.audio import as_upload
 from smallfirst.models.remote.forwarding import CLIENT_KEY, CREDENTIALS, TRACE_HEADERS, ClientKey
-from smallfirst.models.remote.http_errors import RequestFailed, cap_reply, failing, refusal
+from smallfirst.models.remote.http_connections import Connections
+from smallfirst.models.remote.http_errors import RequestFailed, failing, refusal
 from smallfirst.models.remote.thought_signatures import ThoughtSignatures
 from smallfirst.models.remote.unsupported_fields import CHAT_ROUTE, DROPPABLE, UNSIGNED_CALLS, refused_in
 from smallfirst.protocols.openai.chat_replies import Malformed
@@ -35,7 +34,6 @@ from smallfirst.protocols.protocol import Protocol, Untranslatable, without_inpu
 from smallfirst.protocols.protocol_registry import PROTOCOLS, protocol_for
 
 DEFAULT_TIMEOUT = 600.0
-IDLE_SECONDS = 2  # under the 5 s after which most servers close a connection
 REFUSALS = 3  # of a field that the server has never taken, before it is no longer sent
 MAX_EFFORTS = 16
 SDK_REPORTS = "X-Stainless"  # headers that describe this machine
@@ -60,16 +58,8 @@ class Client:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         server = signature.server or Server()
-        timeout = server.timeout or DEFAULT_TIMEOUT
         self._own_key = self.api_key(signature.model, server)
-        # A redirect would carry the prompt to an address that nobody named.
-        self._http = openai.DefaultAioHttpClient(
-            follow_redirects=False,
-            verify=_trusted(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")),
-            limits=httpx2.Limits(max_connections=2**16, keepalive_expiry=IDLE_SECONDS),
-            timeout=httpx2.Timeout(timeout, connect=min(timeout, 10)),
-            event_hooks={"response": [cap_reply]},
-        )
+        self._http = Connections(server.timeout or DEFAULT_TIMEOUT)
         self._query = dict(parse_qsl((server.base_url or "").partition("?")[2]))
         self._sdk, self._base_url = self._connected(server)
         self.address = str(self._base_url)
@@ -284,12 +274,6 @@ class Client:
                 await response.aread()
             raise refusal(response, self._key)
         return response
-
-
-@cache
-def _trusted(*_places: str | None) -> ssl.SSLContext:
-    """Reading the certificates takes a tenth of a second, and a command makes several clients."""
-    return httpx2.create_ssl_context()
 
 
 def own_body(request: Request, protocol: Protocol, signature: Signature) -> Json | None:
