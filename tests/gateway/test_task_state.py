@@ -155,12 +155,22 @@ def test_the_breaker_lets_one_call_through_after_each_rest(monkeypatch):
     switch = circuit_breaker.CircuitBreaker()
     for _ in range(circuit_breaker.FAILURES):
         assert switch.allows()
-        switch.note(failed=True)
+        switch.note(failed=True, began=now[0])
     assert not switch.allows()
     now[0] += circuit_breaker.REST_SECONDS
     assert [switch.allows(), switch.allows()] == [True, False]
-    switch.note(failed=False)
+    switch.note(failed=False, began=now[0])
     assert [switch.allows(), switch.allows()] == [True, True]
+
+
+@pytest.mark.parametrize(("stalled_at", "allows"), [(1.0, True), (3.0, False)])
+def test_stalls_open_the_breaker_only_if_no_later_call_was_answered(stalled_at, allows):
+    switch = circuit_breaker.CircuitBreaker()
+    switch.note(failed=False, began=2.0)
+    switch.note(failed=False, began=0.0)
+    for _ in range(circuit_breaker.FAILURES):
+        switch.note(failed=True, began=stalled_at)
+    assert switch.allows() == allows
 
 
 def test_a_rollback_restores_all_that_a_promotion_changed_and_never_passes_a_fall_back():

@@ -98,11 +98,13 @@ class LoadedModel:
             skipped = failed_output(self.name, Failure("was skipped, since it keeps failing", reached=False))
             return [replace(skipped, seconds=0.0, cost=0.0) for _ in requests]
         if self.serving:
+            began = time.monotonic()
             with self.serving.trace(self, requests) as outputs:
                 outputs += await self._metered(requests, replace(needs, tries=1), final, starts, abandoned)
             for output in outputs:
                 self.serving.count_tokens(self.name, output)
-            self._breaker.note(all(output.fault in (SERVER_DOWN, TIMEOUT) for output in outputs) and bool(outputs))
+            is_down = bool(outputs) and all(output.fault in (SERVER_DOWN, TIMEOUT) for output in outputs)
+            self._breaker.note(is_down, began)
         else:
             outputs = await self._outputs(requests, needs, starts)
         for request, output in zip(requests, outputs, strict=True):
