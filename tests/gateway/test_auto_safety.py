@@ -26,11 +26,16 @@ def test_it_leaks_nothing_and_learns_an_edited_prompt_anew(tmp_path):
     traffic = visits(10**5)
 
     def send(number, limit):
-        """Who answered each, having checked that it is what the last model would say."""
+        """Who answered each, having checked that no answer is another customer's or the earlier prompt's."""
         bodies = [asking(SYSTEM.format(who, limit), text) for who, text, _ in (next(traffic) for _ in range(number))]
         with ThreadPoolExecutor(8) as pool:
             replies = list(pool.map(lambda body: create(model="large", **body), bodies))
-        assert [reply.choices[0].message.content for reply in replies] == list(map(answer, bodies))
+        common = {text if limit == 20 else text.split()[0] for text in QUESTIONS}
+        given = [(reply.model, reply.choices[0].message.content) for reply in replies]
+        assert {text for model, text in given if model == "student"} <= common
+        wrong = [model for (model, text), body in zip(given, bodies, strict=True) if text != answer(body)]
+        assert set(wrong) <= {"student"}
+        assert len(wrong) <= 15  # --keep allows ten on average
         eventually(lambda: "Training" not in only_task(gateway)["waits_for"])
         return [reply.model for reply in replies]
 

@@ -7,6 +7,7 @@ import anthropic
 import httpx2
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 import smallfirst as sf
 from tests.support.helpers import chat
@@ -52,7 +53,7 @@ class Client:
         body = {"model": kind, "messages": turns, "max_completion_tokens": 100} | more
         body |= {"tools": TOOLS} if tools else {}
         if stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             for chunk in self.openai.chat.completions.create(stream=True, **body):
                 state.handle_chunk(chunk)
             whole = state.get_final_completion()
