@@ -12,7 +12,7 @@ import smallfirst as sf
 from smallfirst.core.model_signature import Decoding
 from smallfirst.models import engine_registry
 from smallfirst.models.engine import Hardware, in_order
-from smallfirst.models.local.choice_search import ChoiceSearch
+from smallfirst.models.local.choice_search import ChoiceSearch, openings_of
 from smallfirst.models.local.repetition import LEAST_TOKENS, ends_in_a_loop
 from smallfirst.models.model_config import ModelSpec
 
@@ -28,7 +28,8 @@ def test_the_search_finds_what_scoring_every_choice_does(seed):
     possible = [list(ids) for size in (1, 2, 3) for ids in itertools.product(range(3), repeat=size)]
     choices = random.Random(seed).sample(possible, 5)
     search, path = ChoiceSearch(choices), []
-    while not search.step(token := int(after(path).argmax()), after(path).__getitem__):
+    while not path or tuple(path) in openings_of(choices):
+        search.step(token := int(after(path).argmax()), after(path).__getitem__)
         path.append(token)
     while choice := search.unscored:
         search.score(scored(choice))

@@ -10,6 +10,11 @@ from collections.abc import Callable, Sequence
 Scored = tuple[list[int], list[float]]  # token ids and their log-probs
 
 
+def openings_of(choices: Sequence[list[int]]) -> set[tuple[int, ...]]:
+    """A greedy pass has more to tell for as long as its path is one of these."""
+    return {tuple(choice[:length]) for choice in choices for length in range(1, len(choice))}
+
+
 class ChoiceSearch:
     """Of one input."""
 
@@ -18,8 +23,8 @@ class ChoiceSearch:
         self._logprobs: list[list[float]] = [[] for _ in choices]  # of as much of each as is known
         self._on_path = list(range(len(choices)))
 
-    def step(self, token: int, logprob_of: Callable[[int], float]) -> bool:
-        """Takes the greedy pass's next token. Gives whether that pass has no more to tell."""
+    def step(self, token: int, logprob_of: Callable[[int], float]) -> None:
+        """Takes the greedy pass's next token."""
         following = []
         for place in self._on_path:
             choice, known = self._choices[place], self._logprobs[place]
@@ -28,7 +33,6 @@ class ChoiceSearch:
             if own == token and len(known) < len(choice):
                 following.append(place)
         self._on_path = following
-        return not following
 
     @property
     def _leader(self) -> int:

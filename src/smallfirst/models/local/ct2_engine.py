@@ -12,7 +12,7 @@ from smallfirst.core.request import Request
 from smallfirst.models.batching import SharedClock, evenly, share_seconds, side_by_side
 from smallfirst.models.checkpoints import Checkpoint, fetch, loading
 from smallfirst.models.engine import Engine, Finished, Hardware, Needs, Unsupported
-from smallfirst.models.local.choice_search import ChoiceSearch, Scored
+from smallfirst.models.local.choice_search import ChoiceSearch, Scored, openings_of
 from smallfirst.models.local.ct2_conversion import converted
 from smallfirst.models.local.devices import has_cublas_12, pick_device
 from smallfirst.models.local.generation_config import local_signature, text_files
@@ -178,7 +178,7 @@ class CTranslate2Engine(Engine):
 
     def _choose(self, inputs: list[Tokens]) -> list[Scored]:
         choices, forced = self.vocabulary.choices, len(self.vocabulary.forced)
-        openings = {tuple(choice[:length]) for choice in choices for length in range(1, len(choice))}
+        openings = openings_of(choices)
         paths: list[Scored] = [([], []) for _ in inputs]
 
         def on_token(step: Any) -> bool:
