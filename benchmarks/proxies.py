@@ -1,6 +1,5 @@
 """What a proxy's settings change, and routing. Each part records what it lacks into --out, and prints its tables."""
 
-import json
 import logging
 import random
 import tempfile
@@ -11,6 +10,7 @@ import smallfirst as sf
 from benchmarks.common import arguments, fast_precision, hardware, markdown, parser, spread, timed
 from benchmarks.tasks import BASE, SMALL, WMT
 from smallfirst.recording.replay import load_replay
+from tests.support.helpers import read_lines
 
 TINY, WHISPER_SMALL = "openai/whisper-tiny", "openai/whisper-small"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -22,10 +22,6 @@ ABLATIONS = [
     {"activation": "relu"},
     *({"loss": loss} for loss in ("pearson", "rmse", "mae")),
 ]
-
-
-def read(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def translations(given):
@@ -107,14 +103,14 @@ def speed(given, model, rows, options, proxies):
 
 
 def text_speed(given):
-    sentences = random.Random(0).sample(read(given.data / "wmt14_fr_en.jsonl"), 150)
+    sentences = random.Random(0).sample(read_lines(given.data / "wmt14_fr_en.jsonl"), 150)
     others = {name: {"encoder": name} for name in (SMALL, MINILM)}
     speed(given, BASE, sentences, WMT.options, {"whole encoder": {}, "--layers 1": {"layers": 1}} | others)
 
 
 def speech_speed(given):
     folder = given.data / "librispeech"
-    clips = [{"audio": str(folder / row["audio"])} for row in read(folder / "manifest.jsonl")[:40]]
+    clips = [{"audio": str(folder / row["audio"])} for row in read_lines(folder / "manifest.jsonl")[:40]]
     speed(given, TINY, clips, {"language": "en"}, {"whole encoder": {}})
 
 
